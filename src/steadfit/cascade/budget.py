@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from steadfit.core.compute.threads import Item, Result, Threads, Workers, stop_if_cancelled
 
-# The time of day, as a deadline may travel to another machine.
+# Wall-clock time, because a deadline may be sent to another machine.
 clock = time.time
 
-# How many tasks a fit has depends on what they find, so each fills this share of what is left.
+# The number of tasks is not known in advance, so each fills this share of the bar that is left.
 _STEP = 0.025
 
 

@@ -10,7 +10,7 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
 from steadfit.core.text import quoted
 
-# So many rows nearly always show a third value, which saves reading the rest.
+# This many rows nearly always show a third distinct value, which saves reading the whole table.
 _FIRST_LOOK = 1_000
 
 
@@ -44,7 +44,7 @@ def cascade_for(
 
 
 def _is_text(table: Table, name: str) -> bool:
-    """Return whether a column is text that is no number, in the first part that has any of it."""
+    """Return whether a column is non-numeric text, judged by the first chunk that has values."""
     parts = (part[name] for part in chain([table.head], table.parts()))
     column = next((own for own in parts if own.notna().any()), table.head[name])
     if kind_of(column) not in ("text", "boolean"):

@@ -47,7 +47,7 @@ _PLOTTED_ROWS = 2_000
 
 @dataclass(eq=False, repr=False)
 class CascadeModel(Supervised, Estimator):
-    """Fits, applies and stores a cascade. A subclass gives the predictions their form."""
+    """Fits, applies and saves a cascade. It is the base of the regressor and the classifier."""
 
     effort: str = "good"
     _: KW_ONLY
@@ -170,7 +170,7 @@ class CascadeModel(Supervised, Estimator):
         return self._fit
 
     def partial_dependence(self, X: Any, output: int = 0) -> list[PartialDependence]:
-        """Return how the prediction, or one class's probability, follows each main column."""
+        """Return the partial dependence on each main column. `output` picks a class, if any."""
         frame = self.select_inputs(X)
         return partial_dependence(self._fit, self._record["importance"], frame, output)
 

@@ -42,7 +42,7 @@ from steadfit.core.text import quoted
 _TREND_TIME, _RECIPE_TIME, _INTERVAL_TIME, _IMPORTANCE_TIME = 0.15, 0.85, 0.5, 0.6
 # A cascade is not made to learn the rounding errors of a base that is exact.
 _ROUNDING = 1e-20
-# These findings of a base describe what it leaves over, which the cascade then learns.
+# These findings of a base are about its residuals, which the cascade then learns.
 _PATTERNS = ("residual_pattern", "slight_pattern", "lack_of_fit", "uneven_noise", "outliers")
 
 
@@ -102,13 +102,13 @@ def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> Cas
 def _pose_problem(
     data: Dataset, settings: CascadeSettings
 ) -> tuple[Encoding, LearningProblem, list[Finding]]:
-    """Return the columns' encoding, the problem on a standardised target, and any notes."""
-    # With a time as well, the groups are series that go on, and so worth telling apart.
+    """Return the columns' encoding, the encoded rows with a standardised target, and any notes."""
+    # The group is an input only with a time column, where the same series continue in new rows.
     unseen = [None if data.time else data.group, data.exposure]
     inputs = data.frame.drop(columns=list(filter(None, unseen)))
     y = data.y
     weights = np.ones(len(y)) if data.weights is None else data.weights / data.weights.max()
-    if (exposures := data.exposures) is not None:  # A rate, which counts as long as it was watched.
+    if (exposures := data.exposures) is not None:  # Learn the rate, weighted by its exposure.
         y, weights = y / exposures, weights * (exposures / exposures.max())
     categorical = [*data.categorical, *filter(None, [data.group])]
     encoding, findings = learn_encoding(inputs, y, categorical, data.time)
@@ -196,7 +196,7 @@ def _run_recipe(
         recipe = PaperRecipe("paper", workers=resources.workers, **given)
         if trained := train_paper(problem, recipe, resources.budget):
             return trained
-    if settings.recipe != "default":  # A line is also what is left when the paper's time runs out.
+    if settings.recipe != "default":  # The paper's recipe falls back on this when out of time.
         trained = train_layers(problem, [LINEAR], [], 0, Resources(resources.workers))
         return replace(trained, timed_out=settings.recipe == "paper")
     plan = PLANS[settings.effort]

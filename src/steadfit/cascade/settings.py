@@ -251,7 +251,7 @@ def _check_regressor(name: str, value: Any) -> None:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CascadeChoice(Settings):
-    """Declares the settings for which Python has a class or a method of its own."""
+    """Declares `classify` and `compact`, which in Python are a choice of class and a method."""
 
     classify: bool | None = declare(
         None,

@@ -78,9 +78,9 @@ def fit_candidate(
 def formula_base(
     text: str, table: pd.DataFrame, target: str | None, random_state: Any = 0
 ) -> tuple[str, FormulaRegressor, tuple[str, ...]]:
-    """Return a cascade's target, the formula `text` as its base, and the columns that it reads.
+    """Return a cascade's target, the formula `text` as its base model, and the formula's columns.
 
-    The target may be left to the formula's left side.
+    If `target` is None, it is the left side of the formula.
     """
     if target is not None:
         target = find_column(target, table, setting("y"))

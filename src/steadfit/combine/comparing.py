@@ -1,4 +1,4 @@
-"""Which model a table calls for: the simplest that does well on the folds that all of them face."""
+"""Model selection: cross-validate all candidates on the same folds, and recommend one of them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -158,7 +158,7 @@ class _Candidates:
         advance(2)
 
     def add_regressors(self, texts: list[str], advance: Callable[[float], None]) -> None:
-        """Fit the mean, a linear model, each formula, a cascade, and one on the best formula."""
+        """Fit the mean, a linear model, each formula, and cascades with and without a base."""
         codes = [*self.data.categorical, self.data.group] if self.data else []
         for name, column in self.inputs.items():
             if name not in codes and kind_of(column) == "number":

@@ -146,7 +146,7 @@ def _row(score: Score, recommended: str) -> dict[str, Any]:
 
 
 def _grids(record: dict[str, Any]) -> list[Grid]:
-    """Return a table of the figures that decided, and one of the others among the workings."""
+    """Return a table of the scores that decided, and a table of other figures for the workings."""
     rows, validation = record["candidates"], record["validation"]
     decisive: dict[str, list[Cell]] = {}
     others: dict[str, list[Cell]] = {"seconds": [round(row["seconds"], 2) for row in rows]}

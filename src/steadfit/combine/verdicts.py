@@ -15,7 +15,7 @@ from steadfit.core.metrics import root_mean_square
 _RESAMPLES = 2000
 # Rows are resampled in at most this many blocks, which costs nothing in a large table.
 _MOST_BLOCKS = 500
-# Several simpler models face the best, which was picked for its luck too, so the test is strict.
+# The test is strict, as there are several comparisons, and the best model was partly lucky.
 _SIGNIFICANCE = 0.01
 # An error this close to the best is no reason for a more complex model, however certain it is...
 _NEGLIGIBLE = 1.01
@@ -86,7 +86,7 @@ def score_by_aicc(candidates: Sequence[Candidate], y: np.ndarray) -> list[Score]
 
 
 def simplest(scores: Sequence[Score]) -> Score:
-    """Return the simplest candidate that is not clearly worse, and the better of equal ones."""
+    """Return the simplest candidate that is not clearly worse. Lower error breaks a tie."""
 
     def complexity(score: Score) -> tuple[float, ...]:
         one = score.candidate
@@ -100,7 +100,11 @@ def simplest(scores: Sequence[Score]) -> Score:
 
 
 def _bootstrap_means(losses: np.ndarray, units: np.ndarray, seed: int) -> list[np.ndarray]:
-    """Return each candidate's mean loss, and its means in resamples of whole `units`."""
+    """Return each candidate's mean loss, and its means in a paired block bootstrap.
+
+    Whole `units` are resampled, as their rows are dependent, and all candidates share each
+    resample.
+    """
     blocks = np.unique(units, return_inverse=True)[1] % _MOST_BLOCKS
     sizes = np.bincount(blocks)
     sums = np.array([np.bincount(blocks, weights=own) for own in losses])
@@ -112,7 +116,7 @@ def _bootstrap_means(losses: np.ndarray, units: np.ndarray, seed: int) -> list[n
 def _aicc_values(candidates: Sequence[Candidate], y: np.ndarray) -> list[float]:
     """Return each formula's AICc from its errors in the target's units, on the shared rows.
 
-    A formula's own figure would not do: that of `log(y) = ...` describes other numbers.
+    The AICc that a formula reports would not compare, as `log(y) = ...` has it on the log scale.
     """
     rows = predictable_by_all(candidates)
     n, least = int(rows.sum()), _ROUNDING * _spread(y[rows])

@@ -1,4 +1,4 @@
-"""From what `fit` is given to the rows that are learned from, and their folds."""
+"""Turns the arguments of `fit` into the training rows and their cross-validation folds."""
 
 import math
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ _BYTES_A_CELL, _BYTES_A_CELL_AND_THREAD, _BYTES_A_ROW = 24, 10, 700
 _CELLS_A_SECOND, _LEAST_TIMED_ROWS = 500_000, 5_000
 # With more cells a second than this, the time is better spent on two folds, if they are large.
 _CELLS_A_SECOND_FOR_ALL_FOLDS, _ROWS_FOR_TWO_FOLDS = 100_000, 1_000
-# Half of so many rows teach nearly as much as all, and two folds cost a quarter as much as five.
+# From this many rows on, a "fast" fit takes two folds: nearly as good, at a quarter of the cost.
 _ROWS_FOR_HALVES = 100_000
 # Forecast errors are autocorrelated, so only this many stretches of time count as independent.
 _TIME_BLOCKS = 30
@@ -54,7 +54,7 @@ MAX_CLASSES = 100
 
 @dataclass(frozen=True)
 class Dataset:
-    """Holds the rows that a fit uses, which lie at `kept` in the table, with roles and folds."""
+    """Holds a fit's training rows and folds. `kept` has the rows' positions in the user's table."""
 
     frame: pd.DataFrame
     named: bool
@@ -72,7 +72,7 @@ class Dataset:
     findings: list[Finding]
     #: How the folds were made, in words.
     validation: str
-    #: The labels that `y` numbers, if the target is classes.
+    #: The class labels, if the target is classes. `y` then holds positions in this array.
     classes: np.ndarray | None
     #: The column to which the target is in proportion.
     exposure: str | None
@@ -101,7 +101,7 @@ def dense(X: Any) -> Any:
 def read_dataset(
     table: Table, y: Any, sample_weight: Any, groups: Any, settings: CascadeSettings
 ) -> Dataset:
-    """Return the usable rows and their folds. Each role is a column's name, or a value a row."""
+    """Return the usable rows and their folds. Target, weights and groups are names or arrays."""
     if y is None:
         raise SteadfitError(NO_TARGET)
     if groups is not None and settings.group is not None:
@@ -178,7 +178,7 @@ def read_dataset(
 
 
 def require_all(column: pd.Series, allowed: np.ndarray, rule: str) -> None:
-    """Refuse the first cell that breaks a rule."""
+    """Raise an error that states the `rule` and names the first cell that is not `allowed`."""
     if not allowed.all():
         row = int(allowed.argmin())
         at = column.index[row]
@@ -189,7 +189,7 @@ def require_all(column: pd.Series, allowed: np.ndarray, rule: str) -> None:
 
 
 def independent_units(data: Dataset) -> np.ndarray:
-    """Return a block number for each held-out row. Rows with dependent errors share one."""
+    """Return a cluster number for each held-out row: its block of time, its group or itself."""
     rows = held_out_rows(data.folds)
     if data.times is not None:
         rank = np.unique(data.times[rows], return_inverse=True)[1]
@@ -253,7 +253,7 @@ def _require_memory(n_rows: int, width: int, n_threads: int) -> None:
 def _weighted_rows(
     frame: pd.DataFrame, rows: np.ndarray, column: str | None
 ) -> tuple[np.ndarray, np.ndarray | None, list[Finding]]:
-    """Return those of the `rows` whose weight is above zero, their weights, and any note."""
+    """Return the `rows` that have a positive weight, their weights, and a note on any others."""
     if column is None:
         return rows, None, []
     weights = weights_of(frame[column].iloc[rows])
@@ -268,7 +268,7 @@ def _weighted_rows(
 def _choose_folds(
     settings: CascadeSettings, y: np.ndarray, groups: Any, times: Any, n_cells: int
 ) -> list[Fold]:
-    """Return as many folds as were asked for, or else as the rows and the time call for."""
+    """Return the number of folds in `cv`, or else five, or two if rows are many or time short."""
     halves = settings.effort == "fast" and times is None and len(y) >= _ROWS_FOR_HALVES
     n_folds = (2 if halves else N_FOLDS) if settings.cv is None else settings.cv
     classes = y if settings.classifies else None

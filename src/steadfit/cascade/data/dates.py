@@ -24,8 +24,8 @@ _CELLS_TO_TELL = 200
 _STANDS_OUT, _NEIGHBOURS, _MOST_SPECIAL = 5, 15, 20
 
 
-# For each part of the calendar: the days that the table must span, as a cycle seen only once would
-# just restate the time, and then its value, which lies between −1 and 1.
+# Each calendar feature has the days that the table must span, as a cycle seen only once would just
+# restate the time, and a function that gives its value between −1 and 1.
 _PARTS: dict[str, tuple[float, Callable[[Any], Any]]] = {
     "hour": (1.5, lambda at: (at.hour + at.minute / 60) / 12 - 1),
     "weekday": (10, lambda at: at.day_of_week / 3 - 1),
@@ -34,7 +34,7 @@ _PARTS: dict[str, tuple[float, Callable[[Any], Any]]] = {
     "season": (1.25 * YEAR, lambda at: np.cos(2 * np.pi * at.day_of_year / YEAR)),
     # By month and day, so that a date keeps its value in a leap year.
     "date in year": (1.25 * YEAR, lambda at: (31 * at.month + at.day) / 202 - 1),
-    # No table spans enough for this one. Saved models still ask for it.
+    # No new fit uses this feature, but saved models still ask for it.
     "day of year": (np.inf, lambda at: at.day_of_year / 183 - 1),
 }
 
@@ -65,9 +65,9 @@ def zone_of(column: pd.Series, order: str | None = None) -> str | None:
 
 
 def days(column: pd.Series, zone: str | None = None, order: str | None = None) -> np.ndarray:
-    """Return days since 1970 by the clock of `zone`, with NaN for an empty cell.
+    """Return days since 1970 in the local time of `zone`, with NaN for an empty cell.
 
-    Where there is no `zone`, or the times name none, they are read by their own clock.
+    If `zone` is None, or the cells have no time zone, each time is taken as it is written.
     """
     if zone is None and column.dtype.kind == "O" and not isinstance(column.dtype, pd.PeriodDtype):
         column = column.astype(str).str.replace(_UTC_OFFSET, r"\1", regex=True)
@@ -118,9 +118,9 @@ def _month_and_day(stamps: pd.DatetimeIndex) -> pd.Index:
 
 
 def special_days(elapsed: np.ndarray, y: np.ndarray) -> list[int]:
-    """Return the dates, such as 1225, on which the target stands out year after year.
+    """Return the dates, such as 1225 for 25 December, on which the target stands out each year.
 
-    One row a year is too few for a tree to set apart, but enough for a column of its own.
+    Each gets an indicator column, as one row a year is too few for a tree to split off.
     """
     daily = pd.Series(y).groupby(np.floor(elapsed)).mean()
     if len(daily) <= YEAR or np.median(np.diff(daily.index)) > 1:
@@ -135,7 +135,7 @@ def special_days(elapsed: np.ndarray, y: np.ndarray) -> list[int]:
 
 
 def recurring_parts(elapsed: np.ndarray) -> list[str]:
-    """Return the parts of the calendar that vary among these dates, and come round again."""
+    """Return the calendar features, such as the weekday, that vary and recur among these dates."""
     distinct = np.unique(elapsed[~np.isnan(elapsed)])
     repeated = [name for name, (least_span, _) in _PARTS.items() if np.ptp(distinct) >= least_span]
     columns = map(np.asarray, calendar_parts(timestamps(distinct), repeated, ()))

@@ -1,4 +1,4 @@
-"""A table's columns as one matrix without units, in the same way at training and prediction."""
+"""Encodes a table's columns as one standardised matrix, alike in training and in prediction."""
 
 import datetime
 import re
@@ -29,9 +29,9 @@ from steadfit.core.text import listed
 
 # Far inside single precision, so that sums of such values are finite too.
 LARGEST = 1e30
-#: An empty cell is a surprise in a column that had a smaller share of them.
+#: An empty cell is unexpected if less than this share of its column was empty in training.
 SELDOM_EMPTY = 1e-3
-# A column called so that counts 1, 2, 3... measures something, and does not just number the rows.
+# A column with such a name is a measurement and no row ID, even if it counts 1, 2, 3...
 _AXIS_NAME = re.compile(
     r"(?i)^[a-z]\d*$|(^|[\s_.-])(time|second|minute|hour|day|week|month|quarter|year|step|period"
     r"|cycle|age)s?($|[\s_.-])"
@@ -90,7 +90,7 @@ class NumberColumn:
 
 @dataclass(frozen=True)
 class CategoryColumn:
-    """Encodes labels as codes, commonest first. The last two are for empty and unseen cells."""
+    """Encodes labels as codes, commonest first. Two more codes mean empty and unseen."""
 
     name: str
     seen: list[str]

@@ -10,13 +10,13 @@ from numba import types
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.compiling import kernel
 
-# The commonest categories get a column each, so that they can interact. The rest are told apart
-# by their mean alone.
+# The commonest categories get a one-hot column each, so that they can interact. Rarer categories
+# are told apart by their mean target alone.
 _INDICATORS = 12
-# In a column with more categories, each row would find too much of its own target in its mean.
+# With more categories than this, a row's target leaks into its category's mean unless cross-fitted.
 FEW_CATEGORIES = 16
 _INNER_FOLDS = 5
-# A category gets a column for its share of each class, of this many at the most.
+# A category is target-encoded once for each class, for at most this many classes.
 _MOST_MEANS = 8
 # A category's mean is shrunk toward zero as if by this many more rows, at the least and the most.
 _SHRINKAGE = (0.5, 1_000.0)
@@ -32,8 +32,8 @@ _FAR = 6.0
 class NodeRows:
     """Holds a node's rows: X of shape (n, d) in single precision, y, and weights that average 1.
 
-    Columns with one number in `families` come from one category column. The prediction may only
-    rise with a column that has 1 in `directions`, and only fall with one that has −1.
+    Columns that encode the same category column share a number in `families`. `directions` has each
+    column's monotone constraint: 1 for increasing, −1 for decreasing and 0 for none.
     """
 
     X: np.ndarray
@@ -71,9 +71,10 @@ def sample_positions(n_rows: int, limit: int, seed: int = 0) -> np.ndarray:
 
 @dataclass(frozen=True)
 class TargetEncoding:
-    """A target encoding: each category becomes its mean target, and common ones get indicators.
+    """Replaces each category by its mean target, and appends one-hot columns for common ones.
 
-    Last come the `more_means`, for classes after the first, of the `more_columns`.
+    With several classes, `means` is for one class. The means of further classes, `more_means`, are
+    looked up by the codes in `more_columns`, and appended last.
     """
 
     columns: list[int]
@@ -84,7 +85,7 @@ class TargetEncoding:
 
     @cached_property
     def _table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return all means end to end, the column that each run belongs to, and its start."""
+        """Return all tables of means in one array, and each table's column and start in it."""
         runs = [*self.means, *self.more_means]
         starts = np.cumsum([0, *map(len, runs[:-1])])
         return np.concatenate(runs), np.array([*self.columns, *self.more_columns]), starts
@@ -103,7 +104,12 @@ class TargetEncoding:
 def fit_target_encoding(
     train: NodeRows, levels: np.ndarray, seed: int, indicators: bool
 ) -> tuple[TargetEncoding, NodeRows]:
-    """Return a target encoding for new rows, and the training rows encoded by cross-fitting."""
+    """Return a target encoding for new rows, and the encoded training rows.
+
+    Each category's mean target is shrunk toward zero. A column with many categories is
+    cross-fitted: a training row gets its mean from other inner folds, so that its target does not
+    leak into its features.
+    """
     rng = np.random.default_rng(seed)
     targets = train.y.reshape(len(train), -1).T
     targets = targets[np.argsort(-targets.var(axis=1), kind="stable")[:_MOST_MEANS]]
@@ -138,7 +144,7 @@ def fit_target_encoding(
 def _category_means(
     codes: np.ndarray, y: np.ndarray, weights: np.ndarray, size: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each category's shrunken mean, and each row's from the other inner folds."""
+    """Return each category's shrunken mean target, and each row's out-of-fold estimate of it."""
     cells = rng.integers(_INNER_FOLDS, size=len(codes)) * size + codes
     mass, total = (
         np.bincount(cells, values, _INNER_FOLDS * size).reshape(_INNER_FOLDS, size)
@@ -162,10 +168,11 @@ def _shrinkage(mass: np.ndarray, total: np.ndarray, squares: float) -> float:
 
 @dataclass(frozen=True)
 class Warp:
-    """Warps columns for distance-based learners, to be complete, of one scale and in range.
+    """Rescales and clips columns, and fills empty cells, for learners that are not trees.
 
-    Like a tree, such a learner is then flat beyond its data. The column that says most about the
-    target comes first, and markers of empty cells come last.
+    Each column is mapped piecewise-linearly, and is constant beyond its training range. Columns are
+    ordered by their correlation with the target, and missing-value indicators for the `gappy`
+    columns come last.
     """
 
     columns: np.ndarray
@@ -174,7 +181,7 @@ class Warp:
 
     @cached_property
     def _lines(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the knots, their images and the slopes after them (d, 3, k), and their counts."""
+        """Return each column's knots, their mapped values and slopes (d, 3, k), and knot counts."""
         counts = np.array([knots.shape[1] for knots in self.knots], dtype=np.int64)
         lines = np.zeros((len(self.columns), 3, counts.max()))
         for line, (at, scores) in zip(lines, self.knots, strict=True):
@@ -209,7 +216,7 @@ def _interpolate(
 
 
 def warp_columns(train: NodeRows, ranked: bool) -> tuple[Warp, NodeRows]:
-    """Return a `Warp` and the warped rows. `ranked` takes a column half-way to its ranks."""
+    """Return a `Warp` and the warped rows. `ranked` averages each z-score with a scaled rank."""
     some = train.at_most(_ROWS_FOR_KNOTS, seed=0)
     columns = rank_by_correlation(some.X, some.y)[:_MOST_SMOOTH_COLUMNS]
     shared = (np.bincount(train.families)[train.families] > 1) & np.isin(some.X, (0, 1)).all(axis=0)

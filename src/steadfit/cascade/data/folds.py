@@ -12,7 +12,7 @@ from steadfit.core.settings import check_count
 
 N_FOLDS = 5
 MAX_FOLDS = 100
-# The first forecast is made from half of the times, so that it says something about the last.
+# The first fold trains on half of the times, so that its error is a guide to the final model's.
 _FIRST_FORECAST = 0.5
 _LEAST_TIMES = 4
 _LEAST_TRAINING_ROWS = 2
@@ -55,7 +55,7 @@ def make_folds(
 
 
 def _deal_to_folds(sizes: Any, n_folds: int, seed: int) -> np.ndarray:
-    """Return each group's fold. They are dealt largest first, back and forth, for even sizes."""
+    """Return each group's fold. Groups are dealt largest first, back and forth, to even sizes."""
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
     order = shuffled[np.argsort(-sizes[shuffled], kind="stable")]
     turns = np.concatenate([np.arange(n_folds), np.arange(n_folds)[::-1]])
@@ -63,7 +63,7 @@ def _deal_to_folds(sizes: Any, n_folds: int, seed: int) -> np.ndarray:
 
 
 def _forward_chaining_folds(ranks: np.ndarray, n_folds: int) -> list[Fold]:
-    """Return rolling-origin folds over the later half of the times, which split no tie."""
+    """Return rolling-origin folds that test the later half of the times. Ties stay together."""
     n_times = ranks.max() + 1
     if n_times < _LEAST_TIMES:
         raise SteadfitError(
@@ -80,7 +80,7 @@ def _forward_chaining_folds(ranks: np.ndarray, n_folds: int) -> list[Fold]:
 def given_folds(cv: Any, y: np.ndarray, groups: Any, kept: np.ndarray, n_given: int) -> list[Fold]:
     """Return the user's folds as positions among the `kept` rows.
 
-    A splitter is shown the kept rows. Pairs of indices count all `n_given` rows.
+    A splitter is given only the kept rows. Explicit positions refer to all `n_given` rows.
     """
     if hasattr(cv, "split") and not isinstance(cv, str):
         try:

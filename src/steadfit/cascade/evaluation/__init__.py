@@ -1,1 +1,1 @@
-"""How well the trained cascade did on held-out rows, and reasons to doubt that."""
+"""The trained cascade's held-out scores, and the reasons to doubt them."""

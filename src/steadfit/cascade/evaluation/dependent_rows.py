@@ -21,18 +21,19 @@ from steadfit.core.metrics import root_mean_square
 from steadfit.core.text import number, quoted
 
 _LEAST_DUPLICATES = 0.01
-# Where rows with the same inputs mostly differ in their target, the equal ones are coincidences.
+# If rows with equal inputs mostly differ in their target, full duplicates are coincidences.
 _COPIED_PAIRS = 0.5
 # An RMSE that is this many times the reported one is worth a warning.
 _OPTIMISTIC = 1.05
 _LEAST_ROWS, _LEAST_SINGLES = 60, 20
-_SERIAL = 0.3  # The correlation between neighbouring rows from which it is looked into.
+_SERIAL = 0.3  # A lag-one autocorrelation this high is tested with blocked folds.
 _BLOCKS, _PROBE_FOLDS = 30, 3
 # Holding out runs of rows also costs a little where they are merely sorted by an input. Dependence
 # costs more: this share of the error, and this share of the target's variance.
 _BLOCK_COST, _BLOCK_COST_OF_VARIANCE, _BLOCK_Z = 0.15, 0.015, 2.0
 _KEY_NAME = re.compile(r"(?i:(^|[\s_.-])(id|subject|patient|participant)$)|[a-z]I[dD]$")
-# A key has at least this many values, and fixes this many other columns. Keys come early.
+# A key has at least this many values, and determines this many other columns. Only the first
+# columns are searched, as keys usually stand there.
 _LEAST_GROUPS, _FIXED_COLUMNS, _KEY_COLUMNS, _VARIED = 10, 2, 100, 0.05
 # Knowing the group nearly always helps a little. It is a warning if most of the R² goes.
 _LEAST_SCORE, _SCORE_KEPT = 0.05, 0.5
@@ -121,7 +122,7 @@ def _serial_rows(oof: OutOfFold, resources: Resources) -> Iterator[Finding]:
 
 
 def _sort_key(inputs: pd.DataFrame) -> str | None:
-    """Return a measurement by which the rows are sorted. Whole numbers are more often codes."""
+    """Return a column of fractional numbers that the rows are sorted by. Integers may be codes."""
     for name, column in inputs.select_dtypes("floating").items():
         in_order = column.is_monotonic_increasing or column.is_monotonic_decreasing
         if in_order and column.nunique() > len(column) / 2 and (column % 1 != 0).any():
@@ -135,7 +136,7 @@ def _lag_one_autocorrelation(values: np.ndarray) -> float:
 
 
 def _contiguous_blocks(y: np.ndarray) -> np.ndarray:
-    """Return a block number for each row. A block ends at a jump in y, as a group may."""
+    """Return a block number for each row. Blocks end at jumps in y, where groups may end too."""
     edges = (np.arange(_BLOCKS) + 0.5) * (len(y) - 1) // _BLOCKS
     jumps = np.abs(np.diff(y.reshape(len(y), -1), axis=0)).sum(axis=1)
     ends = [first + jumps[first:last].argmax() for first, last in pairwise(edges.astype(int))]
@@ -171,7 +172,7 @@ def _constant_loss(problem: LearningProblem, rows: np.ndarray) -> float:
 def _grouped_rows(
     problem: LearningProblem, encoding: Encoding, resources: Resources
 ) -> Iterator[Finding]:
-    """Warn if rows belong to people or things, and the score rests on recognising which."""
+    """Warn if rows belong to entities, such as patients, and the score collapses on new ones."""
     rows = sample_positions(len(problem.y), PROBE_ROWS, problem.seed)
     if not (found := _find_group_key(problem.X[rows], encoding)):
         return

@@ -34,7 +34,8 @@ _RARE_ROWS = 10
 
 # Forecasts miss a trend if they err to one side by this share of their RMSE, nearly every time.
 _ONE_SIDED, _SAME_SIDE_FOLDS = 0.5, 0.8
-# These are ratios of RMSEs. One fold's also varies by up to the last over the root of its rows.
+# The model loses to the naive forecast at these RMSE ratios, over all folds and in the latest fold.
+# The latest fold's ratio may also vary by `_SAMPLING_Z` / √rows.
 _WORSE, _WORSE_LATELY, _SAMPLING_Z = 1.02, 1.1, 3.0
 # An error of this share of the target's standard deviation does not matter, however steady.
 _NEGLIGIBLE = 0.01
@@ -208,7 +209,7 @@ def _target_leakage(oof: OutOfFold, importance: Mapping[str, float]) -> Iterator
 def _numeric_leak(oof: OutOfFold) -> list[str]:
     """Return the columns of which the target is a sum, a product or a monotone function.
 
-    Under a base an exact law is to be expected, so only a plain sum or mean is suspect.
+    If the user gave a base model, an exact law is expected, so only a plain sum or mean counts.
     """
     data, names = oof.data, [column.name for column in oof.encoding.measures(oof.data.time)]
     rows = sample_positions(len(data.y), _NUMERIC_ROWS)
@@ -277,7 +278,7 @@ def _standardise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _least_squares(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, float]:
-    """Return the slopes on the complete rows, and the share of the variance that they leave."""
+    """Return the least-squares slopes on the rows without NaN, and the fit's 1 − R²."""
     complete = ~np.isnan(X).any(axis=1)
     X, y = X[complete], y[complete]
     if len(y) < _LEAST_ROWS or np.ptp(y) == 0:

@@ -22,7 +22,7 @@ def scale_and_clip(values: np.ndarray, exposures: np.ndarray | None, clip: bool)
 
 @dataclass(frozen=True)
 class GroundTruth:
-    """Holds held-out targets in their own units, and scores standardised predictions of them."""
+    """Holds held-out targets in the user's units, and scores standardised predictions of them."""
 
     objective: Objective
     never_negative: bool
@@ -57,7 +57,7 @@ class OutOfFold:
     problem: LearningProblem
     offsets: Offsets
     trained: TrainedCascade
-    #: With a time, the period of the seasonal-naive forecast, and that forecast.
+    #: The seasonal-naive baseline's period and forecasts, if there is a time column.
     naive: tuple[int, np.ndarray] | None
 
     @property

@@ -1,4 +1,4 @@
-"""What a cascade says of itself: plain data, and the sections that display it."""
+"""A cascade's summary: the record of plain data that is saved, and the sections that show it."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -38,7 +38,7 @@ _SHOWN_SHARE, _SHOWN_COLUMNS = 0.005, 8
 def fit_record(
     oof: OutOfFold, importance: Mapping[str, float], settings: CascadeSettings
 ) -> dict[str, Any]:
-    """Return the summary's data that the fit settles, which is saved with the model."""
+    """Return the fit's record: the scores, layers, nodes and importances that a summary shows."""
     trained, offsets, objective, truth = oof.trained, oof.offsets, oof.objective, oof.truth
     baselines = {"mean": truth.scores(oof.constant)}
     if oof.naive:
@@ -138,7 +138,7 @@ def measure_of(record: Mapping[str, Any]) -> str:
 
 
 def summarise(record: Mapping[str, Any], base: Any, findings: Iterable[Finding]) -> Summary:
-    """Return the summary of a fit's record. `base` is the fitted regressor under it, or None."""
+    """Return the summary of a fit's record. `base` is the user's fitted base model, or None."""
     data, sections = dict(record), [_overview(record), _score_section(record)]
     if base is not None:
         data["base"], shown = _base_sections(record, base)
@@ -174,7 +174,7 @@ def _answer(record: Mapping[str, Any]) -> str:
 
 
 def error_in_words(target: str, error: float, rivals: Mapping[str, float], of_logs: bool) -> str:
-    """Return a sentence that sets a model's typical error beside its rivals', to two digits."""
+    """Return a sentence that compares a model's error with its baselines', to two digits."""
 
     def rough(value: float) -> str:
         rounded = float(f"{100 * np.expm1(value) if of_logs else value:.2g}")

@@ -117,7 +117,7 @@ class _OnnxWriter:
         return self._node("Concat", *(self._node("Unsqueeze", n, axis) for n in names), axis=1)
 
     def needed(self, output: str) -> list[Any]:
-        """Return the nodes that lead to the output. A runtime would warn of the others."""
+        """Return the graph nodes that the output depends on. A runtime warns of unused nodes."""
         wanted, kept = {output}, []
         for node in reversed(self.nodes):
             if node.output[0] in wanted:

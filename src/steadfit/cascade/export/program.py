@@ -1,7 +1,7 @@
-"""A compact model's arithmetic, written once for every language.
+"""A compact model's arithmetic, traced once for both the C and the ONNX export.
 
-A `ProgramTerm` stands for one number of one row. NumPy's functions on it call a
-`ProgramWriter`, so the model's own links and calendar are what gets exported.
+A `ProgramTerm` is a symbolic value. NumPy's functions on it add steps to a `ProgramWriter`, so the
+link and calendar code that predicts in Python also generates the exported program.
 """
 
 from collections.abc import Sequence
@@ -36,7 +36,7 @@ class ProgramWriter(Protocol):
     def look_up(self, table: np.ndarray, code: str) -> str: ...
 
     def apply(self, function: str, *arguments: str | float) -> str:
-        """Add a NumPy function by name, a cast to `single`, or `filled`, which makes NaN 0."""
+        """Add a call of a NumPy function, of `single` (to float32) or of `filled` (NaN to 0)."""
 
     def forest(self, forest: Forest, features: Sequence[str]) -> str: ...
 
@@ -119,7 +119,7 @@ def _encode_column(column: Column, writer: ProgramWriter) -> list[Any]:
 
 
 def _calendar_fields(days: Any) -> SimpleNamespace:
-    """Return the fields of a pandas time. Years start in March, so a leap day comes last."""
+    """Return the hour, weekday, month and so on of days since 1970, by arithmetic alone."""
 
     def whole(value: Any, step: float) -> Any:
         return np.floor(value / step)
@@ -130,7 +130,7 @@ def _calendar_fields(days: Any) -> SimpleNamespace:
     seconds = np.rint(days * _DAY)
     day = whole(seconds, _DAY)
     minutes = whole(seconds - _DAY * day, 60)
-    since = day + 719_468  # the first of March in the year 0
+    since = day + 719_468  # Days since 1 March of year 0, so that a leap day ends its year.
     guess = whole(since + 2, 365.2425)  # at most a year too late
     year = guess + whole(since - 365 * guess - leap_days(guess), 400)
     in_year = since - 365 * year - leap_days(year)

@@ -1,4 +1,4 @@
-"""What a layer asks of a node, and the frozen values from which a trained cascade predicts."""
+"""The interface of a node (a base learner), and the fitted nodes and layers of a cascade."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,8 +15,8 @@ from steadfit.cascade.objectives.classification import PlattScaling
 # A cube root is milder than a logarithm, whose inverse blows up an error.
 _POWER = 3
 _LEAST_SKEW = 0.7
-# The root starts this share of the way from the smallest value to the median below the smallest,
-# and a little further in case those are equal, so that it never depends on where zero lies.
+# The root's origin lies below the minimum by these shares of (median − minimum) and of the standard
+# deviation, so that the transform does not depend on where the target's zero lies.
 _ROOM_BELOW, _LEAST_ROOM = 0.25, 0.02
 
 
@@ -29,8 +29,8 @@ class Predictor(Protocol):
 class NodeFit:
     """Holds what a node learned from one fold.
 
-    A node that learns in stages gives its held-out predictions after each, shape (stages, n), so
-    that all folds can stop early at the same one.
+    A node that learns in stages, such as boosting rounds, gives its held-out predictions after each
+    stage, shape (stages, n), so that all folds can stop early at the same stage.
     """
 
     predictor: Predictor
@@ -45,17 +45,17 @@ class CascadeNode(ABC):
     name: str
     #: Whether it learns the cube root of a skewed target, in which the errors are more even.
     cube_root: bool = False
-    #: Whether it is nearly always useful. Its folds keep the cores busy while others are tried.
+    #: Whether it skips screening. Its folds keep the cores busy while other nodes are screened.
     always_trained: bool = False
-    #: The loss whose link's scores it predicts. Without one it learns by least squares.
+    #: The loss that it minimises, predicting on the link scale. None means least squares.
     objective: Objective | None = None
 
-    #: Whether it can be given an `objective`, and whether it keeps to the rows' `directions`.
+    #: Whether it can be given an `objective`, and whether it obeys monotone constraints.
     takes_objective: ClassVar[bool] = False
     supports_monotone: ClassVar[bool] = False
-    #: Whether the mean of its folds' models does as well as one more model of all rows.
+    #: Whether averaging its fold models does as well as a refit to all rows.
     averages_folds: ClassVar[bool] = False
-    #: Whether common categories are given to it as columns of their own.
+    #: Whether common categories are given to it as one-hot columns.
     indicators: ClassVar[bool] = True
     #: Whether it is given each category's code, and not its mean target.
     takes_codes: ClassVar[bool] = False
@@ -71,13 +71,13 @@ class CascadeNode(ABC):
         return predictor
 
     def tuned_from(self, predictor: Predictor) -> "CascadeNode":
-        """Return this node with the hyperparameters that one fit found, for use in the next."""
+        """Return this node with the hyperparameters that `predictor` found, for later fits."""
         return self
 
 
 @dataclass(frozen=True)
 class CubeRoot:
-    """Transforms a skewed target. `gain` restores the mean, which the root pulls down."""
+    """Takes the cube root of a skewed target. `gain` is the smearing factor for undoing it."""
 
     floor: float
     gain: float = 1.0
@@ -96,7 +96,10 @@ class CubeRoot:
         return self.floor + self.gain * np.maximum(roots, 0) ** _POWER
 
     def with_smearing(self, y: np.ndarray, roots: np.ndarray, weights: np.ndarray) -> "CubeRoot":
-        """Return the root with the smearing factor that gives predictions the target's mean."""
+        """Return the transform with a smearing factor, which removes retransformation bias.
+
+        Cubed predictions of roots run low, so they are scaled to have the mean of `y`.
+        """
         predicted = weights @ np.maximum(roots, 0) ** _POWER
         return CubeRoot(self.floor, float(weights @ (y - self.floor) / predicted))
 
@@ -138,7 +141,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Cascade:
-    """Adds up each layer's blend. A layer sees the columns and the outputs of the one before."""
+    """Sums the layers' blends. Each layer sees the columns and the previous layer's outputs."""
 
     layers: list[Layer]
     #: The shape of one row's prediction, which is empty unless there are over two classes.

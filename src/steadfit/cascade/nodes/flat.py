@@ -25,8 +25,8 @@ _SIGN = 128  # Processors compare bytes as signed numbers.
 class FlatTrees(NamedTuple):
     """Holds trees over binned columns.
 
-    A *table* of bins has up to 255 thresholds of one column, at all of which empty cells go one
-    way.
+    A *table* is a row of `bins`: up to 255 thresholds of one column, from splits that all send
+    empty cells to the same side.
     """
 
     columns: np.ndarray
@@ -84,7 +84,10 @@ class FlatTrees(NamedTuple):
 
 
 def _bin_thresholds(kinds: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return each split's table and its rank there, and each table's kind and thresholds."""
+    """Return each split's table and rank in it, and each table's kind and sorted thresholds.
+
+    A kind is 2 × the split's column, plus 1 if empty cells go left.
+    """
     values, order = np.unique(thresholds, return_inverse=True)
     distinct, own = np.unique(kinds * len(values) + order, return_inverse=True)
     kinds, order = np.divmod(distinct, max(len(values), 1))
@@ -120,7 +123,7 @@ def _add_flat_trees(
     total: Annotated[np.ndarray, types.float64[::1]],
 ) -> None:
     """Bin each block of rows by binary search, and add their leaves in every tree to `total`."""
-    index = np.uint64  # Numba then leaves out its test for a negative one.
+    index = np.uint64  # Numba then leaves out its test for a negative index.
     ranks = np.zeros((len(columns), _BLOCK_ROWS), np.int8)
     places = np.zeros((_TREES_TOGETHER, _BLOCK_ROWS), np.int8)
     cells, below = np.zeros(_BLOCK_ROWS, np.float32), np.zeros(_BLOCK_ROWS, np.int32)

@@ -28,7 +28,7 @@ class ForeignPredictor:
 
 @dataclass(frozen=True)
 class ForeignNode(CascadeNode):
-    """Fits the user's regressor to standardised, complete columns, which any one can take."""
+    """Fits the user's regressor, on columns that are standardised and have no empty cells."""
 
     regressor: Any = None
 

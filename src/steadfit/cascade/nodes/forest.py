@@ -26,7 +26,7 @@ _LANES = 8  # Rows that descend a tree together, so that their loads overlap.
 
 
 class Tree(NamedTuple):
-    """Holds a tree's nodes. A row goes left if its `feature` is at most `value`, or ends there."""
+    """Holds a tree's nodes. `value` is a leaf's output, or a split's threshold (≤ goes left)."""
 
     feature: np.ndarray
     value: np.ndarray
@@ -37,9 +37,9 @@ class Tree(NamedTuple):
 
 @dataclass(frozen=True)
 class Forest:
-    """A sum of trees, whose nodes lie end to end. A leaf is its own child.
+    """Holds a sum of trees, with all their nodes in one array. A leaf's child is the leaf itself.
 
-    With `answers`, of shape (nodes, k), each leaf answers for k classes at once.
+    For k classes, `answers`, of shape (nodes, k), may hold each leaf's k predictions.
     """
 
     roots: np.ndarray
@@ -71,7 +71,7 @@ class Forest:
 
     @classmethod
     def of_nodes(cls, nodes: Tree, sizes: np.ndarray, factor: float = 1.0) -> "Forest":
-        """Return `factor` times the sum of trees of these sizes, which already lie end to end."""
+        """Return `factor` times the sum of concatenated trees, which have `sizes` nodes each."""
         feature, value, left, right, missing_left = nodes
         position = _positions(sizes)
         leaf = feature == LEAF
@@ -114,7 +114,7 @@ class Forest:
         return FlatTrees.of(self.roots, self.feature, self.value, self.children, self.missing_left)
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        """Return the sum of each row's leaves. Flattened trees give it to the same last digit."""
+        """Return the sum of the leaves that each row reaches, the same for any batch size."""
         if self._width > X.shape[1]:
             raise ValueError("a tree asks for a column that is not there")
         X = np.ascontiguousarray(X, np.float32)
@@ -135,7 +135,7 @@ class ClassForests:
 
     @classmethod
     def of(cls, forest: Forest, n_classes: int) -> "ClassForests":
-        """Split a forest whose trees take the classes in turn."""
+        """Split a forest by class, where tree t belongs to class t modulo `n_classes`."""
         turns = np.arange(forest.n_trees) % n_classes
         return cls([forest.only(turns == turn) for turn in range(n_classes)])
 
@@ -223,7 +223,7 @@ def lightgbm_forest(booster: Any) -> Forest:
         index = field(name, int)
         return by_node(np.where(index < 0, first_leaf + ~index, index))
 
-    # Bit 1 says where empty cells go. Without bit 3 none was seen, and one is read as zero.
+    # Bit 1 sends empty cells left. If bit 3 is unset, training saw none, and they count as zero.
     decision, thresholds = field("decision_type", int), field("threshold", float)
     nodes = Tree(
         by_node(field("split_feature", int)),
@@ -257,7 +257,7 @@ def sklearn_tree(estimator: Any, fill: np.ndarray) -> Tree:
 
 
 def fill_missing(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return X with empty cells set below all others, where a split finds them, and the values."""
+    """Return X with NaN set below its column's minimum, and each column's fill value."""
     empty = np.isnan(X)
     fill = np.where(empty.any(axis=0), np.fmin.reduce(X, axis=0, initial=0) - 1, 0)
     return np.where(empty, fill, X), fill

@@ -38,7 +38,10 @@ class Region:
 
 @dataclass(frozen=True)
 class KernelMachine:
-    """Predicts by region. `cuts` is a binary heap of planes, each a normal and an offset."""
+    """Predicts by the kernel ridge fit of the region that a row falls in.
+
+    `cuts` is a binary tree of hyperplanes in heap order, each a normal and then an offset.
+    """
 
     warp: Warp
     metric: Metric
@@ -70,7 +73,7 @@ class KernelRidge(CascadeNode):
     steps: int = 80
     region_rows: int = 6_000
     ranked: bool = True
-    #: The scales by column of the matrix, and the sizes, if an earlier fit found them.
+    #: An earlier fit's warp and learned metric, if the metric is to be reused.
     known: tuple[Warp, Metric] | None = None
 
     relative_cost = 2
@@ -90,7 +93,7 @@ class KernelRidge(CascadeNode):
         return replace(self, known=(machine.warp, machine.metric))
 
     def _known_metric(self, warp: Warp) -> Metric | None:
-        """Return the earlier metric in these columns' order. One that it lacks is ignored."""
+        """Return an earlier fit's metric in the column order of `warp`. New columns get scale 0."""
         if self.known is None:
             return None
         earlier, metric = self.known
@@ -106,7 +109,10 @@ def _column_keys(warp: Warp) -> list[int]:
 def _split_into_regions(
     rows: NodeRows, metric: Metric, most: int
 ) -> tuple[np.ndarray, list[NodeRows]]:
-    """Halve the rows across the kernel's principal direction, until each region is small."""
+    """Return hyperplanes, and the regions of at most `most` rows that they cut the rows into.
+
+    Each cut is at the median of the first principal component, under the kernel's scales.
+    """
     scales = np.sqrt(metric.sizes[:2] @ metric.scales**2)
     cuts, parts = [], [rows]
     while len(parts[-1]) > most:
@@ -137,16 +143,16 @@ def _dual_coefficients(
 def _blocked_cholesky(
     rows: NodeRows, metric: Metric, noise: np.ndarray, budget: Budget
 ) -> np.ndarray:
-    """Return the lower Cholesky factor of the kernel plus noise, built a panel at a time.
+    """Return the lower Cholesky factor of the kernel plus noise, a panel of columns at a time.
 
-    SciPy's own holds the interpreter's lock throughout, so folds could neither overlap nor stop.
+    SciPy's Cholesky holds the GIL throughout, so folds could neither run in parallel nor stop.
     """
     n = len(rows)
     left, right = metric.sides(rows.X)
     factor = np.zeros((n, n), dtype=np.float32)
 
     def schur_complement(block: slice, own: slice) -> np.ndarray:
-        """Return the kernel between these rows and a panel's, less the earlier panels' part."""
+        """Return the kernel between rows `block` and panel `own`, less earlier panels' updates."""
         part = factor[block, : own.start] @ factor[own, : own.start].T
         height = max(_TILE_CELLS // part.shape[1], 16)
         for tile in (slice(top, top + height) for top in range(0, len(part), height)):

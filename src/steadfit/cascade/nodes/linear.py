@@ -1,4 +1,4 @@
-"""Ridge regression under any link, on the columns as they are or on a linear spline in each."""
+"""Ridge regression or a penalised GLM, on the plain columns or on a linear spline in each."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,22 +14,22 @@ from steadfit.cascade.objectives.base import Objective
 
 # These ridge penalties are per row. With less, nearly collinear columns get huge opposite slopes.
 _PENALTIES = np.geomspace(1e-4, 1e3, 29)
-# So few coefficients gain nothing from more rows than make this many cells.
+# Rows are sampled down to this many cells, as a linear model gains nothing from more.
 _MOST_CELLS, _LEAST_ROWS = 500_000, 2_000
 _SPLINE_COLUMNS = 32
 # A hinge is this much smaller than a slope, and so is penalised more.
 _HINGE_SCALE = 0.3
 # Plain generalised cross-validation overfits small tables (Kim and Gu, 2004).
 _GCV_INFLATION = 1.4
-# Under a link the held-out rows choose among these penalties. Each fit starts from the one before,
-# and so needs few of Newton's steps, none of which may move a score further than the last figure.
+# For a GLM the held-out rows choose among these penalties. Each fit is warm-started, and so needs
+# few Newton steps. No step may move a linear predictor by more than `_LONGEST_STEP`.
 _PATH = np.geomspace(0.3, 3e-6, 11)
 _NEWTON_STEPS, _LONGEST_STEP = 2, 5.0
 
 
 @dataclass(frozen=True)
 class LinearSpline:
-    """Predicts by a line in each column, with a hinge in each `knotted` one at `knot_at`."""
+    """Predicts by a linear model, plus a hinge at `knot_at[i]` in each column `knotted[i]`."""
 
     warp: Warp
     knotted: np.ndarray
@@ -46,7 +46,7 @@ class LinearSpline:
 
 @dataclass(frozen=True)
 class _RegularisationPath:
-    """Holds one fit for each penalty. The last stands for them all until one is chosen."""
+    """Holds one fit for each penalty, and predicts by the last until a penalty is chosen."""
 
     fits: list[LinearSpline]
 
@@ -59,7 +59,7 @@ class Ridge(CascadeNode):
     """Fits ridge regression or a penalised GLM. With `n_knots` it is an additive model."""
 
     n_knots: int = 0
-    #: Under a link, the stage for a fit that has no held-out rows to choose one.
+    #: For a GLM, the position in the path of penalties that a fit without held-out rows uses.
     refit_stage: int = len(_PATH) // 2
 
     takes_objective = True
@@ -134,9 +134,10 @@ def _ridge_by_gcv(X: np.ndarray, rows: NodeRows, signs: np.ndarray) -> tuple[np.
 def _irls_path(
     X: np.ndarray, rows: NodeRows, signs: np.ndarray, objective: Objective
 ) -> Iterator[tuple[np.ndarray, Any]]:
-    """Yield coefficients and intercept at each penalty, by iteratively reweighted least squares.
+    """Yield a GLM's coefficients and intercept at each ridge penalty, from strong to weak.
 
-    Many classes take their Newton steps in turn.
+    Each fit takes a few steps of iteratively reweighted least squares (IRLS) from the previous fit.
+    With several classes, each step updates one class.
     """
     link, shape = cast(Any, objective.link), rows.y.shape
     X, signs = np.column_stack([X, np.ones(len(X))]), np.append(signs, 0)
@@ -160,7 +161,7 @@ def _irls_path(
 
 
 def _solve_with_signs(matrix: np.ndarray, right: np.ndarray, signs: np.ndarray) -> np.ndarray:
-    """Return the c that minimises c'Mc − 2 c'r, and nowhere has the opposite of the `signs`."""
+    """Return the c that minimises c'Mc − 2 c'r, with c ≥ 0 where `signs` is 1 and ≤ 0 where −1."""
     if not signs.any():
         return np.linalg.solve(matrix, right)
     bounds = np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf)

@@ -35,7 +35,7 @@ _SAME = 2e-3
 # Of three batches one is drawn at random, to see the broad shape, and two are neighbourhoods.
 _BATCH, _BATCH_CYCLE = 256, 3
 _ROWS_FOR_NEIGHBOURS = 20_000
-# How firmly, over the whole table, the logarithms of a part's scales are held together.
+# The precision of a normal prior that draws each kernel part's log scales toward their mean.
 _SCALE_PRIOR = 0.5
 _FIRST_SCALES, _FIRST_SIZES = (0.6, 1.2), (1.0, 0.135, 0.135)
 _RATE, _LAST_RATE, _BETA_1, _BETA_2, _ADAM_EPSILON = 0.2, 0.02, 0.8, 0.95, 1e-2
@@ -57,14 +57,14 @@ class Metric:
         return self.sizes[2] / np.maximum(weights, 1e-12) + jitter * self.sizes[:2].sum()
 
     def sides(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return two arrays (2, n, d + 2), whose product gives the squared distances."""
+        """Return arrays L and R (2, n, d + 2), where L Rᵀ is each part's squared distances."""
         scaled = X * self.scales[:, None, :]
         norms = np.einsum("pij,pij->pi", scaled, scaled)[..., None]
         ones = np.ones_like(norms)
         return np.dstack([scaled, norms, ones]), np.dstack([-2 * scaled, ones, norms])
 
     def kernel(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """Return the kernel between some rows' left `sides` and others' right, as float32."""
+        """Return the float32 kernel matrix between two sets of rows, given as their `sides`."""
         smooth, rough = distances = _distances(left, right)
         decay = np.log(self.sizes[:2], dtype=np.float32)[:, None, None] - distances
         np.exp(decay, out=decay)
@@ -80,7 +80,11 @@ def _distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def learn_metric(rows: NodeRows, steps: int, seed: int, budget: Budget) -> Metric:
-    """Maximise the marginal likelihood by Adam on batches of neighbours (Chen et al., 2020)."""
+    """Return the length scales and variances that maximise the marginal likelihood.
+
+    The exact likelihood costs the cube of the rows, so Adam climbs it on mini-batches, most of
+    which are a random row's nearest neighbours (Chen et al., 2020).
+    """
     rng = np.random.default_rng(seed)
     rows = rows.at_most(_ROWS_FOR_NEIGHBOURS, seed)
     count = rows.families.max() + 1
@@ -144,7 +148,7 @@ def likelihood_gradient(metric: Metric, rows: NodeRows) -> tuple[np.ndarray, np.
 
 
 class PackedRows(NamedTuple):
-    """Holds a region's rows, scaled for the Matérn 3/2 and the Laplace kernel, in padded strips."""
+    """Holds a region's training rows, scaled for both kernel parts and laid out for SIMD."""
 
     scales: np.ndarray  # (2, d)
     sizes: np.ndarray
@@ -162,7 +166,7 @@ class PackedRows(NamedTuple):
         return cls(*(np.ascontiguousarray(array, dtype=np.float32) for array in arrays))
 
     def sums(self, X: np.ndarray) -> np.ndarray:
-        """Return each row's weighted sum of kernels (n, outputs). No row affects another's."""
+        """Return the predictions (n, outputs): each row's kernels times the dual coefficients."""
         total = np.zeros((len(X), len(self.coefficients)))
         scaled = np.ascontiguousarray(X[:, None] * self.scales, dtype=np.float32)
         _add_kernels(scaled, self.sizes, self.known, self.coefficients, total)

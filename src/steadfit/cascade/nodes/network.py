@@ -73,6 +73,7 @@ def _quantile_pieces(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _piecewise_linear_encoding(X: np.ndarray, coded: np.ndarray, pieces: np.ndarray) -> np.ndarray:
+    """Append a column for each quantile bin, which ramps from 0 to 1 across that bin."""
     low, high = pieces
     return np.hstack([X, np.clip((X[:, coded] - low) / (high - low), 0, 1)])
 

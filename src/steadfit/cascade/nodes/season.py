@@ -48,7 +48,7 @@ class SeasonalHistory:
         size = slot * self.period
         after = np.searchsorted(self.keys, keys, "right")
         before, after = np.maximum(after - 1, 0), np.minimum(after, len(self.keys) - 1)
-        # A row before the first of its slot takes that first value.
+        # A row that is earlier than all history of its series and phase takes the first value.
         early = self.keys[before] // slot != keys // slot
         found = np.where(early & (self.keys[after] // size == keys // size), after, before)
         return np.where(self.keys[found] // size == keys // size, self.values[found], 0.0)
@@ -56,14 +56,14 @@ class SeasonalHistory:
 
 @dataclass(frozen=True)
 class SeasonalNaive(CascadeNode):
-    """Repeats each series' last season. It knows the latest level, which trees would blur."""
+    """Forecasts by repeating each series' last season, whose level trees would blur."""
 
     time: int = 0
     series: int | None = None
     period: int = 1
 
     takes_codes = True
-    supports_monotone = True  # It is left out if the time has one.
+    supports_monotone = True  # The node is left out if the time column is constrained.
 
     def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> NodeFit:
         return NodeFit(SeasonalHistory.of(train.X, train.y, self.time, self.series, self.period))

@@ -36,7 +36,7 @@ _IDLE_ROUNDS = 20
 _ROWS_FOR_BINS = 20_000
 # In a wider table a tree is shown about this many columns, drawn afresh, and in coarser bins.
 _WIDE, _WIDE_BINS = 200, 63
-# Deep trees grow with their rows. Beyond this each gets a sample of its own.
+# A deep tree's size grows with its rows, so each tree gets a sample of at most this many.
 _ROWS_FOR_A_DEEP_TREE = 10_000
 
 
@@ -97,7 +97,8 @@ class Booster(CascadeNode):
     def _boost_with_early_stopping(
         self, booster: Any, held_out: NodeRows, budget: Budget
     ) -> tuple[np.ndarray, bool]:
-        """Return the held-out predictions at each checkpoint, and whether time was short."""
+        """Boost until the held-out loss stalls. Return the held-out predictions at each checkpoint,
+        and whether the time limit affected the fit."""
         objective, stages = self.objective or SQUARED, []
         link = objective.link or IDENTITY
 
@@ -154,7 +155,7 @@ class Booster(CascadeNode):
 
 
 def _boost(booster: Any, n_trees: int, budget: Budget) -> bool:
-    """Add trees until there are this many or none is left to find. False if time ran out.
+    """Boost until there are `n_trees` rounds or no split is left. Return False if time ran out.
 
     A round adds no tree if the columns that it drew allow no split, as rare 0/1 columns may not.
     """
@@ -171,7 +172,7 @@ class ExtraTrees(CascadeNode):
     """Fits extremely randomised trees, and averages them (Geurts et al., 2006)."""
 
     trees: int = 16
-    #: A least size for leaves would end a branch wherever its few random splits all break it.
+    #: The fewest rows to split. A minimum leaf size would reject random splits, and end branches.
     split_rows: int = 6
     split_share: float = 0.6
 

@@ -1,7 +1,7 @@
-"""What a cascade asks of its loss: a link, the loss itself, and the blend that minimises it.
+"""The interface of a loss: its link function, its value, and the blend that minimises it.
 
-A link leads from a node's free scores to the standardised target (`undo`), and back (`apply`). Its
-`centre` is what was taken off the rate or the probability to standardise it.
+A link's `apply` maps standardised predictions to raw scores, such as log odds, and `undo` maps them
+back. Its `centre` is what standardising subtracted from the rate or the probability.
 """
 
 from abc import ABC, abstractmethod
@@ -20,7 +20,7 @@ _LEAST = float(np.exp(-_LARGEST_SCORE))
 
 IDENTITY = Standardiser(0.0, 1.0)
 
-# The weights of a blend settle to two digits in fewer.
+# A blend's weights settle to two digits within this many steps of Fisher scoring.
 _BLEND_STEPS = 8
 
 
@@ -75,10 +75,10 @@ Link = Standardiser | LogLink | LogitLink | SoftmaxLink
 
 @dataclass(frozen=True)
 class Objective(ABC):
-    """Defines a loss, and the `target` that standardises what it is measured on.
+    """Defines a loss function. `target` is the standardiser of the target.
 
-    Standardised, the best constant is zero. Such values, of shape (n,) or for many classes (n, k),
-    are what nodes predict, what the blend averages, and what the methods here take.
+    The best constant prediction is zero once standardised. Nodes, blends and the methods here work
+    on standardised values, of shape (n,), or (n, k) for more than two classes.
     """
 
     target: Standardiser
@@ -86,7 +86,7 @@ class Objective(ABC):
     #: The value of `loss=`, and the key of its own score in a summary.
     name: ClassVar[str]
     key: ClassVar[str]
-    #: Whether the best prediction is the mean, and whether a shift of both leaves the loss alone.
+    #: Whether the best prediction is the mean, and whether the loss depends only on the residual.
     predicts_mean: ClassVar[bool] = True
     additive: ClassVar[bool] = False
 
@@ -116,7 +116,7 @@ class Objective(ABC):
         """Return each row's loss, shape (n,)."""
 
     def errors(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """Return deviance residuals, whose squares are the losses, so one test serves all."""
+        """Return deviance residuals, whose squares are the losses, so any loss is tested alike."""
         size = np.sqrt(np.maximum(self.losses(y, predicted), 0))
         return size if y.ndim > 1 else np.copysign(size, y - predicted)
 
@@ -139,7 +139,7 @@ class Objective(ABC):
         return predicted - y, np.ones_like(predicted)
 
     def irls_weights(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """Return weights under which squared error has this loss's gradient here."""
+        """Return row weights that give squared error the gradient of this loss at `predicted`."""
         return np.ones_like(predicted)
 
     def for_booster(self, y: np.ndarray, monotone: bool) -> tuple[np.ndarray, dict[str, Any]]:
@@ -164,8 +164,12 @@ class Objective(ABC):
 
 
 def nonnegative_blend(outputs: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return least-squares weights for the `outputs`, none negative and at most 1 in all."""
-    # A last node says zero, and takes any weight that the others do not earn.
+    """Return stacking weights for the columns of `outputs`: none negative, and a sum of at most 1.
+
+    They minimise the squared error with a small ridge penalty. Tiny weights are then set to zero,
+    and the remaining weights are fitted again.
+    """
+    # An extra output predicts zero, and takes up whatever weight the real outputs leave.
     errors = np.column_stack([outputs - y[:, None], -y])
     products = errors.T @ (errors * weights[:, None])
     least = max(products.diagonal().min(), 1e-12 * products.max(), 1e-200)
@@ -178,7 +182,7 @@ def nonnegative_blend(outputs: np.ndarray, y: np.ndarray, weights: np.ndarray) -
 
 
 def _minimise_on_simplex(products: np.ndarray) -> np.ndarray:
-    """Return the w ≥ 0 with sum 1 that minimises w'Pw, by scaling that for w'Pw − 2 sum(w)."""
+    """Return the w ≥ 0 with sum 1 that minimises w'Pw, by normalising an NNLS solution."""
     lower = np.linalg.cholesky(products)
     direction = nnls(lower.T, np.linalg.solve(lower, np.ones(len(lower))))[0]
     return direction / direction.sum()

@@ -1,4 +1,4 @@
-"""The log loss of several classes, and their calibration by Platt scaling (Platt, 1999)."""
+"""The log loss of two or more classes, and the calibration of probabilities by Platt scaling."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ SMOOTHING = 1e-4
 # first held to at least this much of its class's share.
 _LEAST_SHARE = 0.002
 _IDENTITY_WEIGHTS = np.array([1.0, 0.0, 1.0])
-# The penalty on leaving the identity, in rows' worth of loss. It keeps separable classes unsure.
+# This penalty draws the weights toward no change, so that separable classes never get 0 or 1.
 _RIDGE = np.array([2.0, 0.2, 2.0])
 
 ClassLink = LogitLink | SoftmaxLink
@@ -49,7 +49,7 @@ class MulticlassObjective(Objective):
         return self.target.undo(values)
 
     def in_units(self, predicted: np.ndarray) -> np.ndarray:
-        # A fold's own shares lack any class that it never saw, and rounding may take them below.
+        # A class that a fold never saw has probability 0, which rounding may take below zero.
         return np.maximum(self._by_class((1 - SMOOTHING) * predicted), 0)
 
     def losses(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
@@ -92,7 +92,7 @@ class MulticlassObjective(Objective):
 
 @dataclass(frozen=True)
 class BinaryObjective(MulticlassObjective):
-    """Minimises the log loss of two classes, with one value a row: that of the second class."""
+    """Minimises the log loss of two classes. Only the second class's probability is modelled."""
 
     @classmethod
     def of(cls, y: np.ndarray, weights: np.ndarray) -> Self:
@@ -117,7 +117,7 @@ class BinaryObjective(MulticlassObjective):
 
 
 def _roc_auc(positive: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> float:
-    """Return how often a row of the class is ranked above one of another. A tie counts half."""
+    """Return the area under the ROC curve, with weighted rows. A tie counts half."""
     ranks = np.unique(probabilities, return_inverse=True)[1]
     own, others = (np.bincount(ranks, weights * side) for side in (positive, ~positive))
     pairs = own.sum() * others.sum()
@@ -126,9 +126,11 @@ def _roc_auc(positive: np.ndarray, probabilities: np.ndarray, weights: np.ndarra
 
 @dataclass(frozen=True)
 class PlattScaling:
-    """Rescales probabilities by a weighted sum of their scores, themselves and the prior's.
+    """Calibrates probabilities by a logistic regression on the model's own output (Platt, 1999).
 
-    The first two have no negative weight, so a higher probability of two classes stays higher.
+    It corrects a model that is too sure or too unsure. The new logits are a weighted sum of three
+    `_platt_features`, with the same `weights` for every class. The first two weights are never
+    negative, so with two classes the rows keep their order.
     """
 
     link: ClassLink
@@ -136,7 +138,7 @@ class PlattScaling:
 
     @classmethod
     def of(cls, link: ClassLink, y: np.ndarray, predicted: np.ndarray, weights: np.ndarray) -> Self:
-        """Return the calibration that has the least penalised log loss on these predictions."""
+        """Fit the weights to held-out predictions by log loss, with a penalty toward no change."""
         terms, actual = _platt_features(link, predicted), y + link.centre
 
         def loss_and_gradient(slopes: np.ndarray) -> tuple[float, np.ndarray]:
@@ -156,6 +158,7 @@ class PlattScaling:
 
 
 def _platt_features(link: ClassLink, predicted: np.ndarray) -> np.ndarray:
+    """Return the logit less the prior's, the probability less the prior, and the prior's logit."""
     prior = link.apply(np.zeros_like(predicted))
     low, high = ((1 - _LEAST_SHARE) * room for room in (-link.centre, 1 - link.centre))
     return np.stack([link.apply(np.clip(predicted, low, high)) - prior, predicted, prior], axis=-1)

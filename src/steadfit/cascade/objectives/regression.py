@@ -19,7 +19,7 @@ _GRID = 2**12
 _SMOOTH_ERROR, _HUBER_ERROR = 0.02, 0.2
 # No rate is predicted to be below this share of the mean, as a count would then be impossible.
 _LEAST_RATE = 1e-4
-# A base's prediction that is not positive is taken for this many standard deviations down.
+# A base's prediction that is not positive has no logarithm, and gets this standardised value.
 _LOWEST_LOG = -6.0
 
 
@@ -102,7 +102,7 @@ class AbsoluteObjective(SquaredObjective):
     @classmethod
     def of(cls, y: np.ndarray, weights: np.ndarray) -> Self:
         median = _median(y, weights)
-        # An outlier would stretch a mean deviation, and leave the other rows a few steps of grid.
+        # An outlier would inflate a mean deviation, and `_GRID` would then round other rows away.
         deviations = np.abs(y - median)
         scale = float(np.median(deviations[deviations > 0])) if deviations.any() else 1.0
         return cls(Standardiser(median, scale))

@@ -26,7 +26,7 @@ from steadfit.cascade.training.conformal import ConformalIntervals
 from steadfit.core.compute.threads import Workers
 
 _STUDENT = Booster("compact", rate=0.15, leaves=31, leaf_rows=10, split_share=0.6)
-# All classes together get this many trees, but each gets at least the second figure.
+# The classes share `_TREES` trees, but each class gets at least `_LEAST_ROUNDS`.
 _TREES, _LEAST_ROUNDS = 700, 100
 _MOST_REAL_ROWS, _MOST_TEST_ROWS = 50_000, 20_000
 # Each real row gives this many synthetic ones, as far as the numbers of rows and cells allow.
@@ -40,7 +40,10 @@ _LOWEST_SCORE = 7.0
 
 @dataclass(frozen=True)
 class DistillationSet:
-    """Holds rows to train a student on, and the last fold with its own teacher to test it."""
+    """Holds the rows that a student is trained on, and the last fold, on which it is scored.
+
+    `fold_teacher` is the cascade that was trained on that fold's training rows, `fold_X`.
+    """
 
     X: np.ndarray
     directions: np.ndarray | None
@@ -74,8 +77,16 @@ class DistillationSet:
 def distil(
     fit: FittedCascade, record: dict[str, Any], distillation: DistillationSet, workers: Workers
 ) -> tuple[FittedCascade, dict[str, Any], np.ndarray]:
-    """Return the student, its record, and the test rows' actual values beside its predictions."""
-    # What a base or a trend leaves over is no rate.
+    """Train one small booster, the student, to imitate the fitted cascade, its teacher.
+
+    The student learns the teacher's predictions for the training rows and for synthetic rows. To
+    score it without leakage, a second student learns from the last fold's teacher, and predicts
+    that fold's test rows. If its mean absolute error there exceeds the cascade's, the prediction
+    intervals are widened by that ratio.
+
+    Return the compact fit, its summary record, and the test rows' targets beside their predictions.
+    """
+    # The residuals of a base or a trend may be negative, so they are learned without a link.
     link = (None if fit.base or fit.trend else fit.objective.link) or IDENTITY
     train_student = partial(_train_student, fit.encoding, record["importance"], link, distillation)
     teachers = [(fit.cascade, distillation.X), (distillation.fold_teacher, distillation.fold_X)]
@@ -118,7 +129,7 @@ def _train_student(
     y = y if link is IDENTITY else np.maximum(y, -_LOWEST_SCORE)
     rows = NodeRows(X, y - y.mean(axis=0), np.ones(len(y)), np.empty(0), distillation.directions)
     categories, rows = fit_target_encoding(rows, encoding.levels, seed, indicators=True)
-    # Each label gets one value, that which new rows will have: the teacher has no noise to leak.
+    # Encode without cross-fitting, as for new rows: the teacher's outputs have no noise to leak.
     rows, outputs = replace(rows, X=categories.apply(X)), (y + usual).reshape(len(y), -1).T
     node = replace(_STUDENT, refit_rounds=max(_TREES // len(outputs), _LEAST_ROUNDS))
     forests: list[Any] = [
@@ -131,7 +142,11 @@ def _train_student(
 def _augment_by_munge(
     X: np.ndarray, encoding: Encoding, importance: dict[str, float], rng: np.random.Generator
 ) -> np.ndarray:
-    """Return the real rows, and synthetic ones that each mix a row with a neighbour (MUNGE)."""
+    """Return the real rows, and then synthetic rows that are made by a variant of MUNGE.
+
+    Each mixes a random row with a near neighbour: cells are swapped, and continuous values are
+    interpolated. A few cells come from any row, so that the student also sees beyond the data.
+    """
     count = max(min(_COPIES * len(X), _MOST_ROWS, _MOST_CELLS // X.shape[1]) - len(X), 0)
     pool = X[sample_positions(len(X), _SEARCHED_ROWS)]
     owners = np.repeat(np.arange(len(encoding.columns)), list(map(len, encoding.places.values())))
@@ -146,7 +161,7 @@ def _augment_by_munge(
     draws, between = rng.random((2, count, len(encoding.columns)), np.float32)[..., owners]
     strays = rng.integers(len(pool), size=(count, len(encoding.columns)))[:, owners]
     mixed = np.where(draws < _SWAPPED, second, first)
-    # Values between those seen, for a measurement that takes many.
+    # Only numeric columns with many distinct values are interpolated.
     sizes = np.bincount(owners)[owners]
     fine = (encoding.levels == 0) & (sizes == 1) & [len(np.unique(c)) > 30 for c in pool.T]
     blend = first + between * (second - first)

@@ -22,7 +22,7 @@ from steadfit.core.errors import SteadfitError
 
 # The importance is measured on at least and at most this many held-out rows.
 _LEAST_ROWS, _MOST_ROWS = 100, 2_000
-# Each column costs a prediction of every other, so in a very wide table only these are measured.
+# The cost grows with the square of the columns, so at most this many are measured.
 _MOST_COLUMNS = 200
 _COLUMNS_IN_A_TASK = 4
 
@@ -40,7 +40,7 @@ _CELLS_A_TASK = 200_000
 
 @dataclass(frozen=True)
 class _HeldOutSample:
-    """Holds some of a fold's test rows, the model that never saw them, and a random order."""
+    """Holds some of a fold's test rows, that fold's model, and a permutation to shuffle them by."""
 
     rows: LearningProblem
     cascade: Cascade
@@ -92,7 +92,7 @@ def _losses(
 
 
 def _held_out_samples(oof: OutOfFold, n_rows: int) -> Iterator[_HeldOutSample]:
-    """Yield about `n_rows` held-out rows, from the last fold back, as it has seen the most."""
+    """Yield about `n_rows` held-out rows, starting with the last fold, the latest in time."""
     problem, by_fold = oof.problem, oof.trained.by_fold
     rng = np.random.default_rng(problem.seed)
     for number, fold in reversed(list(enumerate(problem.folds))):
@@ -113,7 +113,7 @@ def _columns_to_measure(problem: LearningProblem, places: Mapping[str, np.ndarra
 
 
 class PartialDependence(NamedTuple):
-    """Holds the mean prediction at some `values` of one column, `discrete` if unordered."""
+    """Holds the mean prediction at some `values` of a column. A category is `discrete`."""
 
     name: str
     values: pd.Series
@@ -125,9 +125,10 @@ class PartialDependence(NamedTuple):
 def partial_dependence(
     fit: FittedCascade, importance: Mapping[str, float], frame: pd.DataFrame, output: int
 ) -> list[PartialDependence]:
-    """Return the mean prediction as one column is set to each value (Friedman, 2001).
+    """Return the partial dependence of one `output` on each main column (Friedman, 2001).
 
-    It is that of one `output`, for a formula's columns and then for the most important.
+    The column is set to each value of a grid in a sample of rows, and the predictions are averaged.
+    The columns of a base formula come first, and then the most important columns.
     """
     formula = fit.base.regressor if fit.base else None
     formula = formula if getattr(formula, "archive_kind", None) == "formula" else None
@@ -170,18 +171,18 @@ def _grid_values(column: pd.Series, is_category: bool) -> pd.Series:
 
 @dataclass(frozen=True)
 class _PermutationPaths:
-    """Holds antithetic random orders of the columns, each with the typical row it starts from.
+    """Estimates Shapley values by antithetic permutation sampling (Mitchell et al., 2022).
 
-    A path turns a typical row into the row in question, one column at a time, and credits each
-    column with the change that it makes. Every order is also walked backward (Mitchell et al.,
-    2022), which is exact where columns interact only in pairs. The changes along a path add up, so
-    the Shapley values do too.
+    A path turns a background row into the row to explain, one column at a time in random order, and
+    credits each column with the change in prediction. Every order is also walked backward, which is
+    exact where columns interact only in pairs. The changes along a path add up to the prediction
+    less the baseline, so the Shapley values do too.
     """
 
     fit: FittedCascade
     typical: TypicalRows
     names: list[str]
-    #: For each column of the matrix, and then each that is read directly, its place in `names`.
+    #: The position in `names` of each column of the matrix, and then of each of the `raw_columns`.
     owners: np.ndarray
     #: For each path, its typical row, that row's prediction, and the step at which a name changes.
     starts: np.ndarray
@@ -241,7 +242,7 @@ def _predict(fit: FittedCascade, X: np.ndarray, cells: list[np.ndarray]) -> np.n
 def shapley_values(
     fit: FittedCascade, frame: pd.DataFrame, output: int | None, workers: Workers
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Return each row's baseline and sampled Shapley values, for one output or its largest."""
+    """Return each row's baseline and Shapley values for `output`, or else its likeliest class."""
     if fit.typical is None:
         raise SteadfitError(
             "This model was saved by an earlier Steadfit, without the typical rows that an "

@@ -1,4 +1,4 @@
-"""Reasons to doubt the predictions for new rows: in a table, and in a whole file of them."""
+"""Checks of new rows: emptied or rescaled columns, extrapolation, covariate shift and coverage."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
@@ -33,7 +33,7 @@ from steadfit.core.text import counted, listed, matched_names, number, quoted
 _MAIN_SHARE = 0.1
 # If this share of the cells that used to be filled is empty, 90% intervals cover about 80%.
 _EMPTIER = 0.25
-# Smaller by this factor in three values of four is another unit, even for a very skewed column.
+# If three values in four are this many times too small, the unit has changed, whatever the skew.
 _OTHER_UNIT, _SMALL_SHARE, _VALUES_TO_TELL = 30, 0.75, 5
 
 # A shift of these shares of the rows gets a note or a warning. One district's houses get a note.
@@ -86,7 +86,7 @@ def _rescaled_warning(column: NumberColumn, values: np.ndarray) -> Iterator[Find
 
 
 def column_notes(encoding: Encoding, frame: pd.DataFrame) -> Iterator[Finding]:
-    """Yield notes on what was assumed of cells that are not written as those in training were."""
+    """Yield notes on labels and time zones that are written otherwise than in training."""
     for column in encoding.columns:
         if isinstance(column, CategoryColumn):
             yield from _respelt_note(column, frame[column.name])
@@ -212,7 +212,7 @@ class FileCheck:
         return summary.extended(findings, {"shift": total, "shift_by_column": shifts}, [facts])
 
     def _with_scores(self, summary: Summary) -> Summary:
-        """Add the error on the rows that have a target, and how often they were covered."""
+        """Add the error on the rows that have a target, and the intervals' or sets' coverage."""
         table, level, of_classes = np.vstack(self._scored), self._level, "classes" in self._record
         coverage, n = float(table[:, 0].mean()), len(table)
         what = f"{100 * level:g}% {'sets' if of_classes else 'intervals'}"

@@ -67,9 +67,9 @@ def profile_columns(
 
 @dataclass(frozen=True)
 class TypicalRows:
-    """Holds the background rows for Shapley values. Any first few of them are representative.
+    """Holds the background rows for Shapley values, ordered so that any prefix is representative.
 
-    `cells` has the columns that a base or an exposure reads from the table itself.
+    `cells` has the unencoded columns that a base or an exposure reads.
     """
 
     X: np.ndarray
@@ -79,7 +79,11 @@ class TypicalRows:
 def typical_rows(
     oof: OutOfFold, profiles: list[ColumnProfile], importance: Mapping[str, float], raw: list[str]
 ) -> TypicalRows:
-    """Choose held-out rows by herding (Welling, 2009), so that their moments match all rows'."""
+    """Return background rows for Shapley values, chosen by herding (Welling, 2009).
+
+    Herding greedily adds the held-out row that best keeps the chosen rows' mean prediction,
+    histograms and moments close to those of all rows. It needs fewer rows than a random sample.
+    """
     X, held_out, predicted = oof.problem.X, oof.problem.held_out, oof.predicted
     some = sample_positions(len(held_out), _POOL_ROWS)
     pool, moments, main = held_out[some], [_standardise(predicted[some].reshape(len(some), -1))], []
@@ -121,7 +125,7 @@ class EncodedRows(NamedTuple):
 
 @dataclass(frozen=True)
 class FittedCascade:
-    """Predicts a standardised target as a base or a trend, plus a cascade of what it leaves."""
+    """Holds a whole fitted model: any base or trend, plus the cascade that fits its residuals."""
 
     encoding: Encoding
     objective: Objective
@@ -191,7 +195,7 @@ def is_one_row(X: Any) -> bool:
 def encode_one_row(fit: FittedCascade, X: Any, given: Sequence[str]) -> EncodedRows | None:
     """Return X encoded if it is one row with nothing to convert or warn of, or else None.
 
-    A service asks for one row at a time, so its cells go straight to the matrix, around pandas.
+    A service asks for one row at a time, so its cells go straight to the matrix, without pandas.
     """
     if fit.raw_columns or (cells := _cells(X, given)) is None:
         return None

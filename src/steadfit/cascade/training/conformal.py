@@ -1,7 +1,8 @@
-"""Conformal prediction: intervals and quantiles of a number, and sets of classes.
+"""Conformal prediction: intervals and quantiles for regression, and sets of classes.
 
-Intervals measure each held-out error against the size expected for its row (Lei et al., 2018), with
-each tail apart. Sets hold every class that is likely enough (Sadinle et al., 2019).
+Both are calibrated on out-of-fold predictions. Intervals are locally weighted (Lei et al., 2018),
+with each tail calibrated separately. Sets hold every class whose probability reaches a threshold
+(Sadinle et al., 2019).
 """
 
 from collections.abc import Sequence
@@ -23,17 +24,20 @@ _SIZE_NODE = Booster("error size", rate=0.15, leaves=8, leaf_rows=30, split_shar
 _SIZE_FOLDS, _KNOTS = 3, 12
 # Fewer rows cannot show how the errors' size varies, and more add nothing to their quantiles.
 _LEAST_ROWS, _MOST_ROWS = 100, 20_000
-# No row is trusted to have less than this share of the typical root error.
+# A row's predicted √|residual| is at least this share of the mean, so that no interval collapses.
 _LEAST_ROOT = 0.2
 
 
 @dataclass(frozen=True)
 class ConformalIntervals:
-    """Gives bounds from `scores`: the held-out errors over their expected sizes, in order.
+    """Gives each bound as the prediction plus a quantile of `scores` times the row's error scale.
 
-    `sizes` predicts the square root of a row's absolute error, which a far outlier sways little.
-    With `knots`, bounds are found at those predictions, and joined so that they never fall as the
-    prediction rises.
+    The conformity `scores` are the signed out-of-fold residuals over their scales, sorted. A 90%
+    interval takes their 5% and 95% conformal quantiles. The scale is the square of what `sizes`
+    predicts, which is the root of the absolute residual, as an outlier sways that little.
+
+    Under monotone constraints, bounds are computed at the predictions in `knots` and interpolated,
+    so that they never fall as the prediction rises.
     """
 
     sizes: Predictor | None
@@ -42,14 +46,14 @@ class ConformalIntervals:
     knots: np.ndarray | None = None
 
     def score_quantiles(self, levels: Sequence[float]) -> np.ndarray:
-        """Return the scores below which a new row's falls with these probabilities."""
+        """Return the scores' conformal quantile at each level, counted from the nearer tail."""
         upper, lower = (
             partial(_conformal_quantile, own) for own in (self.scores, -self.scores[::-1])
         )
         return np.array([upper(1 - q) if q >= 0.5 else -lower(q) for q in levels])
 
     def interval_scores(self, level: float) -> np.ndarray:
-        """Return the scores at both ends of an interval, which always holds the prediction."""
+        """Return the (1 ∓ level) / 2 quantiles of the scores, widened if need be to include 0."""
         lower, upper = self.score_quantiles([(1 - level) / 2, (1 + level) / 2])
         return np.array([min(lower, 0), max(upper, 0)])
 
@@ -71,7 +75,8 @@ class ConformalIntervals:
 def _conformal_quantile(scores: np.ndarray, tail: float) -> float:
     """Return the value that a new score exceeds with probability `tail`.
 
-    Further out than the scores can show, the largest is stretched as Student's t would be.
+    It is the (n + 1)(1 − tail)th smallest of the n sorted scores, interpolated between ranks. For a
+    tail below 1 / (n + 2), the largest score is extrapolated by the quantiles of Student's t.
     """
     n = len(scores)
     value = float(np.interp((n + 1) * (1 - tail), np.arange(1, n + 1), scores))
@@ -88,7 +93,10 @@ class ConformalSets:
     probabilities: np.ndarray
 
     def threshold(self, level: float) -> float:
-        """Return the probability that the true class reaches in a share `level` of new rows."""
+        """Return the least probability that puts a class in a set with coverage `level`.
+
+        It is the ⌊(n + 1)(1 − level)⌋th smallest of the n `probabilities`, or 0 if that rank is 0.
+        """
         rank = int((len(self.probabilities) + 1) * (1 - level) + 1e-9)
         return float(self.probabilities[min(rank, len(self.probabilities)) - 1]) if rank else 0.0
 
@@ -99,7 +107,11 @@ def calibrate_conformal(
     exposures: np.ndarray | None,
     resources: Resources,
 ) -> ConformalIntervals | ConformalSets:
-    """Return intervals or sets that are calibrated on out-of-fold predictions of `problem.y`."""
+    """Return intervals or sets that are calibrated on out-of-fold predictions of `problem.y`.
+
+    For intervals, a small booster learns each row's error scale, and each residual is divided by
+    its cross-validated scale. With few rows, or no time left, all rows get the same scale.
+    """
     some = sample_positions(len(predicted), _MOST_ROWS, problem.seed)
     rows, predicted = problem.held_out[some], predicted[some]
     if isinstance(problem.objective, MulticlassObjective):
@@ -110,7 +122,7 @@ def calibrate_conformal(
     if len(rows) < _LEAST_ROWS or not errors.any():
         return equally_wide
     X, knots, roots = problem.X[rows], None, np.sqrt(np.abs(errors))
-    if problem.directions is not None:  # Such columns move the bounds only by the prediction.
+    if problem.directions is not None:  # Monotone columns must not affect the error scale.
         X = np.where(problem.directions == 0, X, 0)
         knots = np.unique(np.quantile(predicted, np.linspace(0, 1, _KNOTS)))
     X = append_columns(with_exposure(X, None if exposures is None else exposures[rows]), predicted)
@@ -125,5 +137,5 @@ def calibrate_conformal(
 
 
 def with_exposure(X: np.ndarray, exposures: np.ndarray | None) -> np.ndarray:
-    """Return X with the log exposure as a last column, as a rate is surer over a long exposure."""
+    """Return X with the log exposure appended, as a rate is less noisy over a long exposure."""
     return X if exposures is None else append_columns(X, np.log(np.fmax(exposures, 1e-300)))

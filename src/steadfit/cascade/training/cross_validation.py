@@ -28,7 +28,7 @@ FoldTask = tuple[CascadeNode, int]
 
 
 class Gain(NamedTuple):
-    """Holds the share of the squared error that was removed, and its z-score."""
+    """Holds the share of squared error removed, its z-score, and the number of clusters."""
 
     share: float
     z_score: float
@@ -42,7 +42,10 @@ class Gain(NamedTuple):
 def paired_gain(
     before: np.ndarray, after: np.ndarray, weights: np.ndarray, units: np.ndarray
 ) -> Gain:
-    """Return the gain from one set of errors to another, with a z-score clustered by `units`."""
+    """Return the share of squared error removed from `before` to `after`, with a paired z-test.
+
+    The differences are summed within each of the `units`, as its rows are not independent.
+    """
     removed = np.bincount(units, weights * (before**2 - after**2))[np.unique(units)]
     total, error = weights @ before**2, removed.std() * np.sqrt(len(removed))
     if total == 0 or error == 0:
@@ -52,10 +55,10 @@ def paired_gain(
 
 @dataclass(frozen=True)
 class LearningProblem:
-    """Holds a matrix, the number of codes in each of its columns, a target and folds.
+    """Holds the encoded rows, the standardised target and the folds that nodes are trained on.
 
-    The nodes learn what is left of `y` after `offsets`, one array for each fold and a last one for
-    all rows.
+    `levels` is each column's number of category codes, or 0. `offsets` has a base's or trend's
+    predictions, an array for each fold and then for all rows. Nodes learn `y` less the offset.
     """
 
     X: np.ndarray
@@ -69,7 +72,7 @@ class LearningProblem:
     objective: Objective = SQUARED
     #: Each column's monotone constraint, which is 1, −1 or 0, or None if no column has one.
     directions: np.ndarray | None = None
-    #: A number for each held-out row. Rows whose errors are not independent share one.
+    #: A cluster number for each held-out row. Errors are independent only between clusters.
     units: np.ndarray | None = None
 
     @cached_property
@@ -83,7 +86,7 @@ class LearningProblem:
 
     @cached_property
     def held_out_folds(self) -> list[Fold]:
-        """The folds as positions among the held-out rows, for learning from their predictions."""
+        """The same folds as positions in `held_out`, for cross-validating a stacked model."""
         sizes = [len(fold.test) for fold in self.folds]
         return leave_each_out(np.repeat(np.arange(len(sizes)), sizes))
 
@@ -103,7 +106,7 @@ class LearningProblem:
 
     @cached_property
     def fold_constants(self) -> np.ndarray:
-        """The best constant for each held-out row, by its fold's training rows."""
+        """Each held-out row's best constant prediction, fitted to its fold's training rows."""
         constant = self.objective.best_constant
         constants = [constant(self.y[train], self.weights[train]) for train, _ in self.folds]
         return np.repeat(constants, [len(fold.test) for fold in self.folds], axis=0)
@@ -129,7 +132,8 @@ class LearningProblem:
         return paired_gain(before, after, self.weights[self.held_out], units)
 
     def calibrate(self, predicted: np.ndarray) -> tuple[PlattScaling | None, np.ndarray]:
-        """Return a calibration of out-of-fold probabilities, and its result. Numbers need none."""
+        """Fit Platt scaling to out-of-fold probabilities, and return it with the calibrated
+        probabilities. For regression, return None and `predicted`."""
         if not isinstance(self.objective, MulticlassObjective):
             return None, predicted
         weights = self.weights[self.held_out]
@@ -143,7 +147,7 @@ class LearningProblem:
 
 
 class FoldResult(NamedTuple):
-    """Holds a task's model, with its held-out predictions and their summed loss by stage."""
+    """Holds a node's model of one fold, and its held-out predictions and loss at each stage."""
 
     member: NodeModel
     stages: np.ndarray
@@ -164,7 +168,7 @@ class ValidatedNode:
 def run_tasks(
     problem: LearningProblem, tasks: Sequence[FoldTask], resources: Resources
 ) -> dict[tuple[str, int], FoldResult]:
-    """Run the tasks on even shares of the time. Return those that finish, by node name and fold."""
+    """Fit each (node, fold) on an even share of the time. Return finished fits by (name, fold)."""
     workers, budget = resources.workers, resources.budget
     seconds = budget.left() / max(math.ceil(len(tasks) / workers.count), 1)
     tasks = sorted(tasks, key=lambda task: -task[0].relative_cost)
@@ -222,7 +226,7 @@ def _fit_on_fold(
 def _follows_objective(problem: LearningProblem, node: CascadeNode) -> bool:
     """Return whether the node minimises the problem's own loss, and not squared error."""
     objective = problem.objective
-    applies = objective.additive or not problem.offsets  # What an offset leaves is no count.
+    applies = objective.additive or not problem.offsets  # An offset's residuals are not counts.
     return node.takes_objective and bool(objective.link) and applies
 
 
@@ -238,7 +242,8 @@ def early_stop_folds(
 ) -> ValidatedNode:
     """Stop all of a node's folds early, at the one stage that has the least summed loss.
 
-    A stage for each fold would be chosen by that fold's own held-out rows, and flatter them.
+    Stopping each fold separately would overfit its held-out rows. A node that was fitted by least
+    squares then has any cube root undone, and any probabilities calibrated.
     """
     longest = max(len(result.losses) for result in results)
     total = sum(np.pad(r.losses, (0, longest - len(r.losses)), "edge") for r in results)
@@ -260,7 +265,7 @@ def early_stop_folds(
 def _undo_with_smearing(
     problem: LearningProblem, root: CubeRoot, roots: np.ndarray
 ) -> tuple[CubeRoot, np.ndarray]:
-    """Return the root with its retransformation bias removed, and the predictions under it."""
+    """Return the cube root with its smearing factor, and the back-transformed predictions."""
     if not problem.objective.predicts_mean:  # A median has no such bias.
         return root, root.undo(roots)
     y, weights = problem.remainder, problem.weights[problem.held_out]

@@ -1,4 +1,4 @@
-"""The default recipe: a blend of diverse nodes, then layers that boost what it leaves over."""
+"""The default recipe: a stack of diverse nodes, then hidden layers that boost its residuals."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -35,8 +35,8 @@ from steadfit.cascade.training.stacking import (
 
 # With fewer held-out rows than this, one fold cannot tell a weak node from an unlucky one.
 _ROWS_TO_SCREEN = 400
-# A node with no weight, whose squared error the best cuts by this share and by this many standard
-# errors, will not earn any later. A lead that rests on a few outliers says nothing.
+# A node is weak if it has no weight, and the best node cuts its squared error by this share and by
+# this many standard errors. The z-test guards against a lead that rests on a few outliers.
 _WEAK, _WEAK_Z = 0.05, 2.5
 # Two nodes that differ by this share of their squared error gain at most 0.1% from a blend.
 _REDUNDANT = 0.008
@@ -47,7 +47,7 @@ _INPUT_TIME, _HIDDEN_TIME = 0.7, 0.3
 
 # The least share of the squared error that a layer must remove, and in how many standard errors.
 _LEAST_GAIN, _LEAST_Z = 0.01, 3.0
-# The second test has fewer rows. It must show this much of the first one's gain.
+# Nested cross-validation has fewer rows, and need confirm only this share of a layer's gain.
 _CONFIRMED_SHARE, _CONFIRMED_Z = 0.5, 1.5
 _CONFIRMING_ROWS, _CONFIRMING_FOLDS = 400, 3
 
@@ -65,7 +65,7 @@ def train_layers(
     rest = 0.0 if problem.offsets else problem.fold_constants
     kept, weights, predicted = stack_nodes(problem, validated, rest)
     best = min(validated, key=lambda v: problem.loss(v.predicted))
-    if isinstance(best.node, SeasonalNaive):  # The baseline is left only for a gain beyond chance.
+    if isinstance(best.node, SeasonalNaive):  # Keep it alone unless the blend is clearly better.
         errors = problem.errors(best.predicted), problem.errors(predicted)
         if not problem.gain(*errors).is_significant(0, _SEASON_Z):
             kept, weights, predicted = [best], np.ones(1), best.predicted
@@ -85,7 +85,7 @@ def train_layers(
     steps = [LayerRecord("input layer", predicted)]
 
     layers: list[Layer] = []
-    # The errors of other kinds of fold come from unequal models, or hold a row more than once.
+    # Unless folds partition the rows, residuals come from unequal models, or repeat a row.
     if max_layers and problem.partitioned:
         builder = HiddenLayers(hidden, max_layers, resources.share(_HIDDEN_TIME))
         layers, more = builder.train(problem, kept, weights, predicted)
@@ -105,9 +105,9 @@ def train_layers(
 def _validate_input_nodes(
     problem: LearningProblem, nodes: Sequence[CascadeNode], resources: Resources
 ) -> tuple[list[ValidatedNode], list[NodeRecord]]:
-    """Return the nodes that were trained on every fold, and those dropped after the first."""
+    """Return the cross-validated nodes, and records of the nodes that one fold screened out."""
     if resources.budget.limited:
-        # One at a time, so that the time goes to the first. The very first always finishes.
+        # Train in order of priority. The first node has no deadline, so there is always a model.
         validated = cross_validate(problem, nodes[:1], Resources(resources.workers))
         for node in nodes[1:]:
             validated += cross_validate(problem, [node], resources)
@@ -128,7 +128,7 @@ def _validate_input_nodes(
 
 
 def _screen_nodes(pilot: LearningProblem, tried: Sequence[ValidatedNode]) -> list[NodeRecord]:
-    """Return the nodes that one fold shows to be weak, or too like a better one."""
+    """Return records of the nodes to drop: weak on the pilot fold, or too like a better node."""
     errors, records = _error_matrix(pilot, tried), _node_records(pilot, tried)
     weights = blend_weights(pilot, stacked_predictions(tried), 0.0)
     losses = [record.loss for record in records]
@@ -180,7 +180,7 @@ class HiddenLayers:
         weights: np.ndarray,
         predicted: np.ndarray,
     ) -> tuple[list[Layer], list[LayerRecord]]:
-        """Return the layers that significantly lower the error, and a record of each tried."""
+        """Return the layers that significantly lower the error, and records of all layers tried."""
         layers, gains, totals = [], [], [predicted]
         for layer, total in islice(self._boost_layers(problem, inputs, predicted), self.max_layers):
             gain = problem.gain(problem.remainder - totals[-1], problem.remainder - total)
@@ -198,7 +198,7 @@ class HiddenLayers:
     def _boost_layers(
         self, problem: LearningProblem, before: Sequence[ValidatedNode], total: np.ndarray
     ) -> Iterator[tuple[Layer, np.ndarray]]:
-        """Yield layer upon layer, each with the out-of-fold predictions of all so far."""
+        """Yield layers fitted to the residuals so far, each with the new out-of-fold total."""
         rows, folds = problem.held_out, problem.held_out_folds
         # The mean error of a small category is nothing but the leak described above.
         levels = np.where(problem.levels > FEW_CATEGORIES, 0, problem.levels)
@@ -248,7 +248,7 @@ class HiddenLayers:
     def _retrain_layers(
         self, inner: LearningProblem, inputs: Sequence[ValidatedNode], weights: Any, depth: int
     ) -> list[Layer]:
-        """Return up to `depth` layers on input nodes that are trained anew, if time allows."""
+        """Retrain the input nodes on `inner`, and return up to `depth` hidden layers on them."""
         validated = cross_validate(inner, [v.node for v in inputs], self.resources)
         if len(validated) < len(inputs):
             return []

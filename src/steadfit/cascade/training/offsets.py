@@ -29,7 +29,7 @@ from steadfit.core.text import counted
 PROBE = Booster("probe", rate=0.25, leaves=15, split_share=1.0, rounds=50)
 PROBE_ROWS = 5_000
 _PROBE_FOLDS, _LEAST_TIMES = 3, 12
-# A wrong trend does more harm the further it goes, so each bolder one must cut the error this much.
+# A wrong trend extrapolates badly, so each bolder form must cut the loss to this share of the best.
 _TREND_GAIN = 0.93
 # Growth beyond this many e-folds is no longer a forecast, and would overflow.
 _MOST_GROWTH = 50.0
@@ -40,7 +40,7 @@ _AS_GOOD = 1.5  # A multiple of the true period often wins by this much, by luck
 
 @dataclass(frozen=True)
 class Base:
-    """Holds the user's fitted regressor. Where it has no answer, the `fallback` is used."""
+    """Holds the user's fitted base model. `fallback` replaces a prediction that is not finite."""
 
     regressor: Any
     columns: list[str]
@@ -59,7 +59,7 @@ class Base:
 
 @dataclass(frozen=True)
 class Trend:
-    """Predicts a line in one column of the matrix or, with `zero`, exponential growth above it."""
+    """Predicts a linear trend in one column, or `zero` + exp(line) if `zero` is given."""
 
     column: int
     intercept: float
@@ -88,7 +88,7 @@ class TimeAxis(NamedTuple):
 
 @dataclass(frozen=True)
 class Offsets:
-    """Holds each fold's prediction of every row by a base or trend, and last the full fit's."""
+    """Holds a base or trend. `values` has its predictions by each fold's fit, then the full fit."""
 
     values: list[np.ndarray] = field(default_factory=list)
     base: Base | None = None
@@ -99,7 +99,7 @@ class Offsets:
 
 
 def base_offsets(base: Any, data: Dataset, problem: LearningProblem, workers: Workers) -> Offsets:
-    """Return the base's values. It is fitted inside each fold, so no held-out row shapes it."""
+    """Return the base's predictions. It is fitted in each fold, so no held-out row leaks in."""
     if data.weights is not None and not has_fit_parameter(base, "sample_weight"):
         name = f"The {type(base).__name__} given in " + setting("base")
         advice = "Leave out " + setting("sample_weight") + ", or choose another base."
@@ -142,9 +142,10 @@ def find_time_axis(encoding: Encoding, time: str | None) -> TimeAxis | None:
 
 
 def trend_offsets(problem: LearningProblem, axis: TimeAxis, resources: Resources) -> Offsets:
-    """Return the values of the trend under which a quick learner forecasts best.
+    """Choose no trend, a linear or an exponential trend, by a quick learner's forecast error.
 
-    There are none if it forecasts best without a trend, or if the trend breaks a constraint.
+    Trees cannot extrapolate, so the nodes learn the residuals of the chosen trend. A trend that
+    breaks a monotone constraint is not used.
     """
     dated = np.flatnonzero(~np.isnan(problem.X[:, axis.column]))
     rows = dated[sample_positions(len(dated), PROBE_ROWS, problem.seed)]
@@ -173,7 +174,7 @@ def trend_offsets(problem: LearningProblem, axis: TimeAxis, resources: Resources
 def _trend_by_fold(
     axis: TimeAxis, zero: float | None, problem: LearningProblem
 ) -> tuple[Trend, list[np.ndarray]]:
-    """Return the trend of all rows, and the values of each fold's trend and then its own."""
+    """Return the trend of all rows, and the predictions of each fold's trend and of that trend."""
     parts = [*(fold.train for fold in problem.folds), np.arange(len(problem.y))]
     trends = [_fit_trend(problem, rows, axis, zero) for rows in parts]
     return trends[-1], [trend.predict(problem.X) for trend in trends]
@@ -198,7 +199,10 @@ def _fit_trend(problem: LearningProblem, rows: Any, axis: TimeAxis, zero: float 
 def seasonal_naive(
     problem: LearningProblem, times: np.ndarray, series: np.ndarray | None
 ) -> tuple[int, np.ndarray]:
-    """Return the shortest period that does well, and its seasonal-naive held-out forecasts."""
+    """Return a season's length, and the held-out forecasts that repeat the last such season.
+
+    The length is the shortest of `_PERIODS` whose squared error is close to the lowest.
+    """
     X = np.column_stack([times, np.zeros(len(times)) if series is None else series])
     first = problem.folds[0].train
     span = max(SeasonalHistory.of(X[first], problem.y[first], 0, 1, 1).steps[-1], 1)

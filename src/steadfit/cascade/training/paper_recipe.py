@@ -67,6 +67,10 @@ class PaperRecipe(CascadeNode):
     indicators = False
 
     def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> NodeFit:
+        """Train the input layer, hidden layers of XGBoost and GBRT, and an XGBoost output node.
+
+        Layers are added until their predictions change by at most `epsilon` on average.
+        """
         nodes, similarities = self.input_layer(train, seed, budget.share(_LAYER_TIME))
         layers, outputs = [nodes], _outputs(nodes, train.X)
         timed_out = False
@@ -87,7 +91,8 @@ class PaperRecipe(CascadeNode):
     def input_layer(
         self, train: NodeRows, seed: int, budget: Budget
     ) -> tuple[list[Forest], np.ndarray]:
-        """Return the random-subspace nodes least like the rest, and every node's similarity."""
+        """Fit XGBoost on random subspaces. Return the nodes whose similarity (mean correlation with
+        the other nodes) is at most the average, and every node's similarity."""
         rng, width = np.random.default_rng(seed), train.X.shape[1]
         size = min(self.subspace or round(math.sqrt(width)), width)
         subspaces = [np.sort(rng.choice(width, size, replace=False)) for _ in range(self.n_nodes)]
@@ -158,7 +163,7 @@ def train_paper(
 def _layer_records(
     problem: LearningProblem, members: Sequence[NodeModel], depth: int
 ) -> list[LayerRecord]:
-    """Return each layer's held-out predictions. A shallower fold repeats its last hidden one."""
+    """Return each layer's held-out predictions. A fold with fewer layers repeats its deepest."""
     by_fold = []
     for member, fold in zip(members, problem.folds, strict=True):
         X = member.categories.apply(problem.X[fold.test])

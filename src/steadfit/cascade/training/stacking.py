@@ -1,4 +1,4 @@
-"""Stacking: a blend of nodes is fitted to their out-of-fold predictions, and they are refitted."""
+"""Out-of-fold stacking: blend weights are fitted to the nodes' held-out predictions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -15,9 +15,9 @@ from steadfit.cascade.training.cross_validation import (
     run_tasks,
 )
 
-# Beyond this a model of all rows is as good as the folds' mean, and is five times as quick to ask.
+# With more rows, one refit is as good as the fold models' mean, and predicts five times as fast.
 _ROWS_TO_AVERAGE = 20_000
-# A node without which the loss grows by less than this share is not worth asking.
+# A node without which the loss grows by less than this share is dropped.
 _NEGLIGIBLE_LOSS = 5e-4
 
 
@@ -28,13 +28,18 @@ def stacked_predictions(nodes: Sequence[ValidatedNode]) -> np.ndarray:
 def stack_nodes(
     problem: LearningProblem, nodes: Sequence[ValidatedNode], rest: np.ndarray | float = 0.0
 ) -> tuple[list[ValidatedNode], np.ndarray, np.ndarray]:
-    """Return the nodes that earn a weight, the weights, and the blend's held-out predictions.
+    """Blend the nodes by out-of-fold stacking (Wolpert, 1992; Breiman, 1996).
 
-    The weight that no node earns goes to the held-out predictions `rest`.
+    Non-negative weights, with a sum of at most 1, are fitted to predictions of rows that the nodes
+    were not trained on, so a node gains no weight by overfitting. Any weight left over goes to the
+    baseline predictions `rest`. Where the folds do not partition the rows, as in forecasting, a
+    plain mean of the best nodes is used if its loss is lower.
+
+    Return the nodes with a positive weight, their weights, and the blend's held-out predictions.
     """
     gains = stacked_predictions(nodes) - np.expand_dims(rest, -1)
     weights = _prune_blend(problem, gains, rest)
-    # Each fold is blended under weights from the others, so that its error is not flattered.
+    # Each fold is blended with weights fitted to the other folds, so that its error is honest.
     by_fold = [
         gains[own] @ (blend_weights(problem, gains, rest, others) if len(others) else weights)
         for others, own in problem.held_out_folds
@@ -52,7 +57,7 @@ def stack_nodes(
 def blend_weights(
     problem: LearningProblem, gains: np.ndarray, rest: np.ndarray | float, rows: Any = np.s_[:]
 ) -> np.ndarray:
-    """Return the weights of what each node adds to `rest`, fitted to some held-out `rows`."""
+    """Return stacking weights fitted to held-out `rows`. `gains` is predictions less `rest`."""
     chosen, start = problem.held_out[rows], (problem.offset + rest)[rows]
     return problem.objective.blend(gains[rows], problem.y[chosen], problem.weights[chosen], start)
 
@@ -76,8 +81,7 @@ def _top_k_averages(
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """Return weights and predictions for the best node, the mean of the best two, and so on.
 
-    Forecast errors are autocorrelated, so weights fitted to some periods may lose to these in the
-    next.
+    Forecast errors are autocorrelated, so fitted weights may lose to a plain mean in later periods.
     """
     rank = np.argsort(np.argsort([problem.loss(node.predicted) for node in nodes]))
     options = [(rank < count) / count for count in range(1, len(nodes) + 1)]
@@ -87,9 +91,10 @@ def _top_k_averages(
 def refit_on_all_rows(
     problem: LearningProblem, nodes: Sequence[ValidatedNode], resources: Resources
 ) -> list[NodeEnsemble]:
-    """Return each node fitted to all rows, or else the mean of its folds' models.
+    """Return each node refitted to all rows, or else as the average of its fold models.
 
-    The mean serves where it is as good, and where there is no time for a refit.
+    The fold models are kept where they do as well, or time is short. If the folds do not partition
+    the rows, only the last fold's model is kept.
     """
     may_average = problem.partitioned and not problem.offsets and len(problem.y) <= _ROWS_TO_AVERAGE
     refitted = [v for v in nodes if not (v.timed_out or (may_average and v.node.averages_folds))]
@@ -104,7 +109,7 @@ def refit_on_all_rows(
 
 
 def fold_cascades(nodes: Sequence[ValidatedNode], weights: np.ndarray) -> list[Cascade]:
-    """Return for each fold the blend of its own models, which never saw its test rows."""
+    """Return a cascade for each fold, which blends the node models trained on that fold."""
     by_node = [[replace(v.ensemble, members=[m]) for m in v.ensemble.members] for v in nodes]
     shape = list(nodes[0].predicted.shape[1:])
     return [Cascade([Layer(list(own), weights)], shape) for own in zip(*by_node, strict=True)]
@@ -121,7 +126,7 @@ class LayerRecord:
 
 @dataclass(frozen=True)
 class NodeRecord:
-    """Holds a node's fate, its mean `loss`, and its mean correlation with the other nodes."""
+    """Holds whether a node was kept, its weight and loss, and its mean correlation with others."""
 
     name: str
     status: str
@@ -132,7 +137,7 @@ class NodeRecord:
 
 @dataclass(frozen=True)
 class TrainedCascade:
-    """Holds what a recipe trained. `by_fold` has a model for each fold that never saw it."""
+    """Holds a recipe's cascade, its out-of-fold predictions, and each fold's model, `by_fold`."""
 
     cascade: Cascade
     predicted: np.ndarray
