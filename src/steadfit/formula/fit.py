@@ -42,7 +42,8 @@ from steadfit.formula.specification import Specification
 def fit_formula(inputs: FitInputs) -> tuple[FormulaFit, list[Finding], Array]:
     """Fit the formula to a table, or to each of its groups.
 
-    The last result is the formula's columns (n, d) in the fitted rows, or in a stream's sample.
+    Return the fit, its findings, and the formula's columns (n, d) in the fitted rows or, for a
+    streamed table, in a sample of them.
     """
     spec, seed = inputs.spec, seed_of(inputs.spec.settings.random_state)
     roles = assign_roles(spec) if inputs.by else None
@@ -119,7 +120,10 @@ def _deviance(solution: Solution) -> float:
 def _with_remedy(
     flag: Flag, spec: Specification, rows: FitRows, params: Array, seed: int, is_joint: bool
 ) -> Flag:
-    """Add a remedy to a pattern in the residuals. It is sought only in the first group with one."""
+    """Return the flag, with a longer formula suggested if it is about a pattern in the residuals.
+
+    The formula is sought only on the rows of the first group that shows the pattern.
+    """
     if flag.finding.code != "residual_pattern":
         return flag
     samples, own = rows.samples_of(spec, flag.groups[0], seed), params[flag.groups[:1]]

@@ -67,13 +67,13 @@ class FormulaModel(Regressor):
 
     @property
     def fitted(self) -> FormulaFit:
-        """Return all that the fit learned, for the packages above a model."""
+        """Return the result of the fit, for other packages of Steadfit to read."""
         self._require_fit()
         return self._fit
 
     @property
     def by_response(self) -> list[Self]:
-        """Return a view of this model for each response, for the packages above a model."""
+        """Return, for each response, a view of this model that predicts only that response."""
         views = [copy(self) for _ in self.fitted.each]
         for view, fit in zip(views, self._fit.each, strict=True):
             view._fit = fit
@@ -245,7 +245,7 @@ class FormulaModel(Regressor):
         return {name: fit.ends(fit.nodes[name], level, method == "profile") for name in names}
 
     def _predict_and_warn(self, frame: pd.DataFrame) -> list[Prediction]:
-        """Return a forecast for each response, and warn of rows that it does not cover."""
+        """Return each response's prediction, and warn of rows that are extrapolated or get none."""
         forecasts = [fit.forecast(frame) for fit in self._fit.each]
         pairs = zip(self._fit.each, forecasts, strict=True)
         found = (finding for fit, one in pairs for finding in fit.findings_for(one))
@@ -287,7 +287,7 @@ class FormulaModel(Regressor):
         return table
 
     def _saved_settings(self) -> State:
-        """Return the settings in forms that a file can hold, for the estimator that opens it."""
+        """Return the settings in forms that a file can hold, for the estimator that loads it."""
         settings = super()._saved_settings()
         if np.ndim(settings["sigma"]):  # One for each training row, and of no use to new rows.
             settings["sigma"] = None
@@ -333,7 +333,10 @@ def _stack_responses(each: list[Array]) -> Array:
 
 
 def _readings(readings: Any, spec: Specification) -> tuple[pd.DataFrame, pd.Series]:
-    """Return the readings' table, which has no columns if they came alone, and their column."""
+    """Return the table of readings to invert, and its target column.
+
+    If the readings are bare values, the table has an index but no columns.
+    """
     if not has_names(readings):
         cells = [readings] if np.isscalar(readings) else readings
         values = as_column(pd.Series(cells) if isinstance(cells, list) else cells, None, "y")

@@ -47,15 +47,15 @@ _UNKNOWN = "its group is not one of those fitted"
 
 @dataclass(frozen=True)
 class FormulaFit:
-    """The result of a fit. Its arrays run along the groups, and a single fit has one."""
+    """The result of a fit. The first axis of its arrays is the group, of length 1 without `by`."""
 
     spec: Specification
     fits: Fits
-    #: The index labels of the rows that a robust loss set aside.
+    #: The index labels of the rows that a robust loss treats as outliers.
     outliers: list[Any]
     #: The rate constants (groups, p) that were bounded at zero, which a profile must respect.
     nonnegative: Array
-    #: The rows of the groups that have a profile. A saved model has only their usual intervals.
+    #: The rows that profile intervals need. A saved model has only the intervals at `USUAL_LEVEL`.
     rows: Batch | None = None
     saved_intervals: Array | None = None  # (groups, p, 2)
     #: The cost at each step of a gradient descent.
@@ -138,7 +138,11 @@ class FormulaFit:
         return self._intervals[level]
 
     def ends(self, node: Node, level: float, profiled: bool = True) -> Array:
-        """Return the confidence intervals (groups, 2) of a parameter or of an expression."""
+        """Return the confidence intervals (groups, 2) of a parameter or of an expression.
+
+        With `profiled`, a parameter gets its profile-likelihood interval where there is one. The
+        other intervals are Wald intervals.
+        """
         curve, found = self.spec.curve, self.fits.estimates(self.spec.curve, node)
         is_parameter = node.op == "parameter" and node.name not in curve.named(curve.given)
         logarithmic = node in doses(self.spec) and (profiled or not is_parameter)
@@ -191,7 +195,7 @@ class FormulaFit:
         return self.fits
 
     def groups_of(self, frame: pd.DataFrame) -> Array:
-        """Return each new row's group, or −1."""
+        """Return the number of each new row's group, or −1 if the group is unknown."""
         return np.zeros(len(frame), np.intp)
 
     def no_curve_reasons(self, groups: Array) -> Array:
@@ -204,7 +208,7 @@ class FormulaFit:
         return Prediction(spec, self.curves, groups, spec.inputs(spec.fill_inputs(frame, groups)).T)
 
     def findings_for(self, forecast: Prediction) -> list[Finding]:
-        """Return a warning for each column that goes beyond the range that was fitted."""
+        """Return warnings of extrapolation, and of rows where the equations have no solution."""
         findings = []
         for position, (name, rows) in enumerate(forecast.beyond_range().items()):
             if rows.any():
@@ -255,7 +259,10 @@ class GroupedFit(FormulaFit):
         return population.with_new_group(self.fits, self.roles) if population else self.fits
 
     def reference(self, key: Any = None) -> int:
-        """Return the group to compare with: `key`, or the setting's, or the first one fitted."""
+        """Return the number of the reference group, which ratios and potencies compare with.
+
+        It is named by `key`, or else by the setting `reference`, or else is the first group fitted.
+        """
         key = self.spec.settings.reference if key is None else key
         first = int(self.fits.fitted.argmax())
         return first if key is None else self.keys.position(key, "reference")
@@ -342,7 +349,7 @@ class GroupedFit(FormulaFit):
         return self._with_findings(self.columns(level))
 
     def ratios(self, reference: int, level: float) -> dict[str, Array]:
-        """Return each quantity's ratio to the reference's and its interval, shape (3, groups)."""
+        """Return each quantity's ratios to the reference group, with intervals, (3, groups)."""
         compare = partial(ratios, self.fits.uncertainty, self.roles.shared, reference, level)
         return {name: compare(self.estimates[name], self.is_linear(name)) for name in self.own}
 
@@ -420,7 +427,7 @@ def _profile_intervals(spec: Specification, fits: Fits, rows: Batch, level: floa
 
 @np.errstate(all="ignore")
 def percentile_errors(spec: Specification, rows: Batch, params: Array) -> tuple[float, ...]:
-    """Return the `PERCENTILES` of the relative errors, in the target's own units."""
+    """Return the `PERCENTILES` of the fit's relative errors, with the target back-transformed."""
     fitted = Evaluation(spec.curve, rows, params).fitted
     observed, fitted = (spec.in_target_units(side, rows.x) for side in (rows.y, fitted))
     return tuple(percentile_error(observed, fitted, percentile) for percentile in PERCENTILES)

@@ -65,7 +65,7 @@ class NamedExpressions(Pairs):
 
 
 class Sigma(ColumnOrNumber):
-    """A column or a number, or one of those for each response."""
+    """The kind of the setting `sigma`: a column or a number, for all responses or for each."""
 
     _BY_RESPONSE = Pairs(ColumnOrNumber())
 
@@ -336,7 +336,7 @@ class FormulaSettings(ModelSettings):
         return self.solver != "lm"
 
     def resolved(self, **values: Any) -> Self:
-        """Return a copy with some values in canonical form. A small fit would feel a new check."""
+        """Return a copy with these `values`, skipping the checks, which would slow a small fit."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), **values)
         return twin

@@ -41,7 +41,7 @@ _SMALLEST, _LARGEST = 1e-150, 1e150  # Squares must fit in a double.
 
 @dataclass(frozen=True)
 class KnownNoise:
-    """The known σ and weight of each row. Text names a column, and a dict goes by response."""
+    """The σ and weight that the user gives each row. Text names a column; a dict is by response."""
 
     sigma: str | float | Mapping[str, str | float] | None = None
     absolute: bool = True
@@ -130,7 +130,7 @@ class Specification:
 
     @property
     def is_system(self) -> bool:
-        """Return whether the rows can only be evaluated together, and so are held in memory."""
+        """Return whether the rows must be evaluated together, as a differential equation's are."""
         return not (self.curve.pointwise or self.signature)
 
     @property
@@ -167,7 +167,7 @@ class Specification:
         return list(dict.fromkeys([self.observed, *self.curve.columns, *sigma, *self.loss.columns]))
 
     def fill_inputs(self, frame: pd.DataFrame, groups: Array) -> pd.DataFrame:
-        """Return the frame with those empty cells filled that a rate equation can interpolate."""
+        """Return the frame with the gaps in a differential equation's input columns filled in."""
         x = matrix(frame, self.curve.columns) if self.equation.rates else np.empty(0)
         if not np.isnan(x).any():
             return frame
@@ -177,7 +177,8 @@ class Specification:
     def inputs(self, frame: pd.DataFrame, needed: Collection[str] | None = None) -> Array:
         """Return the formula's columns as an array (n, columns).
 
-        In a system, an empty cell outside the `needed` columns is filled, to keep its row.
+        In a system, an empty cell outside the `needed` columns gets a placeholder, the least value
+        of its column, so that its row is not dropped.
         """
         x = matrix(frame, self.curve.columns)
         if self.is_system:
@@ -199,9 +200,12 @@ class Specification:
         return inside
 
     def prepare(self, frame: pd.DataFrame, by_position: bool = False) -> Observations:
-        """Return the usable rows, labelled by position, or by the index if that is numbers.
+        """Return the rows that can be fitted, as arrays of inputs, readings and weights.
 
-        Several responses' rows are stacked, with each one's number as one more column.
+        Rows with an empty cell, with zero weight or outside `fit_range` are dropped, and readings
+        are transformed by the formula's left side. Rows are labelled by an integer index unless
+        `by_position`, or else by position. Several responses' rows are stacked, with the response's
+        number as one more column.
         """
         if self.responses:
             each = [one.prepare(frame, by_position) for one in self.responses]
@@ -264,7 +268,7 @@ class Specification:
         return self._on_left(self.equation.inverse, values, x)
 
     def stretch(self, target: Array, x: Array) -> Array:
-        """Return how much the left side magnifies a small change in the target."""
+        """Return |d(left side)/d(target)|, by which a transform such as log(y) scales the noise."""
         return np.abs(self._slope(target, x))
 
     def _slope(self, target: Array, x: Array) -> Array:
@@ -278,7 +282,10 @@ class Specification:
         return substitute(node, values) if values else node
 
     def quantity(self, text: str, others: Mapping[str, Node]) -> Node:
-        """Parse a derived quantity, such as "log(2)*tau". It may name the resolved `others`."""
+        """Parse a derived quantity, such as "log(2)*tau", into an expression of free parameters.
+
+        The text may also name the quantities in `others`, which are already such expressions.
+        """
 
         def resolve(name: str, backticked: bool) -> Node:
             name = known_parameter(name, self.equation, f"The quantity {quoted(text)}", others)
@@ -308,7 +315,10 @@ class Specification:
 def known_parameter(
     name: Any, equation: Equation, source: str, others: Collection[str] = ()
 ) -> str:
-    """Return the parameter, or one of the `others`, that is called `name` by `source`."""
+    """Return `name` as it is spelt among the parameters or the `others`, or refuse it.
+
+    `source` is the setting or text that gave the name, for the error message.
+    """
     if name in equation.parameters:
         return str(name)
     for known in (*equation.parameters, *others):

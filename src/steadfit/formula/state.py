@@ -1,4 +1,4 @@
-"""A fit of a formula as an archive's plain state, and back.
+"""Converting a formula's fit to the plain data that a model file holds, and back.
 
 The formula is stored as its text and read again, so nothing in a file reaches compiled code that
 the parser did not build.
@@ -167,7 +167,7 @@ def _restore_rows(state: State | None) -> Batch | None:
 
 
 def _specification_state(spec: Specification) -> State:
-    """Return what `_restore_specification` needs in place of the table."""
+    """Return the formula, columns and settings that rebuild a specification without its table."""
     curve, noise = spec.curve, spec.noise
     return {
         **{name: getattr(spec.settings, name) for name in _RESOLVED},

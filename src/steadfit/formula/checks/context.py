@@ -1,4 +1,4 @@
-"""What the checks look at, and what they give: findings, each with the groups that earn it."""
+"""The input of every check, and its output: flags, each a finding with the groups it is about."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ LEVEL = 0.95  # The confidence level of the intervals by which a fit is judged.
 
 @dataclass(frozen=True)
 class CheckContext:
-    """A batch of fits, with all that was seen on the way to them."""
+    """What a check may read: a batch of fits, their residuals, and the search that found them."""
 
     spec: Specification
     samples: Samples
@@ -34,7 +34,7 @@ class CheckContext:
     #: The parameters (p,) that have one value in all groups, and those drawn from a population.
     shared: Array
     random: Array
-    #: The parameters (groups, p) that a row holds at the edge of the formula's domain.
+    #: The parameters (groups, p) that are stuck at the edge of the formula's domain.
     at_edge: Array
     #: The groups whose solver was cut off short of a minimum, and whose fit says little.
     stopped_early: Array
@@ -46,12 +46,12 @@ class CheckContext:
         return uncertainty.quantile(LEVEL)[:, None] * uncertainty.stderr
 
     def list_parameters(self, mask: Array) -> str:
-        """Return as text the parameters that any group has marked in a mask (groups, p)."""
+        """Return as text the names of the parameters that `mask` (groups, p) marks in any group."""
         return listed(self.spec.curve.named(np.any(mask, axis=0)))
 
 
 class Flag(NamedTuple):
-    """A finding, with the numbers of the groups that earn it."""
+    """A finding, with the numbers of the groups that it is about."""
 
     finding: Finding
     groups: Array
@@ -79,7 +79,7 @@ def flag_significant(p_values: Array, level: float, wording: Wording) -> Iterato
 
 
 def check_noise_model(context: CheckContext) -> Iterator[Flag]:
-    """Yield the findings that the noise model makes about itself."""
+    """Yield the findings that the loss itself reports about the noise that it models."""
     for hit, wording in context.residuals.loss.findings(context.residuals.trial):
         yield from flag_groups(hit, wording)
 

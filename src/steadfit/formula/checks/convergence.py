@@ -28,7 +28,7 @@ _RESTRICTED = ("sqrt", "log", "log10", "log2", "log1p", "asin", "acos", "acosh",
 
 
 def check_convergence(context: CheckContext) -> Iterator[Flag]:
-    """Flag the groups whose solver stopped short of a minimum, or whose start led elsewhere."""
+    """Flag the groups that did not converge, or whose given start did not lead to the best fit."""
     search_result, settings = context.search_result, context.spec.settings
     short = context.optimum.is_unconverged
     yield from flag_groups(search_result.start_failed, _SEARCH_TOOK_OVER)
@@ -81,10 +81,11 @@ def _descent_findings(descent: Descent, is_unconverged: bool) -> Iterator[Findin
 
 
 def parameters_at_domain_edge(residuals: Residuals, uncertainty: Uncertainty) -> Array:
-    """Return the parameters (groups, p) that leave a few rows undefined within a standard error.
+    """Return a mask (groups, p) of the parameters at the edge of the formula's domain.
 
-    Next to the end of a root or a logarithm the slope is all but infinite, so that row alone sets
-    the parameter, and its error comes out absurdly small.
+    Moving such a parameter by one standard error makes the curve undefined in a few rows. Where the
+    argument of a root or a logarithm is nearly zero, the slope is all but infinite, so one row
+    alone sets the parameter, and its error comes out absurdly small.
     """
     curve, batch, params = residuals.problem.curve, residuals.problem.batch, residuals.params
     found = np.zeros(params.shape, bool)
@@ -114,7 +115,7 @@ def _is_root(node: Node) -> bool:
 
 
 def check_domain_edge(context: CheckContext) -> Iterator[Flag]:
-    """Flag the parameters that one row holds where the formula is about to be undefined."""
+    """Flag the parameters that are stuck where a root or logarithm is about to be undefined."""
     if np.count_nonzero(context.at_edge):
         names = context.list_parameters(context.at_edge)
         message = (

@@ -22,7 +22,7 @@ from steadfit.formula.search.structure import structure_of
 from steadfit.formula.solvers.least_squares import covariance_roots
 from steadfit.formula.solvers.residuals import Residuals
 
-_MISFIT_LEVEL = 0.005  # Below this, a miss is not put down to luck.
+_MISFIT_LEVEL = 0.005  # The significance level of the lack-of-fit and χ² tests.
 _LACK_OF_FIT = warning(
     "lack_of_fit",
     "The curve misses the means of the replicates by more than they scatter. The formula may lack "
@@ -36,7 +36,7 @@ _WEAK_AFTER_SEARCH, _SIGNIFICANCE_AFTER_SEARCH = 0.05, 0.02
 # The different curves that a search can try for each row, by the role of a parameter.
 _COMPARISONS_PER_ROW = {"position": 3, "frequency": 20, "modulation": 20}
 _CLEAR_LEVEL = 20  # A constant whose sum of squares is this many variances is itself a signal.
-_REGULAR = 3  # How much the errors may grow on the way to a constant, if it is no special case.
+_REGULAR = 3  # Errors that grow by this factor as the curve flattens mean undetermined parameters.
 _NAMED_ROWS = 8
 
 
@@ -75,7 +75,11 @@ def check_lack_of_fit(context: CheckContext) -> Iterator[Flag]:
 
 
 def check_signal(context: CheckContext) -> Iterator[Flag]:
-    """Flag a curve that an F-test against a constant does not support."""
+    """Flag a nonlinear curve that fits no better than a constant, by an F-test.
+
+    The p-value is multiplied by the number of distinct curves that the search could try, since a
+    peak or a wave can be found somewhere in any noise.
+    """
     curve, at_fit = context.spec.curve, context.residuals
     if curve.is_linear or not curve.columns or context.random.any():
         return
@@ -115,9 +119,9 @@ def _effective_comparisons(curve: Curve, n_rows: Array) -> Array:
 
 
 def _is_identifiable_constant(at_fit: Residuals) -> Array:
-    """Return whether the formula gives a constant with each parameter determined, as a·exp(0·x).
+    """Return whether the formula fits a nonzero constant with every parameter still determined.
 
-    A flat curve is then an answer like any other, and its errors hold.
+    For example, a·exp(k·x) does at k = 0. A flat curve is then a valid answer, and its errors hold.
     """
     working, (cost, mean, _, _) = at_fit.working, at_fit.squares
     batch, everything = working.batch, np.ones(at_fit.params.shape, bool)

@@ -59,10 +59,10 @@ def check_identifiability(context: CheckContext) -> Iterator[Flag]:
 
 
 def _check_zero_gradients(context: CheckContext) -> Iterator[Flag]:
-    """Flag the parameters with no gradient: thresholds of a jump, and those with no effect."""
+    """Flag the parameters with zero gradient: the position of a step, or one with no effect."""
     inert, at_fit = context.optimum.inert & ~context.spec.curve.given, context.residuals
     thresholds = inert & context.spec.curve.inside(SWITCHES)
-    # A jump beyond the rows is none: it can be moved away for ever, and the curve stays.
+    # A step beyond the data has no effect: moving it to infinity leaves the curve unchanged.
     for index in np.flatnonzero(np.any(thresholds, axis=0)):
         for end in (-1e300, 1e300):
             far = at_fit.moved(np.where(np.arange(inert.shape[1]) == index, end, at_fit.params))
@@ -122,9 +122,12 @@ def _open_intervals(context: CheckContext) -> Array:
 
 
 def _check_correlations(context: CheckContext, unbounded: Array) -> Iterator[Flag]:
-    """Flag the most correlated pair of parameters, unless one of them is unbounded."""
+    """Flag a group's most correlated pair of parameters, if the correlation is very high.
+
+    A group is skipped if any of its parameters is marked as `unbounded`.
+    """
     uncertainty = context.fits.uncertainty
-    # No two are so alike unless correlation has inflated a variance by at least this much.
+    # A correlation r implies a variance inflation factor of at least 1/(1 − r²): a quick screen.
     inflation = (uncertainty.stderr * uncertainty.scale) ** 2 / uncertainty.variance[:, None]
     if not np.count_nonzero(inflation > 1 / (1 - _HIGH_CORRELATION**2)):
         return iter(())

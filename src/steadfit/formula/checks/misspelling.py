@@ -29,7 +29,7 @@ def _similarity(first: str, second: str) -> float:
 
 
 def _suggestions(names: Collection[str], columns: Sequence[str]) -> dict[str, str]:
-    """Return the column that each name is near, if there is one, the nearest first."""
+    """Return the column that each name may be a misspelling of, with the closest matches first."""
     if not columns:
         return {}
     found = {name: close for name in names if (close := nearest(name, columns))}
@@ -86,7 +86,10 @@ def _refuse_misspelling(undetermined: Collection[str], columns: Sequence[str]) -
 def _name_findings(
     equation: Equation, undeclared: Collection[str], columns: Sequence[str]
 ) -> Iterator[Finding]:
-    """Yield findings on the `undeclared` parameters, which no setting names."""
+    """Yield findings on names that resemble an unused column, and on `e` fitted as a parameter.
+
+    `undeclared` lists the parameters that have no start and no bounds.
+    """
     unused = [name for name in columns if name not in equation.columns]
     for name, close in _suggestions(undeclared, unused).items():
         if len(name) >= _LONG_NAME and _similarity(name, close) >= _CLOSE:

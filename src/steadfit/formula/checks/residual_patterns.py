@@ -33,22 +33,22 @@ _FAINT = 0.02  # In a tail with less than this share of the largest noise, the c
 _CORRELATED = 0.15  # A lag-1 autocorrelation below this hardly changes a standard error.
 _FAST_WAVE, _FAST_SCORE = 0.3, 5.0  # The least autocorrelation and z-score of a very short wave.
 _MOST_WAVES = 3
-_EXPLAINED, _SWINGS = 3.2, 6  # Drift leaves a lower z-score, and swings at least so often.
-# The serial, slow and growth scores that lead to a careful test, and the rows below which they
-# cannot tell. Among many groups, a faint finding is put down to chance unless it is common, so
-# there the scores are first tried with a margin.
+_EXPLAINED, _SWINGS = 3.2, 6  # For AR(1): the innovations' largest z-score, and least n·(1 − ρ).
+# A group gets the full tests if a `SerialStats` score (serial, slow, growth) exceeds `_SCORES`, or
+# if it has under `_FEW_ROWS` rows. Among many groups the thresholds rise by `_MARGIN`, unless more
+# than the share `_COMMON` of the groups exceed even those.
 _SCORES, _MARGIN, _COMMON, _FEW_ROWS = np.array([[1.8], [0.8], [1.5]]), 1.2, 0.02, 24
 _MANY_COLUMNS, _ROWS_OF_MANY, _NEIGHBOUR_ROWS = 6, 1024, 4096
 # Variance functions, as σ = (floor + curve / its peak) ** power. The first is constant.
 _GROWTHS = ((1, 0), (1e-3, 0.5), (0.3, 1), (0.05, 1), (1e-3, 1))
 _LIKELIER = 4.0  # Twice the gain in log-likelihood that it takes to prefer one of them.
 _GROWTH_LEVEL = 0.001
-_LOWEST = 2  # So many rows are taken to be no quieter than the next.
+_LOWEST = 2  # This many of the smallest fitted values are raised to the next smallest.
 _MATERIAL = 1.1  # An error that is too small by this factor leaves 95% intervals covering 92%.
 
 
 def check_residual_patterns(context: CheckContext) -> Iterator[Flag]:
-    """Flag the groups whose residuals follow a pattern, or else grow with the curve."""
+    """Flag groups whose residuals show a trend or autocorrelation, or else heteroscedasticity."""
     at_fit, curve = context.residuals, context.spec.curve
     cost, _, constant_cost, _ = at_fit.downweighted_squares
     judged = (cost > _EXACT * at_fit.working.rounding_cost) & ~context.stopped_early
@@ -82,7 +82,10 @@ def check_residual_patterns(context: CheckContext) -> Iterator[Flag]:
 
 
 def _screen(at_fit: Residuals, poor: Array) -> tuple[Array, Array]:
-    """Return which groups need the careful tests, and which of them may be heteroscedastic."""
+    """Return which groups need the full tests, and which of those may be heteroscedastic.
+
+    This uses only cheap statistics. `poor` marks the fits that leave much variance unexplained.
+    """
     batch, stats = at_fit.problem.batch, at_fit.serial_stats
     unclear = (batch.sizes < _FEW_ROWS) | (len(batch.x) > 1)
     scores = np.array([stats.serial * np.sqrt(batch.sizes + 1), stats.slow, stats.growth])
@@ -98,7 +101,11 @@ def _screen(at_fit: Residuals, poor: Array) -> tuple[Array, Array]:
 def _test_groups(
     at_fit: Residuals, root: Array, poor: Array, growing: Array
 ) -> tuple[Array, Array, Array]:
-    """Return the p-values of `_pattern_tests`, and the `gain` and `excess` of `NoiseGrowth`."""
+    """Fit a variance function to the `growing` groups, then test the scaled residuals for patterns.
+
+    Return the p-values of `_pattern_tests`, and the `gain` and `excess` of `NoiseGrowth`. `root` is
+    a square root of the parameters' covariance.
+    """
     whole, kept = at_fit.downweighted, at_fit.loss.nearly_normal(at_fit.trial)
     if len(whole.x) > _MANY_COLUMNS:
         kept &= subsample_mask(whole, _NEIGHBOUR_ROWS, 0)
@@ -144,7 +151,11 @@ def _by_group(values: Array, rows: Array) -> Array:
 def _pattern_tests(
     batch: Batch, residuals: Array, basis: Array, fitted: Array, poor: Array
 ) -> Array:
-    """Return the p-value of a pattern along each column and across them, (columns + 1, groups)."""
+    """Test the residuals for a smooth trend and serial correlation, and return the least p-values.
+
+    The result (columns + 1, groups) has a row for the order of each column. With several columns,
+    the last row is for the order of the fitted values, and for the nearest-neighbour test.
+    """
     p_values, several = np.ones((len(batch.x) + 1, len(batch))), len(batch.x) > 1
     orders = [batch.sorting(position)[0] for position in range(len(batch.x))]
     orders += [batch.order_by(fitted)] if several else []
@@ -177,7 +188,11 @@ def _has_fast_wave(stats: SerialStats, n_rows: Array) -> Array:
 
 
 def _serial_correlation_test(stats: SerialStats, n_rows: Array, poor: Array) -> Array:
-    """Return the least p-value of the lag-1 autocorrelation (Durbin–Watson) and of longer runs."""
+    """Return the p-value of serial correlation: that neighbouring residuals are alike.
+
+    It is the lesser of two: of the lag-1 autocorrelation (Durbin–Watson), and of the means of runs
+    of rows. A `poor` fit whose residuals clearly alternate gets 0.
+    """
     serial = special.betainc(n_rows / 2, n_rows / 2, np.maximum(1 - stats.serial, 0) / 2)
     slow = special.ndtr(-stats.slow) * np.log(n_rows)  # It is the best of several lengths.
     found = np.fmin(np.where(stats.serial > _CORRELATED, serial, 1), slow)
@@ -195,7 +210,7 @@ def _smooth_trend_test(ranks: Array, residuals: Array, absorbed: Array) -> Array
     # The formula may already follow the slowest waves, so take those that it follows least.
     slowest = np.cos(np.pi * (np.arange(n) + 0.5) / n)[ranks]
     waves = chebvander(slowest, count + min(size, _MOST_WAVES) - 1)
-    # The residuals have no part in what is absorbed, so only the waves' products need it taken off.
+    # The residuals are already orthogonal to the Jacobian, so only the waves need projecting.
     shared = absorbed.mT @ waves
     strengths, directions = np.linalg.eigh(waves.mT @ waves - shared.mT @ shared)
     parts = (residuals[:, None] @ waves @ directions)[:, 0, -count:] ** 2 / strengths[:, -count:]
@@ -205,7 +220,11 @@ def _smooth_trend_test(ranks: Array, residuals: Array, absorbed: Array) -> Array
 
 
 def _nearest_neighbour_test(batch: Batch, residuals: Array) -> Array:
-    """Return the p-value of spatial autocorrelation between nearest rows, as in Moran's I."""
+    """Return the p-value of spatial autocorrelation between nearest rows, as in Moran's I.
+
+    Each residual is multiplied by those of the two rows nearest to it in the space of the columns.
+    A large sum of products shows a pattern that no single column's order would.
+    """
     from scipy.spatial import KDTree  # slow to import, and seldom needed
 
     limit = _NEIGHBOUR_ROWS if len(batch.x) <= _MANY_COLUMNS else _ROWS_OF_MANY
@@ -224,7 +243,7 @@ def _nearest_neighbour_test(batch: Batch, residuals: Array) -> Array:
 
 
 def _is_autoregressive(at_fit: Residuals) -> Array:
-    """Return whether AR(1) noise would explain the pattern, as its innovations show none."""
+    """Return whether AR(1) noise explains each group's pattern: its innovations look white."""
     batch, stats = at_fit.problem.batch, at_fit.serial_stats
     if not at_fit.loss.keeps_scatter or at_fit.loss.is_likelihood:
         return np.zeros(len(batch), bool)
@@ -277,10 +296,10 @@ def _pattern_flags(
 class NoiseGrowth(NamedTuple):
     """The likeliest of a few variance functions for each group's residuals."""
 
-    noise: Array  # (groups, n): each row's, relative to the others'
-    #: Twice its gain in restricted log-likelihood over even noise.
+    noise: Array  # (groups, n): each row's relative standard deviation
+    #: Twice the gain in restricted log-likelihood over constant variance.
     gain: Array
-    #: The most that it would enlarge a standard error by.
+    #: The largest factor by which assuming constant variance understates a standard error.
     excess: Array
 
     @classmethod
@@ -310,7 +329,7 @@ class NoiseGrowth(NamedTuple):
         best = np.where(gains.max(axis=0) > _LIKELIER, gains.argmax(axis=0), 0)
         groups = np.arange(len(best))
         noise = noises[best, groups]
-        # The sandwich that gives the true errors, against what even noise would have claimed.
+        # Compare the sandwich estimate of the errors with the one that assumes constant variance.
         even, uneven = products[0, :, :size, :size], basis * noise[:, None] ** 2 @ basis.mT
         even[:, range(size), range(size)] -= unused
         absorbed = rank * np.linalg.trace(uneven) / np.linalg.trace(even)
@@ -321,7 +340,11 @@ class NoiseGrowth(NamedTuple):
 
 
 def check_heteroscedasticity(gain: Array, excess: Array) -> Iterator[Flag]:
-    """Flag noise that grows, with a warning if it makes a standard error materially too small."""
+    """Flag noise that grows with the curve, by a likelihood-ratio test against constant variance.
+
+    `gain` and `excess` are those of `NoiseGrowth`. The finding is a warning if a standard error is
+    materially too small, and otherwise a note.
+    """
     # The best of a few fixed alternatives passes a likelihood ratio about a tenth as often as
     # Markov's bound on one of them allows.
     p_values, material = 0.1 * np.exp(-gain / 2), excess > _MATERIAL

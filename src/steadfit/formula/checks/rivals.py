@@ -20,7 +20,7 @@ from steadfit.formula.solvers.residuals import total_cost
 
 _DISTANT = 2  # A rival lies this many half-widths of an interval away, in some parameter.
 _STEPS = 20  # The search has already solved each rival, on the same rows or a sample of them.
-_SAME_VALUE = 1e-3, 0.05  # Less than these shares of a value or a half-width is imprecision.
+_SAME_VALUE = 1e-3, 0.05  # Values within these shares of their size and half-width are equal.
 _GIVE_START = "give it in " + setting("start") + "."
 
 
@@ -60,7 +60,7 @@ def check_rival_minima(context: CheckContext) -> Iterator[Flag]:
 
 
 class _Alternative(NamedTuple):
-    """Another solution for each group. One that `differs` in no parameter stands for none."""
+    """Another solution for each group. A group whose row of `differs` is all False has none."""
 
     params: Array
     differs: Array  # (groups, p)
@@ -69,7 +69,11 @@ class _Alternative(NamedTuple):
 
 @dataclass(frozen=True)
 class _Rivals:
-    """Keeps one other solution of each kind for each group: "equal", "mirror" or "rival"."""
+    """A collector of other solutions, which keeps the first of each kind for each group.
+
+    An "equal" solution gives the same curve as the fit. A "rival" is a distant minimum that is
+    about as good. A "mirror" is a rival that needs an unlikely sign, such as a negative rate.
+    """
 
     context: CheckContext
     params: Array
@@ -111,7 +115,10 @@ class _Rivals:
             self._keep(kind, _Alternative(others, distant & chosen, costs / self.cost - 1))
 
     def compare_equivalent(self, groups: Array, moved: Array) -> None:
-        """Keep an equal fit if it has a value that the fit does not, whatever its name or sign."""
+        """Record the parameters `moved`, which give the same curve, if they hold a new value.
+
+        Values that are only the fit's own, exchanged or with another sign, are not new.
+        """
         curve, others = self.context.spec.curve, self.params.copy()
         others[groups] = moved
         ours = np.abs(self.params[groups])
@@ -138,7 +145,10 @@ class _Rivals:
         return uncertainty.quantile(LEVEL) ** 2 * uncertainty.variance * sizes / fits.quality.n_rows
 
     def _is_as_good_by_loss(self, others: Array) -> Array:
-        """Return whether a rival is as good by the loss itself, not only by the fit's weights."""
+        """Return whether each rival is also about as good under the loss itself.
+
+        Rivals are first compared with the IRLS weights of the reported fit, which is not the same.
+        """
         at_fit = self.context.residuals
         common = at_fit.loss.common_loss(at_fit.trial)
         if common is at_fit.loss:

@@ -1,7 +1,7 @@
-"""Whether the data covers an S-shaped curve: its halfway point and its plateaus.
+"""Checks that the data covers a sigmoid's halfway point (EC50) and its plateaus.
 
-An S is read from the formula, so a Hill or logistic curve counts however it is written. It is a
-division by `level + term`, where the term runs from nothing to infinity along one column.
+A sigmoid is recognised in the formula, so a Hill or logistic curve counts however it is written. It
+is a division by `level + term`, where the term runs from zero to infinity along one column.
 """
 
 from collections.abc import Iterator
@@ -39,7 +39,7 @@ def check_sigmoid_coverage(context: CheckContext) -> Iterator[Flag]:
 
 @cached_per_curve
 def _find_sigmoids(curve: Curve) -> list[tuple[Node, Node]]:
-    """Return the level and the term of each sigmoid in the curve."""
+    """Return the two parts of each sigmoid's denominator: a constant level and a varying term."""
     found = []
     for node in curve.nodes:
         if node.op == "div" and node.args[1].op == "add":
@@ -50,7 +50,11 @@ def _find_sigmoids(curve: Curve) -> list[tuple[Node, Node]]:
 
 
 def _is_steep(term: Node) -> bool:
-    """Return whether the term is an exponential or a power of a dose, unlike a peak's (x − c)²."""
+    """Return whether a term in a denominator has the form that it has in a sigmoid.
+
+    That is an exponential or a power with a parameter in its exponent, or a power of a ratio such
+    as dose/ec50. The (x − c)² in the denominator of a Lorentzian peak is neither.
+    """
     if term.op not in ("exp", "pow"):
         return False
     base = term.args[0]
@@ -59,7 +63,7 @@ def _is_steep(term: Node) -> bool:
 
 
 def _is_monotonic(term: Node) -> bool:
-    """Return whether the term passes one column through only monotonic operations."""
+    """Return whether the term depends on one column only, and through monotonic operations."""
     varying = [node for node in term.order if node.varies]
     keeping = ("column", "add", "sub", "mul", "div", "neg", "log", "log10", "log2")
     return len(term.names("column")) == 1 and all(
@@ -70,7 +74,10 @@ def _is_monotonic(term: Node) -> bool:
 def _free_plateaus(
     root: Node, level: Node, term: Node, named: dict[str, Array], ends: dict[str, Array]
 ) -> Array:
-    """Return whether each plateau, first where the term vanishes, moves with the parameters."""
+    """Return whether each of a sigmoid's two plateaus depends on fitted parameters, (2, groups).
+
+    The first plateau is the curve where `term` is zero, and the second where it is infinite.
+    """
     plateaus = [substitute(root, {term: level * far}) for far in (1 / _FAR, _FAR)]
     nudged = {name: values * 1.01 for name, values in named.items()}
     shape = next(iter(ends.values())).shape

@@ -61,7 +61,7 @@ def _check_integration_error(context: CheckContext) -> Iterator[Flag]:
 
 
 def _check_blow_up(context: CheckContext) -> Iterator[Flag]:
-    """Flag a solution that blows up if it is followed for as long again as it was measured."""
+    """Flag a differential equation whose solution is not finite at twice the measured time span."""
     curve, rates = context.spec.curve, context.spec.equation.rates
     assert rates is not None
     batch, clock = context.residuals.problem.batch, curve.columns.index(rates.along)

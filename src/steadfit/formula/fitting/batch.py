@@ -52,14 +52,17 @@ _CHECKS = (
     check_system,
     check_noise_model,
 )
-# The streamed solver's steps: for a table or a few groups, and for each of very many.
+# The most steps of the final solve on all rows: in a thorough search, and in a fast search.
 _FINAL_STEPS, _FAST_STEPS = 100, 5
-# A variance is at least this share of the rounding cost, which leaves the error of the last digit.
+# The noise variance is at least this share of a row's rounding cost, so no error is exactly zero.
 _ROUNDING_SHARE = 1 / 256
 
 
 class Coupling(NamedTuple):
-    """How a joint fit couples its groups. They also share one estimate of the noise."""
+    """What a fit with shared or random parameters adds to each group's own information.
+
+    The groups of such a joint fit also share one estimate of the noise.
+    """
 
     shared: Array  # (p,)
     #: The precision matrix (groups, p, p) that the other groups contribute to each group.
@@ -71,7 +74,7 @@ class Coupling(NamedTuple):
 
 
 class BatchMinima(NamedTuple):
-    """The minima of a batch's groups, before they are examined."""
+    """Each group's least-cost parameters, before their errors are computed and checks are run."""
 
     spec: Specification
     samples: Samples
@@ -84,7 +87,10 @@ class BatchMinima(NamedTuple):
 
 
 class BatchFit(NamedTuple):
-    """The examined fits of some groups. Its arrays and flags number them as `groups` lists them."""
+    """The estimates, errors and findings of some groups.
+
+    Its arrays and flags refer to a group by its position in `groups`.
+    """
 
     groups: Array
     fits: Fits
@@ -92,18 +98,18 @@ class BatchFit(NamedTuple):
     #: The parameters (groups, p) that were given a lower bound of zero, as rate constants.
     nonnegative: Array
     flags: list[Flag]
-    #: The labels of the rows that a robust loss set aside.
+    #: The labels of the rows that a robust loss treats as outliers.
     outliers: Array
 
     def among(self, groups: Array) -> "BatchFit":
-        """Return the fit renumbered for a larger set, in which its batch's groups are `groups`."""
+        """Return the fit with its groups renumbered, so that group i becomes `groups[i]`."""
         return self._replace(groups=groups[self.groups])
 
 
 def probe_curve(spec: Specification, batch: Batch) -> Specification:
-    """Return the specification with what trial evaluations reveal of the curve's structure.
+    """Return the specification with the curve's linear parameters found by trial evaluations.
 
-    Only the search needs that, so a descent from a complete start goes without.
+    Only the search needs them, so this is skipped if it is off and the start is complete.
     """
     if not spec.settings.search and np.isfinite(spec.start).all():
         return spec
@@ -147,9 +153,10 @@ def minimise(
 
 
 def examine(minima: BatchMinima, groups: Array | None = None) -> BatchFit | None:
-    """Return the errors, quality and findings of some `groups`, or None if there are none.
+    """Finish the fits of some `groups`: compute covariances and goodness of fit, and run checks.
 
-    By default, they are all the groups on whose rows the formula is finite.
+    By default, the groups are all those on whose rows the formula is finite. A fit that was found
+    on a sample is first refined on all rows. Return None if no group is left.
     """
     spec, samples, problem, search_result, steps, joint = minima
     at_fit = search_result.residuals_of(problem, spec.loss)
@@ -196,7 +203,10 @@ def _estimate(
     joint: Coupling | None,
     stopped_early: Array,
 ) -> tuple[Fits, Array]:
-    """Return the fits, and the parameters (groups, p) that lie at the edge of the domain."""
+    """Estimate the noise variance, scale the covariance by it, and measure the goodness of fit.
+
+    Return the fits, and a mask (groups, p) of the parameters at the edge of the formula's domain.
+    """
     curve, uncertainty, batch = spec.curve, optimum.uncertainty, at_fit.problem.batch
     dof = totals.n_rows - optimum.rank * 1.0
     if joint and joint.dof is not None:
@@ -211,7 +221,7 @@ def _estimate(
         uncertainty = uncertainty.estimated(variance, noise_dof)
     if np.count_nonzero(at_edge := parameters_at_domain_edge(at_fit, uncertainty)):
         uncertainty = replace(uncertainty, held=uncertainty.held | at_edge)
-    if joint:  # The likelihood is that of one noise level too.
+    if joint:  # The likelihood must also use the pooled noise variance.
         totals = totals._replace(squares=totals.n_rows * totals.squares.sum() / totals.n_rows.sum())
     quality = Quality.of(spec, at_fit, totals, dof, uncertainty.variance)
     # Linear intervals are exact for a linear model, and nearly so for very many rows.

@@ -31,9 +31,10 @@ _LEVEL = 0.95
 def keep_rates_positive(
     minima: BatchMinima, free: BatchFit, refit: Callable[[Specification, Array], BatchMinima]
 ) -> list[BatchFit]:
-    """Return the fits of independent groups, each bounded or not as it would be alone.
+    """Refit each group that has a negative rate constant, with its rate constants bounded at zero.
 
-    `refit` minimises some of the batch's groups again. Each group is refitted at most once.
+    The bounded fit replaces the `free` one unless a likelihood-ratio test finds it worse. `refit`
+    minimises some of the batch's groups again. Each group is refitted at most once.
     """
     if (boundable := boundable_rates(minima.spec, free.fits)) is None:
         return [free]
@@ -58,9 +59,10 @@ def keep_rates_positive(
 
 
 def boundable_rates(spec: Specification, fits: Fits) -> Array | None:
-    """Return the rate constants (groups, p) that could be bounded, or None if none is negative.
+    """Return a mask (groups, p) of rate constants that may be bounded, or None if none is negative.
 
-    One that a setting names is left as the user wants it.
+    A rate constant is left free if the user gave it a start or a bound, or if it is many standard
+    errors below zero.
     """
     settings, curve = spec.settings, spec.curve
     if not (spec.equation.rates and settings.search) or spec.eliminated or settings.descends:
@@ -78,7 +80,10 @@ def is_as_good(rise: Array | float, free: Fits) -> Array:
 
 
 def mark_bounded(found: BatchFit, spec: Specification, rates: Array, free: Array) -> BatchFit:
-    """Return the fit with a record of its bounded `rates` (p,), and a note of the `free` values."""
+    """Return the fit with its bounded `rates` (p,) recorded, and a note for the user.
+
+    The note quotes the negative values in `free` (groups, p), the parameters of the unbounded fit.
+    """
     negative = rates & (free < 0)
 
     def make_finding(group: int) -> Finding:
@@ -97,7 +102,10 @@ def mark_bounded(found: BatchFit, spec: Specification, rates: Array, free: Array
 def bounded_specifications(
     spec: Specification, nonnegative: Array
 ) -> Iterator[tuple[Specification, Array]]:
-    """Yield each distinct way in which `nonnegative` (groups, p) bounds `spec`, with its groups."""
+    """Yield a specification for each distinct row of the mask `nonnegative` (groups, p).
+
+    Each has the marked parameters bounded at zero, and comes with the groups that have that row.
+    """
     for rates in np.unique(nonnegative, axis=0):
         members = np.flatnonzero((nonnegative == rates).all(axis=1))
         yield bound_at_zero(spec, rates) if rates.any() else spec, members
@@ -111,7 +119,10 @@ def bound_at_zero(spec: Specification, rates: Array) -> Specification:
 
 
 def _rate_constants(spec: Specification) -> Array:
-    """Return which parameters multiply a state in a rate. A level, as in T − room, does not."""
+    """Return a mask (p,) of the rate constants: the parameters that multiply a state variable.
+
+    An offset, such as `room` in dT/dt = −k·(T − room), does not count.
+    """
     assert spec.equation.rates is not None
     rates, names, levels = spec.equation.rates.rates, spec.curve.parameters, set[str]()
     for node in walk(rates):

@@ -38,16 +38,17 @@ class Extension(NamedTuple):
 
     bic: float
     what: str
-    spec: Specification  # It starts at its fit.
+    spec: Specification  # Its start is the fit of the longer formula.
 
 
 def add_remedy(
     finding: Finding, spec: Specification, samples: Samples, params: Array, seed: int, refit: bool
 ) -> Finding:
-    """Return a `residual_pattern` that quotes a longer formula, if one removes the pattern.
+    """Return the `residual_pattern` finding, with a longer formula if one removes the pattern.
 
     This is one step of forward selection by the BIC, on one group's rows and its `params` (1, p).
-    The parameters of a joint fit need a `refit`, or merely freeing them would pass for a remedy.
+    Parameters from a joint fit need a `refit` to that group alone first, or the gain from merely
+    freeing them would be credited to the new term.
     """
     if not _can_extend(spec):
         return finding
@@ -91,7 +92,10 @@ def _linear_terms(spec: Specification, columns: list[str]) -> Iterator[tuple[str
 
 
 def _nonlinear_terms(spec: Specification, column: str) -> Iterator[tuple[str, str]]:
-    """Yield the name and text of a copy of each curved term, of a wave and of a peak."""
+    """Yield the name and text of each nonlinear term to try adding to the formula.
+
+    They are copies of the formula's nonlinear terms with new parameters, a sine and a Gaussian.
+    """
     x = quote_name(column)
     names = spec.equation.parameters
     renamed = {quote_name(name): quote_name(_new_name(spec, name)) for name in names}
@@ -169,7 +173,10 @@ def _bic(cost: float, n_rows: int, n_parameters: int) -> float:
 
 
 def _is_healthy(spec: Specification, samples: Samples, seed: int) -> bool:
-    """Return whether the fit has no pattern left, and no warning but of its noise."""
+    """Fit a longer formula, and return whether it leaves no pattern in the residuals.
+
+    Any warning also rules the formula out, except one of heteroscedasticity.
+    """
     found = examine(minimise(spec, Samples(samples.small, samples.large), seed))
     if found is None:
         return False

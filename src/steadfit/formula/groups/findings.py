@@ -1,8 +1,8 @@
-"""The findings of many groups: each is made once, with the groups that earn it.
+"""Merging the findings of many groups, so that each is stated once, with the groups it is about.
 
-A group earns the findings that it would alone. But among thousands, noise trips a test now and
-then. So the tests get a Bonferroni correction, and the groups that it clears are only named in
-one note.
+A group gets the findings that it would if fitted alone. But among thousands, noise trips a test now
+and then. So the tests get a Bonferroni correction, and the groups whose warnings are then no longer
+significant are only named in one note.
 """
 
 from collections.abc import Iterable, Iterator
@@ -52,7 +52,7 @@ def gather_groups(parts: list[BatchFit], rows: FitRows) -> BatchFit:
 
 
 def check_unfitted_groups(sizes: Array, fitted: Array, needed: int) -> Iterator[Flag]:
-    """Flag the groups that have fewer than `needed` rows, and the others that have no fit."""
+    """Flag the groups with no fit: those with under `needed` rows, or with no finite curve."""
     message = (
         f"A fit needs at least {counted(needed, 'usable row')}, so there is none, and predictions "
         "are NaN. Add rows, or "
@@ -66,7 +66,10 @@ def check_unfitted_groups(sizes: Array, fitted: Array, needed: int) -> Iterator[
 
 
 def excess_noise(sums: ResidualSums) -> Array:
-    """Return each group's variance over the usual one if an F-test finds it extreme, or else 1."""
+    """Return each group's residual variance over the median group's, or 1 if it is not extreme.
+
+    A ratio is extreme if it is very large, and significant by a Bonferroni-corrected F-test.
+    """
     dof = np.where(sums.residual_dof >= 1, sums.residual_dof, np.nan)
     cost = np.maximum(sums.cost, sums.rounding)
     ratio, unexplained = cost / dof / lower_median(cost / dof), cost / sums.constant_cost
@@ -91,7 +94,8 @@ def check_noisy_groups(sums: ResidualSums) -> Iterator[Flag]:
 def merge_flags(flags: Iterable[Flag], is_odd: Array) -> list[Flag]:
     """Return one flag for each finding, after a Bonferroni correction for multiple testing.
 
-    `is_odd` marks the groups that fit far worse than the rest, which the correction never clears.
+    Warnings that lose their significance are gathered in one note. A group in the mask `is_odd`
+    fits far worse than the others, and keeps its findings whatever the correction says.
     """
     alike: dict[Any, list[Flag]] = {}
     for flag in flags:

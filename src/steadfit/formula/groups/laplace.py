@@ -19,10 +19,10 @@ from steadfit.formula.solvers.records import select_groups
 from steadfit.formula.solvers.residuals import Residuals
 
 _INNER_STEPS, _HALVINGS = 60, 10
-# The predicted falls in deviance at which a group's steps, and the whole fit's, have converged. The
-# last is how much may be left where no step helps, as the gradient is only nearly exact.
+# Tolerances on the predicted fall in deviance: for a group's mode, for the whole fit, and for a fit
+# that no step improves. The last is loose, as the gradient is only approximate.
 _INNER_GAIN, CONVERGED_GAIN, ACCEPTABLE_GAIN = 1e-7, 1e-5, 0.05
-_FLAT_PRIOR = 1e-12  # This precision gives even an idle parameter of a group's own a solution.
+_FLAT_PRIOR = 1e-12  # A flat prior's precision. At zero, a Hessian could be singular.
 _DIFFERENCE_STEP = 1e-4  # The finite difference of a Hessian steps this many standard errors.
 _MOST_GROWTH = 10  # A variance that is not zero grows by at most this factor in one step.
 
@@ -80,7 +80,10 @@ class MixedEffectsFit(NamedTuple):
 
 @dataclass(frozen=True)
 class MarginalLikelihood:
-    """The marginal likelihood of one least-squares problem."""
+    """The likelihood of a mixed-effects model, with the random effects integrated out.
+
+    Each group's integral is the Laplace approximation at its conditional mode.
+    """
 
     problem: LeastSquares
     roles: ParameterRoles
@@ -122,9 +125,11 @@ class MarginalLikelihood:
     def modes(
         self, mean: Array, variance_ratios: Array, near: Quadratics, variance: float
     ) -> Modes:
-        """Find each group's conditional mode by penalised Gauss–Newton steps.
+        """Find each group's conditional mode: the likeliest random effects, given the population.
 
-        They begin at the minimum of the quadratics `near` or, if that is worse, at their centre.
+        Gauss–Newton steps minimise the group's sum of squares plus the penalty |b|². They begin at
+        the minimum that the quadratic approximations `near` predict. If the cost there is far too
+        high, the centre of `near` and the population's mean are tried too.
         """
         scale = np.where(self.roles.own, self.units, np.sqrt(variance_ratios))
         precision = self._prior_precision
@@ -163,7 +168,11 @@ class MarginalLikelihood:
         return Modes(mean, variance_ratios, scale, quadratics, b**2 @ precision, root)
 
     def _scoring_step(self, modes: Modes) -> tuple[Array, Array, float]:
-        """Return the steps in the means and variance ratios, and the predicted fall in deviance."""
+        """Return Fisher scoring's steps in the means and variance ratios, and the predicted gain.
+
+        Each is a Newton step on the deviance, with the expected information in place of the
+        Hessian. The gain is the fall in deviance.
+        """
         variance, information = self.variance(modes), modes.information
         score, ratios = modes.quadratics.score, modes.variance_ratios
         # The determinant changes as a group's values follow the means and the ratios.
@@ -184,9 +193,10 @@ class MarginalLikelihood:
         return mean_step, ratio_step, float(gain + abs(ratio_step @ gradient)) / 2
 
     def scoring_update(self, modes: Modes) -> tuple[Modes, float]:
-        """Take one step of Fisher scoring, and return the modes and the predicted gain.
+        """Update the population's means and variances by one step of Fisher scoring.
 
-        The step is halved until it helps. If none does, these very `modes` are returned.
+        The step is halved until the deviance falls. Return the new modes and the predicted fall in
+        deviance. If no step helps, the object `modes` itself is returned.
         """
         curve, roles, variance = self.problem.curve, self.roles, self.variance(modes)
         lower, upper = np.where(roles.logs, -np.inf, curve.lower), roles.values(curve.upper)

@@ -40,9 +40,9 @@ from steadfit.formula.specification import Specification
 _PILOTS, _STEPS = 16, 300
 _POOR = 4  # A group with this many times the pilots' variance may be in another minimum.
 _WELL_DETERMINED = 3  # With more rows for each parameter, the pilots' own fits can be trusted.
-_TRIAL_STEPS = 4  # Two ways to assign like terms are compared after so many steps.
+_TRIAL_STEPS = 4  # Starts with like terms exchanged are compared after this many steps.
 _TIE, _DEVIANCE = 0.1, attrgetter("deviance")
-_NOISE_LEVEL_REFITS = 2  # A mixed fit is repeated so often, with each response's noise level.
+_NOISE_LEVEL_REFITS = 2  # The number of refits, each with new noise levels for the responses.
 
 
 class _Start(NamedTuple):
@@ -51,7 +51,10 @@ class _Start(NamedTuple):
 
     @property
     def deviance(self) -> float:
-        """Return the deviance less the scaling of own parameters, as that differs by start."""
+        """Return the deviance in a form that compares between starts.
+
+        The term from `units`, the scaling of each group's own parameters, is taken off.
+        """
         units = self.marginal.units[self.marginal.roles.own]
         in_units = 2 * len(self.modes.penalty) * np.log(units).sum()
         return float(self.marginal.deviance(self.modes) - in_units)
@@ -115,7 +118,7 @@ def _maximise_likelihood(
 def _reweight(
     spec: Specification, problem: LeastSquares, marginal: MarginalLikelihood, modes: Modes
 ) -> tuple[MarginalLikelihood, Modes]:
-    """Return the likelihood and the modes under the loss's weights at the current curves."""
+    """Take one step of IRLS: reweight the rows at the current curves, and find the modes again."""
     roles, variance = marginal.roles, marginal.variance(modes)
     trial = problem.trial(roles.params(modes.quadratics.values))
     loss, excess, n_rows = spec.loss.adapt_to_variance(trial, variance)
@@ -129,10 +132,11 @@ def _reweight(
 def _choose_start(
     spec: Specification, problem: LeastSquares, roles: ParameterRoles, seed: int
 ) -> _Start:
-    """Return the best start: the median of a few pilot groups' own fits, or one pooled curve.
+    """Return the start for the population that has the least deviance.
 
-    Terms that can change places in one curve cannot here if only one of them varies, so each
-    permutation of them is tried too.
+    The candidates are the median of separate fits to a few pilot groups and, if groups have few
+    rows, one curve through all rows. Like terms, such as two exponentials, are also tried
+    exchanged, since their order matters when only one of them has random effects.
     """
     batch, size = problem.batch, len(spec.start)
     n_rows = None if spec.variance_known else batch.n_rows - roles.own.sum() * len(batch)
@@ -171,7 +175,10 @@ def _choose_start(
 
 
 def _permuted_fits(pilots: LeastSquares, pilot_fits: Array) -> Iterator[Array]:
-    """Yield the pilots' fits with like terms exchanged, where most of them allow it."""
+    """Yield the pilot groups' fits with like terms, such as two exponentials, exchanged.
+
+    An exchange is yielded only if it is possible in at least half of those groups.
+    """
     solved = pilots.solve(pilot_fits)
     for _, groups, moved in Equivalents(pilots).alternatives(solved.params, solved.cost):
         if 2 * len(groups) >= len(pilot_fits):
@@ -185,9 +192,9 @@ def _median_fit(pilot_fits: Array) -> Array:
 def _start_at(
     marginal: MarginalLikelihood, params: Array, pilot_fits: Array, poor: float
 ) -> _Start:
-    """Return a start whose population means are `params`.
+    """Return a start whose population means are `params`, with wide variances between groups.
 
-    A group whose mean square stays above `poor` also tries each pilot's values.
+    A group whose mean squared residual stays above `poor` also tries the fit of each pilot group.
     """
     roles, sizes = marginal.roles, marginal.problem.batch.sizes
     mean = roles.values(params)

@@ -28,7 +28,11 @@ _NO_SPREAD = 1e-4  # A spread below this share of one group's standard error is 
 
 @dataclass(frozen=True)
 class Population:
-    """The population's values (p,). A parameter of each group's own has their median and spread."""
+    """A mixed model's estimates (p,) for the population: fixed effects and spreads between groups.
+
+    A parameter that is neither random nor shared gets the median and the standard deviation of the
+    groups' values.
+    """
 
     params: Array
     #: Their covariance is root·rootᵀ.
@@ -84,7 +88,10 @@ class Population:
 
 
 def population_coupling(fit: MixedEffectsFit, roles: ParameterRoles) -> Coupling:
-    """Return the prior that the other groups and the population put on each group's values."""
+    """Return the information that the other groups and the population give on each group's values.
+
+    Added to a group's own Hessian as a prior precision, it gives that group's covariance.
+    """
     modes, batch = fit.modes, fit.residuals.problem.batch
     known = ~roles.own
     others = (modes.information.sum(axis=0) - modes.information) * known * known[:, None]

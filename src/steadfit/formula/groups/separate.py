@@ -1,4 +1,4 @@
-"""Fitting each group by itself, in slabs of groups that threads or a cluster work on."""
+"""Fitting each group by itself. A slab is a run of groups that is one task for a worker."""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -77,7 +77,7 @@ def fit_batch(
 
 
 def _fit_slab(spec: Specification, seed: int, thorough: bool, batch: Batch) -> list[BatchFit]:
-    """Fit a slab. A group that is too large to be its own sample is streamed, as it is alone."""
+    """Fit each group of a slab. A very large group is streamed, as it would be in a single fit."""
     if len(batch) == 1 and is_streamed(spec, batch.n_rows):
         rows = MemoryRows(batch.observations(), chunk_rows=chunk_rows(spec))
         return fit_batch(spec, Samples.of_rows(rows, spec.curve, seed), seed, None)[0]
@@ -87,7 +87,10 @@ def _fit_slab(spec: Specification, seed: int, thorough: bool, batch: Batch) -> l
 def map_slabs(
     step: Callable[..., Result], spec: Specification, rows: FitRows, seed: int
 ) -> list[tuple[Array, Result]]:
-    """Return each slab's groups, with the result of `step(spec, seed, thorough, slab)`."""
+    """Split the groups into slabs, and run `step(spec, seed, thorough, slab)` on each in parallel.
+
+    Return the numbers of each slab's groups, with its result.
+    """
     batch, thorough = rows.batch, len(rows.groups) <= THOROUGH_GROUPS
     length = np.clip(batch.n_rows // _FEWEST_TASKS + 1, _LEAST_ROWS, _MOST_ROWS)
     slabs = _split_into_slabs(batch, _LEAST_ROWS if thorough else int(length))
@@ -107,11 +110,11 @@ def map_slabs(
 
 
 def _split_into_slabs(batch: Batch, length: int) -> list[Array]:
-    """Return runs of the batch's groups, of about `length` rows at most.
+    """Split the batch's groups into runs, or slabs, of about `length` rows at most.
 
-    They divide the rows by a power of two, so that most numbers of workers finish together. The
-    first and the last are halves, so that one thread is in the solver while another is in Python.
-    A group too large to be its own sample stands alone.
+    The rows are divided by a power of two, so that most numbers of workers finish together. The
+    first and last slabs are half as long, so that one thread is in the solver while another is in
+    Python. A group of more than `SAMPLE_ROWS` rows gets a slab to itself.
     """
     count = 1 << ((batch.n_rows - 1) // length).bit_length()
     begins = np.diff((batch.edges[:-1] * count / batch.n_rows + 0.5 * (count > 2)) // 1) > 0

@@ -62,7 +62,7 @@ _CLEAR, _SIGNIFICANT = 0.005, 0.05  # The p-values that earn a warning, and a no
 
 @dataclass
 class _SharedBounds:
-    """The part of a curve that the solver reads, for the shared parameters alone."""
+    """A stand-in for a curve, with the shared parameters' bounds and linearity for the solver."""
 
     lower: Array
     upper: Array
@@ -72,9 +72,10 @@ class _SharedBounds:
 
 
 def fit_shared(spec: Specification, rows: FitRows, roles: ParameterRoles, seed: int) -> Solution:
-    """Fit shared parameters from the groups' separate fits, and test them against those.
+    """Make a global fit, in which the shared parameters have one value in all groups.
 
-    A group with excess noise is downweighted by it, so that it cannot spoil the others.
+    The groups are first fitted separately. That gives the starts, and the alternative for an F-test
+    of the sharing. A far noisier group is downweighted, so that it cannot spoil the others.
     """
     shared, thorough = roles.shared, len(rows.groups) <= THOROUGH_GROUPS
     slabs = map_slabs(_separate_minima, spec, rows, seed)
@@ -153,9 +154,9 @@ def _joint_minimum(
 
 
 def shared_coupling(residuals: Residuals, shared: Array) -> Coupling:
-    """Return the other groups' information on the shared parameters.
+    """Return, for each group, the information that all other groups give on the shared parameters.
 
-    Added to a group's own Hessian, it makes that group's covariance the joint one.
+    Added to a group's own Hessian, it gives that group's covariance in the joint fit.
     """
     curve, params = residuals.problem.curve, residuals.params
     curvature = residuals.normal_equations.curvature.copy()
@@ -190,7 +191,10 @@ def schur_complements(curvature: Array, shared: Array, free: Array) -> tuple[Arr
 
 
 class _ProfiledCost:
-    """The cost as a function of the shared parameters alone. It remembers its last good fit."""
+    """The cost as a function of the shared parameters, with each group's own parameters optimal.
+
+    It keeps the best fit so far, from which the next evaluation starts.
+    """
 
     def __init__(self, problem: LeastSquares, shared: Array, params: Array) -> None:
         self.problem, self.shared, whole = problem, shared, problem.curve
@@ -200,7 +204,7 @@ class _ProfiledCost:
         self.sensitivities = np.zeros((*params.shape, shared.sum()))
 
     def at(self, values: Array) -> Point:
-        """Return the cost and its local model at these shared values, with all others optimal."""
+        """Return the cost and its quadratic model at these shared values, refitting each group."""
         problem, shared = self.problem, self.shared
         solved, size = self._solve_groups(values), len(values)
         cost = solved.cost.sum()
@@ -219,7 +223,11 @@ class _ProfiledCost:
         return Point(self.curve, values, factor, residual, cost, problem.rounding_cost.sum())
 
     def _solve_groups(self, values: Array) -> Solutions:
-        """Solve for each group's own parameters, from their predicted or else their last values."""
+        """Fit each group's own parameters, with the shared parameters held at `values`.
+
+        The start is a first-order prediction from the best fit so far. A group whose cost more than
+        doubles is tried again from its values in that best fit.
+        """
         solve = partial(self.problem.solve, held=self.shared, curvature=True)
         starts = self.best.params.copy()
         moves = self.sensitivities @ (values - starts[0, self.shared])
@@ -235,7 +243,10 @@ class _ProfiledCost:
 
 
 def minimise_jointly(problem: LeastSquares, loss: Loss, shared: Array, params: Array) -> Minima:
-    """Return the joint minimum nearest `params`, reweighted until the loss's weights converge."""
+    """Return the joint minimum nearest `params`, by Levenberg–Marquardt on the shared parameters.
+
+    Under a loss other than least squares, this is repeated until the weights converge (IRLS).
+    """
     for _ in range(REWEIGHTINGS):
         working = Residuals.at(problem, loss, params).working
         reduced = _ProfiledCost(working, shared, params)
@@ -265,7 +276,7 @@ def _starts(
     if spec.settings.search or not starts:
         starts += [np.tile(params, (count, 1)) for params in fit_pooled_curve(spec, problem, seed)]
     elif spec.is_system:
-        # Each experiment may show only some of the parameters, which spoils the middle values.
+        # Each experiment may show only some of the parameters, which spoils the medians.
         starts += [np.where(shared, own, starts[0]) for own in separate_fits[usable][:_OWN_STARTS]]
     return starts or [np.where(shared, np.median(separate_fits, axis=0), separate_fits)]
 
@@ -293,7 +304,9 @@ def extra_sum_of_squares_test(
 ) -> FTest:
     """Return the extra-sum-of-squares F-test of separate values against shared ones.
 
-    With noise of known size this is the likelihood-ratio test, whose df2 is infinite.
+    It compares the rise in cost that sharing causes with the noise that the separate fits leave, so
+    a small p-value says that the groups differ. With noise of known size this is the
+    likelihood-ratio test, whose df2 is infinite.
     """
     batch, (count, size) = problem.batch, joint.shape
     separately = Residuals.at(problem, spec.loss, separate_fits)

@@ -32,7 +32,7 @@ class Prediction:
         return self._values
 
     def unsolved(self) -> Array:
-        """Return the rows that have a curve and no empty cell, but still no value."""
+        """Return which rows get no prediction, despite a fitted group and no empty input."""
         has_curve = (self.groups >= 0) & self.fits.fitted[self.groups]
         return has_curve & ~self._is_empty & ~np.isfinite(self._values)
 
@@ -109,7 +109,10 @@ class Prediction:
         return np.any(np.isnan(self.x), axis=0)
 
     def _blank_empty(self, values: Array) -> Array:
-        """Return the values with NaN where a cell is empty, which a comparison would hide."""
+        """Return the values with NaN in rows that have an empty input.
+
+        A comparison in the formula, such as x > 0, would otherwise turn the NaN into a number.
+        """
         return np.where(self._is_empty, np.nan, values)
 
     def _in_target_units(self, ends: Array) -> Array:

@@ -19,7 +19,7 @@ from steadfit.formula.solvers.streamed_lm import Point, SummedLoss, levenberg_ma
 _LEAST_EIGENVALUE = 1e-13  # A smaller eigenvalue of a scaled JᵀJ is rounding error.
 _MOST_INFLATION = 1e7  # Beyond this variance inflation factor, JᵀJ loses digits that matter.
 _MOST_IF_LINEAR = 1e4  # The limit is lower for one linear model, which needs only one QR step.
-_CLOSE_ENOUGH = 0.01  # A fit with this share of a variance to gain is within a tenth of its errors.
+_CLOSE_ENOUGH = 0.01  # A predicted gain of this many variances is a step of 0.1 standard errors.
 _TINY = np.finfo(float).tiny
 _LEAST_LOADING = 1e-5  # A smaller part in an unidentifiable direction is rounding error.
 
@@ -78,7 +78,7 @@ class Uncertainty:
         return np.where(unknown, np.nan, lengths(np.einsum("gp,gpk->gk", slopes, self.root)))
 
     def quantile(self, level: float) -> Array:
-        """Return how many standard errors reach to each end of a group's intervals."""
+        """Return each group's two-sided Student's t quantile for this confidence level."""
         return t_quantiles(self.dof, level)
 
 
@@ -108,7 +108,10 @@ class Optimum(NamedTuple):
     def of_point(
         cls, point: Point, sample: LeastSquares, n_rows: int, inert: Array | None = None
     ) -> Self:
-        """Return one group's optimum, by the SVD. `sample` shows the `inert`, if not given."""
+        """Return one group's optimum, with its covariance and null space from the Jacobian's SVD.
+
+        `inert` marks the parameters with no effect. If it is None, they are found on the `sample`.
+        """
         inert = _find_inert(point, sample) if inert is None else inert
         held, size = inert | point.at_bound, len(inert)
         _, values, directions = np.linalg.svd((point.factor / point.scale)[:, ~held])
@@ -124,10 +127,10 @@ class Optimum(NamedTuple):
 
 
 def optimum_at(residuals: Residuals, steps: Array, prior: Array | None = None) -> Optimum:
-    """Return each group's optimum, from JᵀJ or, where that is ill-conditioned, from QR.
+    """Return each group's optimum, with the covariance from JᵀJ or, if ill-conditioned, from QR.
 
-    `steps` (groups,) is how far the streamed solver may still take each group. `prior` (groups, p,
-    p) is curvature that comes from outside a group's own rows.
+    `steps` (groups,) is how many more steps the solver may take in each group. `prior` (groups, p,
+    p) is added to JᵀJ: in a joint fit, it is the information from the other groups.
     """
     working, params, curve = residuals.working, residuals.params, residuals.problem.curve
     found = residuals.normal_equations

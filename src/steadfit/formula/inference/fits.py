@@ -29,18 +29,18 @@ class Estimates(NamedTuple):
 
     value: Array
     stderr: Array
-    slopes: Array  # (groups, p): by each free parameter
+    slopes: Array  # (groups, p): the quantity's gradient in the free parameters
 
 
 @dataclass(frozen=True)
 class Fits:
-    """The fits of all groups. Each array runs along them, with NaN for one that was not fitted."""
+    """The fits of all groups. Each array has a row for each group, NaN if it was not fitted."""
 
     params: Array  # (groups, p)
     ranges: Array  # (groups, columns, 2): the least and greatest value of each
     uncertainty: Uncertainty
     quality: Quality
-    #: Whether a group's profile can say more than its standard errors do.
+    #: Whether a group gets profile-likelihood intervals, and not only Wald intervals.
     has_profile: Array
 
     def __len__(self) -> int:
@@ -106,7 +106,10 @@ def ratios(
 def _relative_covariances(
     uncertainty: Uncertainty, found: Estimates, shared: Array, reference: int
 ) -> Array:
-    """Return each value's relative covariance with the reference's, from the shared parameters."""
+    """Return the covariance of each group's value with the reference's, over their product.
+
+    Two groups' estimates are correlated only through the shared parameters.
+    """
     of_shared = np.nan_to_num(uncertainty.root[:, shared])
     scale = np.linalg.norm(of_shared[reference], axis=1)
     of_shared = of_shared[:, scale > 0] / scale[scale > 0, None]

@@ -24,7 +24,7 @@ OF_RESPONSE = ("n_rows", "rss", "r2", "usual_weight")
 
 
 class Totals(NamedTuple):
-    """Each group's sums over its rows."""
+    """The sums over each group's rows, from which its noise and goodness of fit are computed."""
 
     n_rows: Array
     cost: Array  # The cost under the loss.
@@ -127,7 +127,7 @@ class Quality:
     lack_of_fit: FTest
     #: The loss's other noise parameters, shape (groups, k).
     nuisance: Array
-    #: The `OF_RESPONSE` of each of several responses, shape (groups, responses, 4).
+    #: The measures named in `OF_RESPONSE` for each response, shape (groups, responses, 4).
     by_response: Array
 
     @classmethod
@@ -168,7 +168,10 @@ class Quality:
         return np.where(self.residual_dof > 0, special.chdtrc(self.residual_dof, self.chi2), np.nan)
 
     def criteria(self, spec: Specification, pooled: bool = False) -> dict[str, float]:
-        """Return the AIC, AICc and BIC of all groups together. Estimated variances count too."""
+        """Return the AIC, AICc and BIC of all groups together.
+
+        Each estimated noise variance counts as a parameter. With `pooled`, the groups share them.
+        """
         fitted = ~np.isnan(self.rss)
         n_rows, deviance = float(self.n_rows[fitted].sum()), float(self.deviance[fitted].sum())
         levels = len(spec.responses) if spec.has_own_levels else not spec.variance_known

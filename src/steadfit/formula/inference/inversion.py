@@ -61,8 +61,9 @@ def invert(
 ) -> tuple[Array, Array]:
     """Return x and the ends of its interval for each reading, shape (3, n), and a flag or "".
 
-    `sides` is −1 for a reading that is only an upper limit, and 1 for a lower one. Its result has
-    only one end. `lacking` says why a reading has no curve, or is "".
+    The curve is scanned on a grid to bracket each x, which a root finder then refines. `sides`
+    marks censored readings, whose result has only one end: −1 for an upper limit, and 1 for a lower
+    limit. `lacking` says why a reading has no curve, or is "".
     """
 
     def band(curves: Array, sigmas: Array, x: Array) -> Array:
@@ -137,7 +138,7 @@ class _Scan:
         return np.array([x, lower, upper]), np.select([*faults.values()], [*faults], "")
 
     def _bound(self, x: Array, side: int) -> Array:
-        """Return where y first leaves the prediction band, going from x to one side."""
+        """Return x's confidence limit on one `side`: where y first leaves the prediction band."""
         rows, grid, (_, low, high) = np.arange(len(x)), self.x[:, ::side], self.values[..., ::side]
         y, ahead = self.readings[2][:, None], side * grid > side * x[:, None]
         outside_band = ahead & ((y < low) | (y > high))

@@ -1,4 +1,4 @@
-"""Profile-likelihood intervals: how far a parameter can move while the others make up for it."""
+"""Profile-likelihood intervals: how far a parameter can move while the others are refitted."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -14,7 +14,7 @@ from steadfit.formula.solvers.residuals import Residuals
 
 # Ends are sought in half-widths of the linear interval, each try at most this much further out.
 _GROWTH, _FARTHEST = 2.5, 1000
-# From this far out, a profile that closes less than this share of its gap has levelled off.
+# Beyond `_FAR` half-widths, a profile is flat if a step gains under `_LEVEL` of the rise left.
 _FAR, _LEVEL = 4, 0.01
 _ACCURACY = 1e-5  # An end is found to within this share of the quantile.
 _TRIES = 60
@@ -34,12 +34,16 @@ class ProfileLikelihood:
 
     @classmethod
     def of(cls, fit: Residuals, uncertainty: Uncertainty, shared: Array) -> Self:
-        """Profile a likelihood itself, and any other loss with its working weights held fixed."""
+        """Return the profile of these fits.
+
+        A loss that is a likelihood is profiled as it is. Any other loss is profiled as weighted
+        least squares, with the IRLS weights held at their values in the fit.
+        """
         objective = (fit.problem, fit.loss) if fit.loss.is_likelihood else (fit.working, SQUARED)
         return cls(Residuals.at(*objective, fit.params), uncertainty, shared)
 
     def intervals(self, level: float) -> Array:
-        """Return the ends (groups, p, 2). One that the data leaves open is inf, or the bound."""
+        """Return intervals (groups, p, 2). An end that the data leaves open is ±inf or a bound."""
         groups, size = np.arange(len(self.fit.params)), self.fit.params.shape[1]
         return np.stack([self._interval(i, groups, level, True) for i in range(size)], axis=1)
 
@@ -62,9 +66,11 @@ class ProfileLikelihood:
         return np.where(np.isinf(ends), [curve.lower[index], curve.upper[index]], ends)
 
     def _ends(self, index: int, groups: Array, half: Array, t: Array, exact: bool) -> Array:
-        """Return one end of each interval, by secants on the nearly linear root of the cost's rise.
+        """Return one end of each group's interval for the parameter `index`, by the secant method.
 
-        `t` is the quantile. Unless it must be `exact`, any place beyond an end will do.
+        The method is applied to the square root of the rise in cost, which is nearly linear. `half`
+        is the Wald interval's half-width, whose sign picks the end, and `t` is the quantile. Unless
+        `exact`, the search stops at any point beyond the end, which shows that it is finite.
         """
         curve, root = self.fit.problem.curve, self.uncertainty.root[groups]
         value, error = self.fit.params[groups, index], self.uncertainty.stderr[groups, index, None]
@@ -105,9 +111,12 @@ class ProfileLikelihood:
     def _score(
         self, index: int, groups: Array, starts: Array, inside: Array, quantile: Array
     ) -> tuple[Array, Array]:
-        """Return the fits with one parameter held, and scores: −1 at the minimum, 0 at an end."""
+        """Refit with the parameter `index` held, and return the fits and a score for each.
+
+        The score is √(rise in cost)/quantile − 1: −1 at the minimum, and 0 at the interval's end.
+        """
         params, rise = self._refit(index, groups, starts)
-        # A first-order start can overshoot, so one that seems well outside gets another.
+        # A first-order start can overshoot, so a fit well beyond the end is retried from `inside`.
         if len(again := np.flatnonzero(~(rise < 1.1 * quantile**2))):
             starts = np.where(np.arange(starts.shape[1]) == index, starts, inside)[again]
             other, other_rise = self._refit(index, groups[again], starts)

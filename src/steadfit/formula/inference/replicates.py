@@ -27,7 +27,7 @@ class FTest(NamedTuple):
 
 
 def f_test(extra: Array, df1: Array, rest: Array, df2: Array) -> FTest:
-    """Return the F-test of an `extra` sum of squares against the noise in the `rest`."""
+    """Return the F-test of an `extra` sum of squares against the residual one, `rest`."""
     with np.errstate(all="ignore"):
         f = np.where((df1 > 0) & (df2 > 0), np.maximum(extra, 0) / df1 / (rest / df2), np.nan)
     return FTest(f, df1, df2, special.fdtrc(df1, df2, f))

@@ -125,7 +125,10 @@ def shape_quantities(spec: Specification, kinds: Collection[str] = ("peak", "sig
 
 
 def named_quantities(equation: Equation) -> Measures:
-    """Return the definitions and the shapes' measures, in the formula's own parameters."""
+    """Return the formula's definitions and its shapes' measures, such as a peak's area, by name.
+
+    Their expressions still hold any fixed or eliminated parameters.
+    """
     return dict(equation.definitions) | _quantities(_measurable_calls(equation), equation)
 
 
@@ -157,7 +160,11 @@ def _resolved_calls(spec: Specification) -> list[ShapeCall]:
 
 
 def _measurable_calls(equation: Equation) -> list[ShapeCall]:
-    """Return the shapes that have measures, which need arguments that are the same in every row."""
+    """Return the formula's named shapes that have measures, such as an area or an EC90.
+
+    A shape's arguments must be the same in every row. A constant factor before a peak is folded
+    into its first argument.
+    """
     right, calls = equation.right, []
     for call in equation.shapes:
         if right and call.name in _MEASURES and not any(arg.varies for arg in call.arguments):

@@ -1,4 +1,4 @@
-"""From what `fit` was given to a table and a specification."""
+"""Turning the arguments of `fit` into a table and a specification of what to fit to it."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -142,7 +142,10 @@ def _key_columns(by: Any, table: Table) -> list[str]:
 
 
 def _add_sigma(table: Table, sigma: Any, role: str) -> tuple[Table, Any]:
-    """Return the table with any array of σ as a column, and σ as a name, a number or a dict."""
+    """Return the table, with any array of σ added as a column, and the setting that refers to it.
+
+    The setting is then a column's name, a number, or a dict of names and numbers.
+    """
     if isinstance(sigma, Mapping):
         resolved = {}
         for name, one in sigma.items():
@@ -155,7 +158,7 @@ def _add_sigma(table: Table, sigma: Any, role: str) -> tuple[Table, Any]:
 
 
 def _check_responses(equation: Equation, y: Any, named: str | None, columns: list[str]) -> None:
-    """Refuse a `y` that is not what the formula predicts. `named` is its column, if it has one."""
+    """Refuse a `y` that the formula does not predict. `named` is the column that `y` names."""
     if equation.responses and y is not None:
         cause = f"The model has the responses {listed(equation.targets)}, so leave out "
         raise SteadfitError(cause + setting("y") + ".", columns=equation.targets)

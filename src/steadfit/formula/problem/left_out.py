@@ -36,7 +36,10 @@ class LeftOut:
 
     @classmethod
     def of(cls, entries: Any, table: Table, text: Any, target: str | None) -> Self:
-        """Find the rows. `text` is the formula, and `target` its column if it names none."""
+        """Find the rows that the entries match.
+
+        `text` is the formula. `target` is the column of readings if `y` was given, or else None.
+        """
         if isinstance(entries, str) or not isinstance(entries, Iterable):
             entries = [] if entries is None else [entries]
         entries, frame = list(entries), table.head
@@ -63,7 +66,7 @@ class LeftOut:
         return pd.Series(self.positions, self.frame.index)[self.positions >= 0]
 
     def rest(self, table: Table) -> Table:
-        """Return what is fitted of a table that has the same rows as `frame`."""
+        """Return `table`, whose rows match `frame`, with the left-out rows dropped or emptied."""
         if not (left := self.positions >= 0).any():
             return table
         if not self.emptied:
@@ -92,7 +95,10 @@ class LeftOut:
 
 
 def _readings_to_empty(text: str, frame: pd.DataFrame, target: str | None) -> list[str]:
-    """Return the responses, if the model's curve in one row depends on other rows."""
+    """Return the columns of readings to empty in a left-out row, or none if it can be dropped.
+
+    A row must stay if the curve in other rows depends on it, as in a differential equation.
+    """
     equation = parse_equation(text, frame, target)
     if all(isinstance(process, ImplicitRoot) for process in equation.processes):
         return []

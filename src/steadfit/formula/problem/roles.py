@@ -36,15 +36,15 @@ class ParameterRoles(NamedTuple):
         return max(int(self.own.sum() - curve.given.sum()), 1)
 
     def params(self, values: Array) -> Array:
-        """Return the parameters for `values` on the scale on which they are normal."""
+        """Return the parameters for these `values`, in which the log-normal ones are logarithms."""
         return np.where(self.logs, np.exp(values), values)
 
     def values(self, params: Array) -> Array:
-        """Return the parameters on the scale on which they are normal."""
+        """Return the parameters, with each log-normal one replaced by its logarithm."""
         return np.where(self.logs, np.log(np.abs(params)), params)
 
     def slopes(self, params: Array) -> Array:
-        """Return the derivative of each parameter by its value on that normal scale."""
+        """Return each parameter's derivative by its logarithm if it is log-normal, or else 1."""
         return np.where(self.logs, params, 1.0)
 
 
@@ -75,7 +75,10 @@ def assign_roles(spec: Specification) -> ParameterRoles:
 
 
 def _shared_parameters(spec: Specification) -> Array:
-    """Return a mask (p,). By default, rate equations share all but their initial values."""
+    """Return a mask (p,) of the parameters that have one value in all groups.
+
+    By default, differential equations share every parameter but their initial values.
+    """
     equation, settings, given = spec.equation, spec.settings, spec.curve.named(spec.curve.given)
     source = setting("shared")
     names = [known_parameter(name, equation, source) for name in shared_names(equation, settings)]
@@ -98,7 +101,7 @@ def _shared_parameters(spec: Specification) -> Array:
 
 
 def shared_names(equation: Equation, settings: FormulaSettings) -> list[str]:
-    """Return the names that the settings share. Parallel curves share all but the dose's scale."""
+    """Return the names in `shared` or, with `parallel`, all free parameters but the dose scale."""
     if not settings.parallel:
         return name_list("shared", settings.shared)
     if settings.formula is None:
@@ -122,9 +125,10 @@ class DoseScale(NamedTuple):
 
     @classmethod
     def of(cls, equation: Equation, fixed: Collection[str] = ()) -> Self:
-        """Find the parameter, not among those `fixed`, for which x·∂f/∂x = ±p·∂f/∂p everywhere.
+        """Find the parameter that only scales the dose, among those not `fixed`, or raise an error.
 
-        A few arbitrary points are enough to show that.
+        Such a parameter p has x·∂f/∂x = ±p·∂f/∂p everywhere, which is tested at a few random
+        points.
         """
         names = [name for name in equation.parameters if name not in fixed]
         if equation.right is not None and len(equation.columns) == 1:
@@ -147,5 +151,5 @@ class DoseScale(NamedTuple):
         )
 
     def potencies(self, ratios: Array) -> Array:
-        """Return the potencies for that parameter's ratios and intervals, shape (3, groups)."""
+        """Convert this parameter's ratios and their intervals (3, groups) to relative potencies."""
         return ratios if self.power > 0 else 1 / ratios[[0, 2, 1]]

@@ -35,7 +35,7 @@ FEWER_PARAMETERS = "leave fewer parameters with " + setting("shared") + " or " +
 
 @dataclass(frozen=True)
 class Keys:
-    """One row for each group, with its value in each of the columns that tell groups apart."""
+    """The groups' keys: a table with a row for each group, and the columns named in `by`."""
 
     frame: pd.DataFrame
 
@@ -79,7 +79,7 @@ class Keys:
         return self.labels.get_indexer(_as_labels(keys))
 
     def position(self, key: Any, source: str) -> int:
-        """Return the number of the group that the setting called `source` names by its `key`."""
+        """Return the number of the group with this `key`. An error names the setting `source`."""
         parts = key if isinstance(key, tuple | list) else [key]
         wanted = "/".join(labels(pd.Series(parts, dtype=object)).fillna(""))
         names = self.names(range(len(self)))
@@ -126,7 +126,7 @@ def _as_labels(frame: pd.DataFrame) -> pd.MultiIndex:
 class FitRows(NamedTuple):
     """The rows of the groups that can be fitted."""
 
-    #: If this is in memory, the batch's labels are positions in it.
+    #: If the table is in memory, the batch's labels are positions of its rows.
     table: Table
     batch: Batch
     groups: Array  # The numbers of the batch's groups among all.
@@ -136,7 +136,7 @@ class FitRows(NamedTuple):
     #: The rows that a group needs, and what opens the threads or the cluster that fit the groups.
     needed: int = 1
     workers: Callable[[int | None], AbstractContextManager[Workers]] = threads
-    #: Only a single fit has these. It may be streamed, and then `batch` is a sample of its rows.
+    #: Only a single fit has samples. If its table is streamed, `batch` is the large sample.
     samples: Samples | None = None
 
     @property
@@ -147,7 +147,7 @@ class FitRows(NamedTuple):
         return self.batch.take(self.batch.sizes.argmax(axis=0, keepdims=True))
 
     def samples_of(self, spec: Specification, group: int, seed: int) -> Samples:
-        """Return the samples of one group's rows."""
+        """Return the small and the large sample of one group's rows, for a search on that group."""
         if self.samples:
             return self.samples
         own = self.batch.take(np.flatnonzero(self.groups == group))
@@ -160,7 +160,10 @@ class FitRows(NamedTuple):
 
 
 def is_streamed(spec: Specification, n_rows: int) -> bool:
-    """Return whether so many rows in memory are searched by a sample, and summed by chunks."""
+    """Return whether a table in memory is so long that it is fitted as a stream.
+
+    The search then runs on a sample, and sums over all rows are taken chunk by chunk.
+    """
     return n_rows > SAMPLE_ROWS and spec.curve.pointwise and spec.loss.streams
 
 
@@ -170,7 +173,10 @@ def chunk_rows(spec: Specification) -> int:
 
 @contextmanager
 def read_rows(inputs: FitInputs, needed: int, seed: int) -> Iterator[FitRows]:
-    """Yield the rows to fit. Each group must have `needed` rows. A stream closes with the block."""
+    """Yield the usable rows, sorted into groups. A group with under `needed` rows is not fitted.
+
+    A large table is opened as a stream, which closes when the `with` block ends.
+    """
     spec, table = inputs.spec, inputs.table
     if inputs.by:
         yield _read_groups(spec, table, inputs.by, needed)
@@ -222,7 +228,7 @@ def _require_enough_rows(spec: Specification, n_rows: int) -> None:
 
 
 def _copy_as_batch(rows: Observations, edges: Array | None = None) -> Batch:
-    """Return a batch that is no view of the user's table, since the fit keeps it."""
+    """Return the rows as a batch, copied so that later edits of the table cannot change it."""
     return rows._replace(x=rows.x.copy("F"), y=rows.y.copy()).batch(edges)
 
 
@@ -253,9 +259,10 @@ def _read_groups(spec: Specification, table: Table, by: list[str], needed: int) 
 def _sort_into_groups(
     spec: Specification, frame: pd.DataFrame, codes: Array, count: int, needed: int
 ) -> tuple[Batch, Array, Array]:
-    """Return the batch of the groups that have `needed` rows, their numbers, and all the sizes.
+    """Sort the usable rows by group, and drop the groups that have fewer than `needed` rows.
 
-    `codes` gives each row's group among `count`, or −1.
+    `codes` gives each row's group among `count`, or −1. Return the batch, the numbers of the groups
+    in it, and the count of usable rows in every group.
     """
     if codes.min() < 0:
         keyed = np.flatnonzero(codes >= 0)
@@ -301,7 +308,7 @@ def _values_by_group(spec: Specification, keys: Keys) -> Array:
 def _count_lost_rows(
     spec: Specification, frame: pd.DataFrame, by: list[str], n_usable: int
 ) -> list[Finding]:
-    """Count the rows that have an empty cell. A weight of zero is the user's own doing."""
+    """Return findings on the rows dropped for an empty cell. Rows of zero weight do not count."""
     if spec.is_system or spec.settings.fit_range:
         return _count_lost_readings(spec, frame)
     if n_usable == len(frame):
@@ -314,9 +321,9 @@ def _count_lost_rows(
 
 
 def _count_lost_readings(spec: Specification, frame: pd.DataFrame) -> list[Finding]:
-    """Count the rows that an empty cell cost a reading, in a system or under `fit_range`.
+    """Return findings on the readings dropped for an empty cell, in a system or with `fit_range`.
 
-    There a row may rightly be empty: it may hold only one response, or only a dose.
+    Not every empty cell counts, as a row may rightly hold only one response, or only a dose.
     """
     fitted = spec.prepare(frame, by_position=True).label
     empty = {name: _is_empty(frame[name]) for name in spec.needed_columns}

@@ -1,4 +1,4 @@
-"""From a formula and its starts, bounds, fixed values and constraints to the curve to fit."""
+"""Building the curve to fit from a formula and its starts, bounds, fixed values and constraints."""
 
 import math
 import re
@@ -117,7 +117,10 @@ def _curve(
     given: Collection[str],
     of_several: bool,
 ) -> Curve:
-    """Return the curve of the free parameters. Each group fixes those that are `given`."""
+    """Return the curve as a function of the free parameters.
+
+    `box` (p, 2) holds their bounds, and `given` names the parameters that are fixed by group.
+    """
 
     def filled(node: Node) -> Node:
         return substitute(node, unknowns.values) if unknowns.values else node
@@ -197,7 +200,10 @@ class ParameterSpecification:
         self.fixed |= {name: low for name, (low, high) in self.limits.items() if low == high}
 
     def unknowns(self, kept: Collection[str]) -> Reparameterisation:
-        """Return the free parameters. A constraint eliminates one that is `kept` only last."""
+        """Return the parameters that stay free after fixed values and constraints are applied.
+
+        Where a constraint must eliminate a parameter, those in `kept` are its last choice.
+        """
         own = self.equation.parameters
         limits = self.limits | {name: (value, value) for name, value in self.fixed.items()}
         unknowns = Reparameterisation(
@@ -254,7 +260,7 @@ class ParameterSpecification:
         return {known_parameter(n, self.equation, source, self.named): v for n, v in given.items()}
 
     def _numbers(self, given: Any, source: str) -> dict[str, Any]:
-        """Return a setting by name. A parameter may have a dict of numbers by group."""
+        """Return `start` or `fixed` as checked numbers by name, each perhaps a dict by group."""
         found: dict[str, Any] = {}
         for name, value in self._by_name(given, source).items():
             if isinstance(value, Mapping | pd.Series) and len(value) and name not in self.named:

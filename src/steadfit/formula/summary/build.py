@@ -116,7 +116,7 @@ def _describe_system(fit: FormulaFit) -> tuple[dict[str, Any], list[Section]]:
 
 
 def _response_measures(fit: FormulaFit) -> dict[str, Any]:
-    """Return one response's measures over the groups that have it, with the median R²."""
+    """Return one response's row count, noise, RSS and median R², over the groups that have it."""
     quality = fit.fits.quality
     own = quality.n_rows > 0
     noise = (quality.noise / quality.usual_weight)[own]
@@ -170,7 +170,7 @@ def _peak_grid(peaks: list[dict[str, Any]]) -> Grid:
 
 
 def _quality_sections(fit: FormulaFit, measures: Mapping[str, Any]) -> list[Section]:
-    """Return the few figures that say how good a single fit is, and the others as workings."""
+    """Return two sections on a single fit's quality: the main figures, and the detailed ones."""
     spec, (statistic, word) = fit.spec, fit.spec.loss.statistic
     of_left = " of the left side" if spec.equation.transformed else ""
     facts: dict[str, Cell] = {

@@ -81,9 +81,9 @@ def _answer(fitted: GroupedFit, common: dict[str, Quantity]) -> str:
 
 
 def _greatest_difference(fitted: GroupedFit, groups: str) -> str:
-    """Return a sentence on the parameter that differs most for its errors, by Cochran's Q.
+    """Return a sentence on the parameter that differs most between groups, by Cochran's Q.
 
-    A group with a warning may have a wild value, so it counts only if too few have none.
+    Groups with a warning may have wild values, and are left out if two or more groups have none.
     """
     curve, parameters = fitted.spec.curve, fitted.spec.equation.parameters
     names = [name for name in parameters if name in fitted.own]
@@ -111,7 +111,11 @@ def _greatest_difference(fitted: GroupedFit, groups: str) -> str:
 
 @np.errstate(all="ignore")
 def _cochrans_q(found: Estimates, groups: Array) -> float:
-    """Return the groups' squared distances from their weighted mean, in standard errors."""
+    """Return Cochran's Q, which measures how much the groups' values differ beyond their errors.
+
+    It sums their squared distances from the inverse-variance weighted mean, in standard errors. If
+    the true values are equal, it is χ² with one degree of freedom fewer than there are groups.
+    """
     known = groups[found.stderr[groups] > 0]
     value, weight = found.value[known], found.stderr[known] ** -2
     return float(np.nansum(weight * (value - value @ weight / weight.sum()) ** 2))
@@ -174,7 +178,7 @@ def _quantiles(values: Array, shares: list[float]) -> list[float]:
 
 
 def _groups_grid(fitted: GroupedFit) -> Grid:
-    """Return every group in order if they fit the screen, or else the worst first."""
+    """Return the table of the groups' estimates: in order if they are few, or else worst first."""
     few, warned = len(fitted.keys) <= _SCREEN_GROUPS, bool(fitted.warnings)
     order = np.arange(len(fitted.keys)) if few else fitted.worst_first
     estimates = [fitted.estimates[name] for name in fitted.own]
