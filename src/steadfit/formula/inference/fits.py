@@ -81,8 +81,8 @@ def ratios(
 ) -> Array:
     """Return each group's value over the reference's, with its interval, shape (3, groups).
 
-    A quantity that is `linear` in the data has normal errors, and gets Fieller's interval. For any
-    other, such as an EC50, the interval is symmetric in the logarithm.
+    A parameter that the curve is `linear` in has normal errors, and gets Fieller's interval. For
+    any other quantity, such as an EC50, the interval is symmetric in the logarithm.
     """
     with np.errstate(all="ignore"):
         ratio = found.value / found.value[reference]
@@ -93,14 +93,26 @@ def ratios(
             dof = (own + other) ** 2 / (own**2 / dof + other**2 / dof[reference])
         squared = special.stdtrit(dof, (1 + level) / 2) ** 2
         if linear:
-            lead, middle = 1 - squared * other, 1 - squared * common
-            reach = np.sqrt(middle**2 - lead * (1 - squared * own))
-            ends = ratio * np.array([middle - reach, middle + reach]) / lead
-            ends = np.where(lead <= 0, [[-np.inf], [np.inf]], ends)
+            ends = fieller_interval(ratio, own, other, common, squared)
         else:
             reach = np.sqrt(squared * np.maximum(own + other - 2 * common, 0))
             ends = np.where(ratio > 0, ratio * np.exp([-reach, reach]), np.nan)
     return np.vstack([ratio, np.sort(ends, axis=0)])
+
+
+def fieller_interval(
+    ratio: Array, variance_a: Array, variance_b: Array | float, covariance: Array, t_squared: Array
+) -> Array:
+    """Return Fieller's confidence interval (2, groups) for a ratio a/b of two normal estimates.
+
+    It holds each r for which a t-test cannot tell a − r·b from zero, so its ends solve a quadratic.
+    It is (−inf, inf) if b itself cannot be told from zero. The variances and the covariance are
+    relative: divided by a², b² and a·b. For a negative ratio, the upper end may come first.
+    """
+    lead, middle = 1 - t_squared * variance_b, 1 - t_squared * covariance
+    reach = np.sqrt(middle**2 - lead * (1 - t_squared * variance_a))
+    ends = ratio * np.array([middle - reach, middle + reach]) / lead
+    return np.where(lead <= 0, [[-np.inf], [np.inf]], ends)
 
 
 def _relative_covariances(
