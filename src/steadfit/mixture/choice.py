@@ -18,11 +18,11 @@ def mixture_for(
     needs_gaussians: str | None = None,
     **settings: Any,
 ) -> GaussianMixture | Mixture:
-    """Return a `Mixture` with these settings, or a `GaussianMixture` if only that can take them.
+    """Return a `Mixture` with these settings, or a `GaussianMixture` if the settings require it.
 
-    `settings` are those that the user gave, under `Mixture`'s names where both have them.
-    `needs_gaussians` names an output that was asked for and that only Gaussians have. A fitted
-    model to `start` from is returned itself, set up for a warm start.
+    `settings` are those that the user gave, under `Mixture`'s names where both classes have them.
+    `needs_gaussians` names a requested output that only `GaussianMixture` has. If `start` is a
+    fitted model, that same object is returned, set up for a warm start.
     """
     gaussian, mixed = _requests(settings)
     if needs_gaussians:
@@ -48,7 +48,7 @@ def mixture_for(
 
 
 def _requests(settings: Mapping[str, Any]) -> tuple[list[str], list[str]]:
-    """Return mentions of the settings that only Gaussians take, and that only `Mixture` takes."""
+    """Return mentions of the settings that need `GaussianMixture`, and that need `Mixture`."""
     gaussian: list[str] = []
     mixed: list[str] = []
     for name, value in settings.items():

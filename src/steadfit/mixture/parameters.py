@@ -40,9 +40,9 @@ class StartingValues(NamedTuple):
 def resolve_start(
     settings: GaussianSettings, columns: list[str], resumed: Gaussians | None
 ) -> tuple[GaussianSettings, StartingValues]:
-    """Return the settings with what the start implies, such as k, and the starting values.
+    """Return the settings, completed with the k and form that the start implies, and the start.
 
-    These are the parameters of the `resumed` model of a warm start, or else those of the settings.
+    Starting values come from the `resumed` model of a warm start, or else from the settings.
     """
     d, name = len(columns), settings.covariance_type
     if resumed is None:
@@ -65,7 +65,7 @@ def resolve_start(
 
 
 def centres_in_order(centres: Any, columns: list[str]) -> Any:
-    """Return centres with named columns in the order of `columns`, and any others as they are."""
+    """Reorder a table of centres to match `columns`. Centres with no column names are unchanged."""
     return matrix(select(as_frame(centres), columns), columns) if has_names(centres) else centres
 
 

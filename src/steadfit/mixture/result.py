@@ -21,7 +21,7 @@ _LEAST_PROBABILITY = 1e-300
 
 @dataclass(frozen=True, eq=False)
 class MixedTypeModel:
-    """A mixture of mixed-type columns: components of their encoding, grouped into clusters."""
+    """A fitted `Mixture`: its column readers and encoding, its components, and their clusters."""
 
     readers: list[ColumnReader]
     encoding: ColumnEncoding
@@ -31,7 +31,10 @@ class MixedTypeModel:
     n_clusters: int
 
     def score_rows(self, values: Array) -> RowScores:
-        """Score rows (n, columns) from the readers, by cluster and in the user's units."""
+        """Return the rows' cluster probabilities, labels and log densities in the user's units.
+
+        `values` (n, columns) are the floats that `read_columns` gives.
+        """
         parts, encoding = self.components, self.encoding
         scorer = RowScorer(parts, Standardiser.identity(encoding.d), np.float64, _LEAST_PROBABILITY)
         scores = scorer.scores(encoding.encode(values), by_component=True)
@@ -61,8 +64,8 @@ class Clustering(Generic[Density]):
     """A fitted mixture and what is known of its clusters."""
 
     model: Density
-    #: The columns that were clustered on in the model's order, and then with those first in which
-    #: the clusters differ most. A wide table's ranking may leave the last out.
+    #: The clustered columns in the model's order, and the same columns ranked by how much the
+    #: clusters differ in them. For a wide table, the ranking may omit the least distinctive.
     columns: list[str]
     ranked_columns: list[str]
     #: Each cluster's share of the rows or, if the model has seen no rows, its weight.

@@ -22,14 +22,14 @@ _WEIGHT_SHOWN = 0.005  # A fitted weight is shown if it is this far from the sha
 
 
 class FitStatistics(NamedTuple):
-    """How Gaussians fitted their table. A saved model holds these fields under these names."""
+    """Holds the statistics of a `GaussianMixture`'s fit. A saved model uses these field names."""
 
     n_rows: int
     weight: float
     log_likelihood: float
     #: The weight of the rows assigned to each cluster.
     sizes: list[float]
-    #: For each k and each form that was tried, its score less the best. Higher is better for k.
+    #: Each k's ICL minus the highest, and each covariance form's BIC minus the lowest.
     k_scores: dict[int, float]
     form_scores: dict[str, float]
     n_outlying: int
@@ -59,7 +59,7 @@ def summarise_gaussians(
     progress: dict[str, Any],
     findings: Iterable[Finding],
 ) -> Summary:
-    """Return a `GaussianMixture`'s summary. One made from given parameters has no `statistics`."""
+    """Return a `GaussianMixture`'s summary. `statistics` is None if the model was never fitted."""
     mixture, names = result.model, result.columns
     sizes = statistics.sizes if statistics else [math.nan] * mixture.k
     spreads, traits = np.sqrt(mixture.variances), _gaussian_traits(mixture, names)
@@ -256,7 +256,7 @@ def _whole(cell: Cell) -> Cell:
 def _workings(
     result: Clustering[Any], data: dict[str, Any], noun: str, more: dict[str, Cell]
 ) -> list[Section]:
-    """Return the figures of the fit, and the scores of the numbers of components near its own."""
+    """Return the summary's sections on the fit's statistics, and on the scores of nearby k."""
     facts = {"Covariance": data["covariance_type"], "Log-likelihood": data["log_likelihood"]}
     sections: list[Section] = [
         Facts("Fit", {**facts, **more, "EM steps": data["n_iter"]}, workings=True)

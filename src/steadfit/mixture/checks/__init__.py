@@ -1,4 +1,4 @@
-"""What a fit has to say about itself."""
+"""The diagnostics of a fitted mixture, which become its notes and warnings."""
 
 from collections.abc import Iterator
 

@@ -25,7 +25,7 @@ _FEWEST_ROWS = 5
 _FEWEST_SUBJECTS = 10
 # A subject's rows keep together if this share of them are in its commonest cluster.
 _TOGETHER = 0.9
-# A cluster is a few subjects if this many make up that same share of it.
+# A cluster is only a few subjects if this many subjects make up `_TOGETHER` of its rows.
 _FEW = 3
 _TINY = 4.5  # In observations.
 # Rows have no spread in a direction whose variance is below this share of the widest one's. The
@@ -47,7 +47,7 @@ def name_clusters(chosen: Array) -> str:
 
 
 def ask_for(fit: MixtureFit, k: int) -> str:
-    """Return the advice that gives k clusters, whether their number was set, chosen or implied."""
+    """Return advice such as "ask for 3 clusters", worded for the way that this fit was set up."""
     k = max(int(k), 1)
     if isinstance(fit, GaussianFit) and fit.start.counts:
         return f"start from only {counted(k, 'centre')}"
@@ -127,7 +127,7 @@ def _unimodal_pairs(fit: MixedTypeFit) -> list[str]:
 
 
 def check_each_cluster(fit: MixedTypeFit) -> Iterator[Finding]:
-    """Name the clusters that are gone since an earlier fit, small, unstable or a few subjects."""
+    """Report clusters that vanished in a refit, are small or unstable, or hold few subjects."""
     k, sizes, gone = fit.n_clusters, fit.assignments.sizes, np.isnan(fit.stabilities)
     least = fit.settings.least_rows(sizes.sum()) or _FEWEST_ROWS * min(fit.sample.unit, 1)
     if gone.any():
@@ -219,7 +219,7 @@ def check_degenerate_components(fit: GaussianFit) -> Iterator[Finding]:
 
 
 def _singular_components(fit: GaussianFit) -> Array:
-    """Return whether each component's rows lie at one point, or flat where other rows do not."""
+    """Return whether each component has collapsed onto a point or a lower-dimensional subspace."""
     mixture, moments = fit.run.mixture, fit.run.moments
     form = mixture.form
     varying = np.flatnonzero(~fit.redundancy.constant[fit.redundancy.kept])

@@ -27,7 +27,7 @@ _OUTLYING_SHARE, _FEW_OUTLIERS = 0.03, 5
 
 
 def check_left_out_columns(fit: GaussianFit) -> Iterator[Finding]:
-    """Name the columns that Gaussians could not use, and any of them that follow the clusters."""
+    """Note the columns left out, any of those that differ by cluster, and any IDs in use."""
     head, kinds = fit.intake.table.head, fit.set_aside
     if kinds:
         text = f"Left out {list_with_reasons(kinds)}: clusters are made of measurements."
@@ -72,7 +72,7 @@ def check_redundant_columns(fit: GaussianFit) -> Iterator[Finding]:
 
 
 def _collinear_columns(fit: GaussianFit) -> Array:
-    """Return whether each column follows from earlier ones exactly or, within clusters, nearly."""
+    """Return whether each column is collinear with earlier ones, or nearly so within clusters."""
     mixture, collinear = fit.run.mixture, fit.redundancy.dependent.copy()
     form, pooled = mixture.form, np.tensordot(mixture.weights, mixture.covariances, axes=1)
     inflation = form.variances(pooled) * form.variances(form.factors(pooled)) ** 2
@@ -91,7 +91,7 @@ def check_set_aside_columns(fit: MixtureFit) -> Iterator[Finding]:
 
 
 def _can_be_forced(fit: MixtureFit, name: str, reason: str) -> bool:
-    """Return whether a column that was set aside for this reason would be used given a family."""
+    """Return whether naming a family would bring back a column that was set aside for `reason`."""
     if reason == "ID":
         return kind_of(fit.intake.table.head[name]) != "text"
     return reason not in ("date", "empty", "constant")

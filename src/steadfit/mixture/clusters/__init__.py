@@ -1,1 +1,1 @@
-"""From components to clusters for people: merged, tested, numbered and described."""
+"""The steps from components to clusters: mode merging, bootstrap stability and description."""

@@ -44,11 +44,11 @@ class DescribedColumn:
         return np.nan_to_num((ranks - 0.5) / self._seen.sum())
 
     def profile(self, rows: Array) -> dict[str, Any]:
-        """Return these rows' median and quartiles, or their commonest level and its share.
+        """Describe the masked `rows` by median and quartiles, or by commonest level and its share.
 
         Their `contrast` with the other rows runs from -1 to 1. For numbers it is Cliff's delta: the
-        chance that one of the rows is the higher, less the chance that it is the lower. For a level
-        it is the difference of its shares.
+        chance that a row inside is higher than a row outside, minus the chance that it is lower.
+        For categories it is the largest excess of a level's share inside over its share outside.
         """
         inside, outside = (self.weights * (side & self._seen) for side in (rows, ~rows))
         if not inside.any():
@@ -104,10 +104,10 @@ def describe_clusters(
     members: Array,
     typicality: Array,
 ) -> list[dict[str, Any]]:
-    """Return the traits, typical row, rule and profile of each cluster of `members` (k, n).
+    """Return each cluster's traits, typical row, rule and profile. `members` (k, n) masks its rows.
 
-    `values` are the clustered columns and `others` the rest. A cluster's typical row is its most
-    complete one of the highest `typicality`.
+    `values` holds the clustered columns, and `others` the table's other columns. The typical row is
+    the row of highest `typicality` among the cluster's rows with the fewest empty cells.
     """
     clustered = [DescribedColumn(reader, values[:, j], weights) for j, reader in enumerate(readers)]
     own, own_profiles = _most_contrasting(clustered, members)
@@ -146,7 +146,10 @@ def _most_contrasting(
 
 
 def other_traits(table: pd.DataFrame, labels_of: Callable[[Array], Array]) -> dict[int, list[str]]:
-    """Return what sets each cluster apart in these columns. `labels_of` takes row positions."""
+    """Return, by cluster, the traits that set it apart in columns that were not clustered on.
+
+    `labels_of` returns the clusters of the rows at given positions in the table.
+    """
     rows = sample_indices(len(table), _ROWS_FOR_TRAITS, 0)
     columns = list(describable_columns(table.take(rows), np.ones(len(rows))))
     labels = labels_of(rows) if columns else np.empty(0)
@@ -177,7 +180,11 @@ class _Condition(NamedTuple):
 
 
 class RuleFinder:
-    """Finds rules by decision trees, which see each number as its rank as they hold float32."""
+    """Finds a short rule, such as "age > 40 and plan is basic", that picks out a cluster's rows.
+
+    The rule is the path with the best penalised F1 score in a shallow decision tree. The tree is
+    given ranks in place of numbers, because it rounds its input to float32.
+    """
 
     def __init__(self, columns: Sequence[DescribedColumn]) -> None:
         self._weights = columns[0].weights
@@ -217,7 +224,10 @@ class RuleFinder:
             yield from self._paths(tree, child, [*path, condition])
 
     def _conditions(self, feature: int, threshold: float) -> tuple[_Condition, _Condition]:
-        """Return a split's two conditions. An empty cell meets neither, unless that is the test."""
+        """Return the conditions for the left and right branches of a tree's split.
+
+        An empty cell meets neither, unless the split is on whether the cell is empty.
+        """
         column, level = self._features[feature]
         name, values, ranks = column.reader.name, column.values, self._table[:, feature]
         if level is not None:
@@ -237,7 +247,7 @@ class RuleFinder:
         )
 
     def _score_path(self, path: list[_Condition], rows: Array) -> tuple[float, dict[str, Any]]:
-        """Return the rule of a path, after its F1 score less the cost of its conditions."""
+        """Return a tree path's F1 score minus a cost for each condition, and the path as a rule."""
         picked, weights = np.logical_and.reduce([one.holds for one in path]), self._weights
         hits, n_picked, n_rows = weights @ (picked & rows), weights @ picked, weights @ rows
         rule = {

@@ -41,9 +41,10 @@ class Separation(NamedTuple):
 
 
 def measure_separation(encoded: EncodedSample, first: Array, second: Array) -> Separation:
-    """Return the separation, along Fisher's discriminant, of two groups' responsibilities (n,).
+    """Measure how far two groups are separated along Fisher's linear discriminant.
 
-    Any category or rating parts rows perfectly, so the one that parts these best is left out.
+    `first` and `second` are their responsibilities (n,). Any one category or rating can split rows
+    perfectly, so the one that separates these groups best is left out of the discriminant.
     """
     sample, rows = encoded.sample, first + second > 0.05
     resp = np.array([first[rows], second[rows]]) * sample.weights[rows] + 1e-12
@@ -88,7 +89,10 @@ def _separation_along(projected: Array, resp: Array, quantisation: float) -> Sep
 
 
 def lower_peaks(heights: Array) -> Array:
-    """Return, at each place, the lower of the highest values to its left and to its right."""
+    """Return, at each point of a curve, the lower of the maxima to its left and to its right.
+
+    The curve has a dip wherever it lies below this value.
+    """
     return np.minimum(np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1])
 
 
@@ -99,10 +103,11 @@ def rival_mode_counts(found: JointSearchResult, fewest_rows: float) -> set[int]:
 
 
 def merge_modes(encoded: EncodedSample, resp: Array, fewest_rows: float = 0.0) -> Array:
-    """Return the number of each component's mode, from the responsibilities (k, n).
+    """Merge components that form one mode, and return each component's cluster number.
 
-    The nearest pair that is not bimodal is merged, until there is none. A mode with fewer than
-    `fewest_rows` then joins its nearest neighbour, whatever lies between them.
+    Groups are given by the responsibilities `resp` (k, n). The nearest pair that is not bimodal is
+    merged, until there is none. A mode with fewer than `fewest_rows` then joins its nearest
+    neighbour, even across a dip.
     """
 
     @cache

@@ -17,9 +17,11 @@ _RESAMPLES = 10
 def bootstrap_stability(
     found: SearchResult, modes: Array, rng: Generator, workers: Workers
 ) -> Array:
-    """Return each mode's mean Jaccard index with its match in a refit to a Poisson bootstrap.
+    """Return each cluster's bootstrap stability, which is 1 if it always comes back whole.
 
-    It is 1 for a mode that always comes back whole. `modes` holds the mode of each component.
+    The mixture is refitted to Poisson resamples of the rows. A cluster's stability is its mean
+    Jaccard index with the refitted components that lie mostly in it. `modes` holds each component's
+    cluster.
     """
     search, sample, count = found.search, found.search.sample, modes.max() + 1
     if count == 1:

@@ -54,7 +54,7 @@ class ColumnReader:
         return np.array([*found, np.nan], float)[codes]
 
     def value(self, read: float) -> str | float | None:
-        """Return the cell that `read` turned into this float."""
+        """Return the number or level that a float from `read` stands for, or None for NaN."""
         if np.isnan(read):
             return None
         return float(read) if self.levels is None else self.levels[int(read)]
@@ -74,7 +74,7 @@ def read_columns(readers: Sequence[ColumnReader], table: pd.DataFrame) -> Array:
 def choose_readers(
     table: pd.DataFrame, families: Mapping[str, str]
 ) -> tuple[list[ColumnReader], dict[str, str]]:
-    """Return readers of the columns that may be clustered on, and why each other one may not."""
+    """Return readers for the usable columns, and the reason why each other column is set aside."""
     reasons = {}
     for name in table.columns:
         reason = ONLY_DESCRIBES if families.get(name) == "describe" else why_unusable(table[name])
@@ -101,7 +101,7 @@ def list_with_reasons(reasons: Mapping[str, str]) -> str:
 
 
 def why_unusable(column: pd.Series) -> str | None:
-    """Return what a column holds, if that is neither measurements nor categories."""
+    """Return why a column cannot be clustered on, such as "date" or "ID", or None if it can."""
     kind = kind_of(column)
     if kind in ("date", "empty"):
         return kind

@@ -1,4 +1,4 @@
-"""The user's table as a fit receives it: its columns' roles, ranges and rounding, and refusals."""
+"""The intake of the user's table: its columns' roles, ranges and rounding, and checks on them."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -56,10 +56,10 @@ def take_in(
 def select_measurements(
     intake: Intake, resumed: Sequence[str] | None, width: int | None
 ) -> tuple[list[str], dict[str, str], list[str]]:
-    """Return the columns to fit Gaussians to, what each of the others holds, and any IDs in use.
+    """Return the columns to fit, the kind of each column left out, and the fitted ID columns.
 
-    An ID is left out unless the user asked for it: by naming it, by giving no other column, or by
-    starting values whose `width` has a place for it. A warm start keeps its `resumed` columns.
+    An ID is left out unless the user named it, gave no other column, or gave starting values whose
+    number of columns, `width`, includes it. A warm start keeps its `resumed` columns.
     """
     head, offered = intake.table.head, intake.chosen or intake.given
     others = (name for name, dtype in head.dtypes.items() if not is_numeric_dtype(dtype))
@@ -158,7 +158,10 @@ def _join_surveys(a: ColumnSurvey, b: ColumnSurvey) -> ColumnSurvey:
 
 
 def resolution(column: Array) -> float:
-    """Return the step below which a column's values say nothing about clusters."""
+    """Return a column's resolution, below which differences say nothing about clusters.
+
+    It is the step to which the values are rounded or, if larger, the width given to a point mass.
+    """
     values = column[~np.isnan(column)]
     return max(_rounding_step(values), _point_mass_width(values))
 
@@ -168,10 +171,10 @@ def column_resolutions(x: Array) -> Array:
 
 
 def _point_mass_width(values: Array) -> float:
-    """Return the interquartile range of the other rows, if many rows share one value, or else 0.
+    """Return the interquartile range of the other values if one value is very common, or else 0.
 
-    A component would otherwise collapse onto such a value, which may be 0 or a detection limit,
-    whatever those rows' other columns say.
+    Without this width a component would collapse onto the common value, such as 0 or a detection
+    limit, whatever the other columns of those rows say.
     """
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) < 3:

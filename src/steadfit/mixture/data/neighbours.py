@@ -16,9 +16,9 @@ _DONORS, _FILL_BLOCK = 1000, 256
 
 
 def neighbour_distances(rows: Array, among: Array, count: int) -> Array:
-    """Return the distances (n, count) from each row to the nearest rows of `among`, rising.
+    """Return the sorted distances (n, count) from each row to its nearest neighbours in `among`.
 
-    A row that is itself `among` them comes first, at zero. Missing neighbours are infinitely far.
+    A row that is itself in `among` is its own first neighbour. Missing neighbours are at infinity.
     """
     padded = np.pad(rows, ((0, -len(rows) % _STRIP_ROWS), (0, 0)))
     strips = padded.reshape(-1, _STRIP_ROWS, rows.shape[1]).transpose(0, 2, 1)

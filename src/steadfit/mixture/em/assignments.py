@@ -34,9 +34,9 @@ def far_limit(d: int) -> float:
 
 @dataclass(frozen=True, eq=False)
 class OutlyingRows:
-    """Holds how many of `n_rows` are outliers, and the `most` farthest ones with their distances.
+    """Holds the number of outliers `found` in `n_rows` rows, and lists the `most` farthest.
 
-    Adding those of a later chunk gives the outliers of both.
+    Distances are squared Mahalanobis distances. `+` joins the outliers of consecutive chunks.
     """
 
     n_rows: int
@@ -47,7 +47,7 @@ class OutlyingRows:
 
     @classmethod
     def among(cls, nearest: Array, weights: Array, limit: float, most: int) -> Self:
-        """Return the rows of positive weight whose distance `nearest` passes `limit`."""
+        """Return the rows of positive weight whose least squared distance exceeds `limit`."""
         rows = np.flatnonzero(nearest > limit)
         if len(weights):
             rows = rows[weights[rows] > 0]
@@ -80,7 +80,7 @@ class Assignments(NamedTuple):
 
     #: The weight of the rows in each cluster (k,).
     sizes: Array
-    #: At [a, b], the weighted sum over the rows of the product of their two probabilities.
+    #: At [a, b], the sum over the rows of weight × P(cluster a) × P(cluster b).
     shared: Array
     log_likelihood: float
     outliers: OutlyingRows
@@ -105,7 +105,10 @@ class Assignments(NamedTuple):
 
 
 def count_assignments(data: StandardisedRows, mixture: Gaussians) -> Assignments:
-    """Return how the rows fall into Gaussians, with the log-likelihood in the user's units."""
+    """Assign every row to its likeliest component, and return the sums over the table.
+
+    The log-likelihood is in the user's units.
+    """
     limit = outlying_limit(mixture.d, data.rows.n_rows)
     return data.rows.sum(partial(_assign_chunk, data.scorer(mixture), limit))
 

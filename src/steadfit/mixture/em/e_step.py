@@ -1,4 +1,9 @@
-"""The E-step: one pass over the rows gives the moments for an M-step, or each row's scores."""
+"""The E-step of EM, which computes each row's probability of belonging to each component.
+
+These membership probabilities are the *responsibilities*. By Bayes' rule, each is a component's
+weight times its density at the row (the *joint* density), divided by the sum over all components. A
+fit sums them into the moments that the M-step needs, and a prediction returns them row by row.
+"""
 
 import math
 from collections.abc import Callable
@@ -35,7 +40,11 @@ _FLOAT32_REACH = 1e4
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """The sufficient statistics: each component's count (k,), mean (k, d) and scatter about it."""
+    """Holds the sufficient statistics that the E-step gives to the M-step.
+
+    They are each component's count (k,), mean (k, d) and scatter matrix about that mean (or only
+    its diagonal), with the rows weighted by their responsibilities.
+    """
 
     counts: Array
     means: Array
@@ -72,9 +81,9 @@ class Moments:
 
 
 class RowScores(NamedTuple):
-    """Holds each row's standardised log density, best component and least squared distance.
+    """Holds each row's log density, likeliest component and least squared Mahalanobis distance.
 
-    `by_component` (n or 0, k) holds its responsibilities or log joint densities.
+    `by_component` (n, k) holds the responsibilities or log joint densities, or is empty if unused.
     """
 
     log_density: Array
@@ -89,7 +98,10 @@ def padded_zeros(k: int, d: int, dtype: FloatType) -> Array:
 
 
 def pack(mixture: Gaussians, scaler: Standardiser, dtype: FloatType, smallest: float) -> Packed:
-    """Lay a mixture out for the kernels. Odds below `smallest` against a row's best are zero."""
+    """Lay a mixture out as arrays for the compiled kernels.
+
+    The kernels treat a responsibility below `smallest` times the row's largest as zero.
+    """
     k, d = mixture.means.shape
     means = padded_zeros(k, d, dtype)
     means[:, :d] = mixture.means
@@ -117,7 +129,10 @@ def empty_sums(packed: Packed, dense: bool) -> Sums:
 
 @dataclass(frozen=True, eq=False)
 class RowScorer:
-    """Runs the E-step of one mixture on chunks of one float type, which it standardises."""
+    """Runs the E-step on chunks of rows: computes each row's membership probabilities.
+
+    `sums` adds them up into moments for the M-step, and `scores` returns them for each row.
+    """
 
     mixture: Gaussians
     scaler: Standardiser
@@ -152,7 +167,7 @@ class RowScorer:
     def sums(
         self, dense: bool, limit: float, hard: bool, x: Array, weights: Array = NO_WEIGHTS
     ) -> tuple[Array, ...]:
-        """Return a chunk's `Sums` about the means, and then those of its non-Gaussian columns."""
+        """Run the E-step on a chunk, and return its `Sums` and summed non-Gaussian statistics."""
         sums, extra_logs, d = empty_sums(self.packed, dense), self._extra_logs(x), self.mixture.d
         kernels.fused_e_step(x, weights, tuple(self.packed), extra_logs, limit, hard, sums)
         if sums[0][INCOMPLETE]:
@@ -224,6 +239,7 @@ class RowScorer:
         return scores
 
     def fill(self, x: Array, scores: RowScores, normalise: bool = True) -> None:
+        """Write each row's scores into `scores`, with log joint densities unless `normalise`."""
         kernels.score_rows(x, tuple(self.packed), self._extra_logs(x), normalise, tuple(scores))
         reach = _FLOAT32_REACH if self.dtype == np.float32 else math.inf
         if (rows := ~(scores.nearest < reach)).any():
@@ -265,9 +281,12 @@ class StandardisedRows:
     def moments(
         self, mixture: Gaussians, limit: float = math.inf, partition: CovarianceForm | None = None
     ) -> Moments:
-        """Run the E-step. Rows at a squared distance of `limit` from all components are skipped.
+        """Run the E-step over all the rows, and return the moments that the M-step needs.
 
-        For a `partition`, each row goes wholly to one component, and the scatter has that form.
+        It computes each row's probability of belonging to each component, and weights the row by
+        that probability in the component's count, mean and scatter. Rows at a squared distance of
+        `limit` or more from every component are skipped. If `partition` gives a covariance form,
+        each row goes wholly to one component, as in k-means, and the scatter has that form.
         """
         scorer, form, hard = self.scorer(mixture), partition or mixture.form, partition is not None
         statistic = partial(scorer.sums, form.dense, limit, hard)

@@ -1,6 +1,6 @@
 """The compiled passes over complete rows: EM's moments, k-means' sums, and prediction.
 
-Each takes the rows a few strips at a time, so nothing here grows with their number.
+Each takes a few *strips* (a few SIMD vectors of rows) at a time, so its memory use is constant.
 """
 
 from typing import Any
@@ -35,7 +35,7 @@ from steadfit.mixture.em.packed import (
     inlined,
 )
 
-# With no more moments than these, for one component or for all, listing rows does not pay.
+# Up to this many moments (per component, or in all), summing every row beats listing members.
 _FEW_TERMS, _FEW_TERMS_IN_ALL = 10, 150
 _RUN_BYTES = 1024  # With this much of each column at a time, all stays in the first cache.
 # The rows of the scratch array that holds each row's results.
@@ -67,7 +67,10 @@ def _row_weights(weights: Array, row: int, count: int, at: int, results: Array) 
 def _apply_student_t_weights(
     odds: Array, distances: Array, at: int, weight: Any, model: Packed, counts: Array
 ) -> None:
-    """Count each t component's rows, then weight them by (ν + d) / (ν + squared distance)."""
+    """Add the responsibilities to `counts`, then scale them by (ν + d) / (ν + squared distance).
+
+    This is the weight by which EM for Student's t discounts far rows.
+    """
     for c in range(len(odds)):
         counts[c] += lane_sum(strip(odds, c, at) * weight)
         t_weight = (model.dof + len(model.columns)) / (model.dof + strip(distances, c, at))
@@ -85,7 +88,10 @@ def _responsibilities(
     scratch: tuple[Array, Array, Array, Array, Array],
     counts: Array,
 ) -> None:
-    """Compute a run of rows' responsibilities, as the odds in `joint` times each `_WEIGHT`."""
+    """Compute `count` rows' membership probabilities, and add up their likelihood and entropy.
+
+    A probability is left as two factors: its odds in `joint`, and the row's `results[_WEIGHT]`.
+    """
     extra_logs, limit, hard, skips = rules
     by_column, distances, joint, results, totals = scratch
     width = STRIP_VECTORS * lanes_in(joint)
@@ -137,8 +143,10 @@ def fused_e_step(
 ) -> None:
     """Run the E-step on the rows of x (n, columns), and add their moments to `sums` as it goes.
 
+    It computes each row's probability of belonging to each component (its responsibilities), and at
+    once adds the row to each component's moments with that weight, so no (n, k) array is needed.
     Rows with an empty cell, or whose squared distance from every component is `limit` or more, are
-    skipped. With `hard`, each row goes wholly to its best component.
+    skipped. With `hard`, each row goes wholly to its likeliest component.
 
     `extra_logs` (k or 0, n in whole strips) holds the log densities of the non-Gaussian columns.
     They are replaced by the rows' responsibilities.

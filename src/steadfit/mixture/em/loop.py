@@ -17,11 +17,11 @@ from steadfit.mixture.families.gaussians import Gaussians
 
 @dataclass(frozen=True, eq=False)
 class Regularisation:
-    """Holds the regularisation that keeps a covariance from collapsing.
+    """Holds the prior and the variance floors that keep a covariance from collapsing.
 
-    In standardised units, the variances `added` (d,) go on its diagonal, which is then held
-    `at_least` so high. `quantisation` (d,) is the variance of rounding. The families in
-    `independent` have priors of their own.
+    Each variance is raised by `added` (d,), and to no less than `at_least`, in standardised units.
+    `quantisation` (d,) is the variance of rounding. `independent` holds the non-Gaussian columns'
+    families, which carry their own priors.
     """
 
     prior: Prior
@@ -33,7 +33,7 @@ class Regularisation:
 
 @dataclass(frozen=True, eq=False)
 class EmRun:
-    """Holds where EM ended, the moments that led there, and each step's mean log-likelihood."""
+    """Holds EM's final mixture, its last E-step's moments, and each step's mean log-likelihood."""
 
     mixture: Gaussians
     moments: Moments
@@ -44,7 +44,11 @@ class EmRun:
 def m_step(
     form: CovarianceForm, moments: Moments, regularisation: Regularisation, dof: float = math.inf
 ) -> Gaussians:
-    """Run the M-step: return the regularised mixture that best fits an E-step's moments."""
+    """Run the M-step: return the mixture that best fits an E-step's moments.
+
+    A component's weight is its share of the counts, and its mean is the rows' weighted mean. Its
+    covariance is its scatter per row, shrunk by the prior, floored, and constrained to `form`.
+    """
     covariances = regularisation.prior.covariances(form, moments)
     variances = form.variances(covariances)
     raised = np.maximum(regularisation.added, regularisation.at_least - variances)
@@ -66,10 +70,11 @@ def run_em(
     previous: float = -math.inf,
     on_step: Callable[[int, float], None] | None = None,
 ) -> EmRun:
-    """Run EM until the mean log-likelihood changes by less than `tol`, as scikit-learn does.
+    """Run expectation-maximisation until the mean log-likelihood changes by less than `tol`.
 
-    Rows at a squared distance of `limit` from every component are skipped. `previous` is the mean
-    log-likelihood of an earlier run that this one continues.
+    The E-step computes the rows' membership probabilities, and the M-step refits the components to
+    the rows so weighted. Rows at a squared distance of `limit` or more from every component are
+    skipped. `previous` is the last mean log-likelihood of a run that is being continued.
     """
     history: list[float] = []
     converged = False

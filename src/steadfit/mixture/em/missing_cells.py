@@ -61,9 +61,10 @@ def _gauss_jordan_inverse(precisions: Array, c: int, empty: Array, m: int, out: 
 def _condition_on_observed(
     model: Packed, precisions: Array, c: int, m: int, scratch: tuple[Array, ...]
 ) -> tuple[float, float]:
-    """Fill in the row's deviation from component c, and the covariance of its empty cells.
+    """Condition component c on the observed cells of a row that has m empty cells.
 
-    Return the log joint density and the squared distance of the observed cells.
+    `scratch` gets the row's expected deviation from the mean, and the empty cells' conditional
+    covariance. Return the log joint density and the squared distance of the observed cells.
     """
     u, empty, deviation, covariance = scratch
     d = len(u)
@@ -98,7 +99,7 @@ def _condition_on_observed(
 def log_joints(
     x: Array, packed: tuple[Any, ...], precisions: Array, joints: Array, distances: Array
 ) -> None:
-    """Fill `joints` and `distances` (n, k) for the observed cells of each row."""
+    """Fill in the log joint densities and squared distances (n, k) of the rows' observed cells."""
     model = Packed(*packed)
     k, d = model.offsets.shape
     scratch = _scratch(d)
@@ -113,9 +114,10 @@ def log_joints(
 def add_moments(
     x: Array, resp: Array, t_weights: Array, packed: tuple[Any, ...], precisions: Array, sums: Sums
 ) -> None:
-    """Add the expected moments of the rows, whose responsibilities are `resp` (n, k).
+    """Add the expected moments of incomplete rows to `sums`, weighted by `resp` (n, k).
 
-    A Student's t component downweights its far rows by the factors `t_weights` (n, k).
+    An empty cell adds its conditional mean and covariance. A Student's t component downweights its
+    far rows by the factors `t_weights` (n, k).
     """
     model = Packed(*packed)
     _, _, masses, first, second = sums

@@ -10,10 +10,10 @@ from steadfit.core.types import Array
 borrowing, inlined = inner(_nrt=False), inner(_nrt=False, forceinline=True)
 
 #: Totals (3,), counts (k,), masses (k,), first moments (k, padded d), and second moments
-#: (k, 1 or d in whole tiles, padded d). A mass is a weight of rows. A t discounts its far rows in
-#: that, and so keeps counts as well.
+#: (k, 1 or d in whole tiles, padded d). A mass is a sum of responsibilities. Student's t
+#: downweights far rows in its masses, so it keeps the plain sums in the counts.
 Sums = tuple[Array, Array, Array, Array, Array]
-LOG_LIKELIHOOD, ENTROPY, INCOMPLETE = range(3)  # The totals. The last is those rows' weight.
+LOG_LIKELIHOOD, ENTROPY, INCOMPLETE = range(3)  # The totals. The last weighs incomplete rows.
 
 BLOCK_ROWS = 256  # A block's rows and responsibilities stay in the first two levels of cache.
 MAX_DISTANCE_FRACTION = 1e-3  # A squared distance is held below this share of the largest float.

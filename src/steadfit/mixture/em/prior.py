@@ -1,9 +1,10 @@
-"""The prior on the covariances, and the marginal likelihood by which fits are compared.
+"""The prior on the covariances, and the evidence (marginal likelihood) by which fits are compared.
 
-Each component's covariance is shrunk toward the one pooled over all components, and that one toward
-its own diagonal. Both are inverse Wishart priors whose strength, in rows, is chosen by empirical
-Bayes. So clusters that are alike, or have few rows, share their shape, while a cluster that plainly
-differs keeps its own. All of it is in the data's scale.
+A covariance estimated from few rows is noisy or singular, so it is shrunk at two levels. Each
+component's covariance is shrunk toward the pooled covariance of all components, and the pooled
+covariance toward its diagonal. Both priors are inverse Wishart, with a *strength* that counts
+imaginary rows and is chosen by empirical Bayes. So clusters that are alike, or have few rows, get
+nearly the same shape, while a cluster that plainly differs is hardly shrunk.
 """
 
 import math
@@ -18,14 +19,14 @@ from steadfit.mixture.em.e_step import Moments
 from steadfit.mixture.families.covariance_forms import CovarianceForm
 from steadfit.mixture.families.gaussians import Gaussians
 
-# The strengths on offer. The weakest let a cluster be a thousand times narrower than the rest.
+# The grid of strengths. The weakest let a cluster be a thousand times narrower than the rest.
 _STRENGTHS = 2.0 ** np.r_[-20:-2:3, -2:8, 8:15:2]
-# A component that is unlike the others may have a strength below the first, for this log evidence.
+# An atypical component may take its own strength, up to `_WEAK`, at this cost in log evidence.
 _WEAK, _EXCEPTION_COST = 0.05, 5.0
 _N_WEAK = int((_STRENGTHS <= _WEAK).sum())
 # The evidence is flat around its best strength, and the stronger side gives steadier boundaries.
 _FINAL_STRENGTH_FACTOR = 2.0
-# While searching the prior may be strong. In the model it weighs at most this many rows a column.
+# The search's prior may be strong. The final fit's is capped at this many rows for each column.
 _MOST_ROWS_A_COLUMN = 4.0
 # This is so many rows that nothing but the pooled covariance counts.
 _TIED_STRENGTH = 1e12
@@ -35,19 +36,27 @@ LEAST_POOLED_VARIANCE = 1e-24
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """Holds the strengths of shrinkage: (k,) toward the pooled covariance, and of that one."""
+    """An inverse Wishart prior that shrinks covariances, so that none is noisy or singular.
+
+    Component c is fitted as if it had `pooled_strength[c]` more rows with the pooled covariance.
+    The pooled covariance is fitted as if it had `diagonal_strength` more rows with no correlation.
+    """
 
     pooled_strength: Array
     diagonal_strength: float
 
     def for_model(self, d: int, row_weight: float) -> "Prior":
-        """Return the prior of the final fit, from the one that was learned on the sample."""
+        """Return the prior for the final fit, given this prior that was learned on the sample.
+
+        The pooled strengths are raised, all strengths are capped at a few rows for each of d
+        columns, and `row_weight` converts them from observations to the table's weights.
+        """
         most = _MOST_ROWS_A_COLUMN * d
         pooled = np.minimum(_FINAL_STRENGTH_FACTOR * self.pooled_strength, most)
         return Prior(pooled * row_weight, min(self.diagonal_strength, most) * row_weight)
 
     def covariances(self, form: CovarianceForm, moments: Moments) -> Array:
-        """Return each component's covariance, shrunk toward the pooled one."""
+        """Return each component's covariance, shrunk toward the pooled covariance."""
         counts, scatter = moments.counts, moments.scatter
         if not self.pooled_strength.any():
             return form.constrain(scatter / form.by_component(counts), counts)
@@ -73,11 +82,13 @@ def _diagonal_target(form: CovarianceForm, scatter: Array, rows: float) -> Array
 
 
 def learn_prior(form: CovarianceForm, moments: Moments) -> tuple[Prior, float]:
-    """Return the empirical Bayes prior, and the log evidence of the rows' deviations under it.
+    """Choose the prior's strengths by empirical Bayes. Return the prior and its log evidence.
 
-    Here and in `occam_factor`, the normal density's 2 pi is left out.
+    From a fixed grid, it takes the strengths that give the scatters the highest marginal
+    likelihood: first for the pooled covariance, and then for the components. Here and in
+    `occam_factor`, the normal density's 2 pi is left out.
     """
-    freedom = np.maximum(moments.counts - 1, 0)  # a row of each component goes to its mean
+    freedom = np.maximum(moments.counts - 1, 0)  # each mean uses up one degree of freedom
     rows, scatter = max(freedom.sum(), 1e-9), moments.scatter.sum(axis=0)
     factor = form.factors(diagonal := _diagonal_target(form, scatter, rows))
     spectrum, repeats = form.spectra(scatter[None], factor)
@@ -107,7 +118,11 @@ def _pooled_log_likelihood(spectrum: Array, repeats: int, rows: float, strength:
 
 
 def _choose_strengths(gains: Array) -> tuple[Array, float]:
-    """Return each component's strength and their evidence. All but the outlying ones share one."""
+    """Return each component's prior strength, and the total gain in log evidence.
+
+    `gains` (strengths, k) is each component's gain at each strength on the grid. The components
+    share one strength, but a component unlike the rest may take a weak strength at a fixed cost.
+    """
     weak = gains[:_N_WEAK]
     alone = weak.max(axis=0) - _EXCEPTION_COST
     totals = np.logaddexp(gains, alone).sum(axis=1)
@@ -144,10 +159,10 @@ def _fill_evidence(spectra: Array, rows: Array, strengths: Array, out: Array) ->
 
 
 def occam_factor(mixture: Gaussians, moments: Moments) -> float:
-    """Return the log Occam factor: the log evidence less the log-likelihood.
+    """Return the log Occam factor: the log evidence minus the log-likelihood.
 
-    It integrates the parameters out with the responsibilities held fixed. A mean's prior is as
-    broad as the whole sample.
+    This is the Bayesian penalty for the mixture's complexity. The parameters are integrated out
+    with the responsibilities held fixed. The prior of each mean is as broad as the whole sample.
     """
     form, counts, total = mixture.form, moments.counts, moments.total
     squares = (form.precisions(mixture.factors) * moments.scatter).sum()

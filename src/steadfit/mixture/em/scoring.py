@@ -1,7 +1,7 @@
-"""The compiled E-step: from rows of the table to their odds of belonging to each component.
+"""The compiled parts of the E-step, which computes each row's membership probabilities.
 
-Rows are standardised and transposed, so that all is computed along the rows whatever the number of
-columns. A *strip* is a few vectors' worth of them, which starts `at` a place in the scratch arrays.
+Rows are standardised and transposed, so that SIMD vectors run along the rows however few the
+columns are. A *strip* is a few vectors of rows, and `at` is its offset in the scratch arrays.
 """
 
 from typing import Any
@@ -56,7 +56,7 @@ def standardise_rows(
 
 @inlined
 def prefetch_rows(x: Array, start: int, count: int) -> None:
-    """Have later rows fetched from memory while these are worked on."""
+    """Prefetch `count` rows into the cache, while earlier rows are being worked on."""
     for cell in range(0, count * x.shape[1], _CACHE_LINE * lanes_in(x) // VECTOR_BYTES):
         prefetch(x, start, cell)
 
@@ -105,10 +105,10 @@ def log_joints(
     distances: Array,
     joint: Array,
 ) -> tuple[Any, Any]:
-    """Fill `joint` with log(weight·density), and return the greatest and the least distance.
+    """Fill `joint` with log(weight·density) for each component and each row of a strip.
 
-    That squared distance is NaN for a row with an empty cell. `row` is the strip's place in
-    `extra_logs`.
+    Return each row's greatest log joint and least squared distance, which is NaN if the row has an
+    empty cell. `row` is the strip's offset in `extra_logs`.
     """
     if model.factors.shape[1] == 1:
         _diagonal_mahalanobis(by_column, at, model, distances)
@@ -143,9 +143,10 @@ def best_components(joint: Array, at: int, best: Any) -> Any:
 def soft_assign(
     joint: Array, at: int, best: Any, log_smallest: float, skips: bool
 ) -> tuple[Any, Any]:
-    """Turn `joint` into odds against the best component, and return Σ odds and Σ odds·log odds.
+    """Turn the log joints into odds against each row's likeliest component, in place.
 
-    If it `skips`, a component with less than the smallest odds in every row costs no exponential.
+    Return Σ odds, which normalises them to membership probabilities, and Σ odds·log odds, for the
+    entropy. With `skips`, no exponential is taken for a component that is negligible in every row.
     """
     total = odds_log_odds = zero = filled(best, 0.0)
     for c in range(len(joint)):
@@ -160,7 +161,10 @@ def soft_assign(
 
 @inlined
 def hard_assign(joint: Array, at: int, best: Any) -> tuple[Any, Any]:
-    """Set `joint` to 1 for the best component and 0 for others. Return what `soft_assign` does."""
+    """Set `joint` to 1 for each row's likeliest component and to 0 for the others.
+
+    Return Σ odds and Σ odds·log odds as `soft_assign` does. Here they are 1 and 0.
+    """
     label = best_components(joint, at, best)
     for c in range(len(joint)):
         store(joint, c, at, if_less((label - c) * (label - c), 0.5, 1.0, 0.0))

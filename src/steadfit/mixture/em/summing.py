@@ -1,7 +1,7 @@
-"""The compiled sums of moments, which are taken about each component's own mean.
+"""The compiled sums of weighted moments, which are taken about each component's current mean.
 
-A few are summed along the rows. Many are summed along the columns, and only over the rows that are
-listed as having more than a rounding error of responsibility.
+Where there are few moments, SIMD vectors run along the rows. Where there are many, vectors run
+along the columns, and each component sums only the rows listed as having some responsibility.
 """
 
 from typing import Any
@@ -39,9 +39,9 @@ ROUNDINGS = 64
 def _column_moments(
     values: Array, mean: float, resp: Array, rows: int, buffer: Array, i: int
 ) -> tuple[Any, Any]:
-    """Return column i's first and second moments.
+    """Return the weighted sums of column i's deviations from `mean`, and of their squares.
 
-    For the cross products, its deviations are kept in row i of `buffer`, and weighted in the last.
+    For cross products, row i of `buffer` keeps the deviations, and its last row the weighted ones.
     """
     first = second = filled(strip(values, 0, 0), 0.0)
     for at in range(0, rows, STRIP_VECTORS * lanes_in(values)):
@@ -61,8 +61,8 @@ def add_along_rows(
 ) -> None:
     """Add the moments of some rows to `terms`. A responsibility is the `odds` times the weight.
 
-    A component's terms are its mass and, column by column, the first and second moments. For those
-    of full covariances, `buffer` has a row for each column, and one more.
+    A component's terms are its summed responsibility and each column's first and second moments.
+    `buffer` is scratch space of d + 1 rows for full covariances, and is empty for diagonal ones.
     """
     d, term, width = len(values), 0, STRIP_VECTORS * lanes_in(values)
     for c in range(len(odds)):
@@ -96,7 +96,7 @@ def term_total(terms: Array, term: int) -> float:
 
 @borrowing
 def collect_terms(terms: Array, d: int, dense: bool, sums: Sums) -> None:
-    """Add the lanes of `add_along_rows`'s terms to the `sums`."""
+    """Total the SIMD lanes of each term from `add_along_rows`, and add the totals to `sums`."""
     _, _, masses, first, second = sums
     term = 0
     for c in range(len(masses)):
@@ -115,7 +115,7 @@ def collect_terms(terms: Array, d: int, dense: bool, sums: Sums) -> None:
 def list_members(
     by_column: Array, odds: Array, weights: Array, count: int, at: int, by_row: Array, lists: Lists
 ) -> None:
-    """Put a strip's rows at `by_row[at:]`, and append each to the lists of its components."""
+    """Copy a strip's rows to `by_row[at:]`, and list each row under its possible components."""
     members, resp, sizes = lists
     for j in range(0, by_row.shape[1], lanes_in(by_row)):
         for i in range(count):
@@ -234,10 +234,10 @@ def centre_moments(
     quantisation: Array,
     out: tuple[Array, ...],
 ) -> None:
-    """Write counts, means and scatter (k, 1 or d, d) to `out`, from the last four of the `Sums`.
+    """Turn sums about the old means into counts, new means and scatter (k, 1 or d, d) about those.
 
-    The means in `out` start as the old ones. `quantisation` (d,) is the variance of rounding,
-    which every row adds to the scatter.
+    `sums` holds the counts, masses, first and second moments. `out` receives the results, and must
+    hold the old means on entry. Every row adds the rounding variance `quantisation` (d,).
     """
     (counts, masses, first, second), (new_counts, means, scatter) = sums, out
     (k, height, d), total = scatter.shape, 0.0

@@ -1,4 +1,4 @@
-"""What both mixtures do in the same way: fit, and score rows."""
+"""The base class of `Mixture` and `GaussianMixture`, with their shared fitting and scoring."""
 
 from typing import Any, Self
 

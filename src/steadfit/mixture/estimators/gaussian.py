@@ -303,7 +303,7 @@ class GaussianMixture(MixtureEstimator):
 
     @property
     def fitted(self) -> Clustering[Gaussians]:
-        """The result as one frozen value, for the packages above this one."""
+        """The fitted mixture and its clusters as one frozen value, for summaries and plots."""
         mixture, statistics, names = self._gaussians, self._statistics, self.used_columns
         order = np.argsort(-mixture.weights @ mixture.standardised_means**2, kind="stable")
         sizes = statistics.sizes if statistics else None

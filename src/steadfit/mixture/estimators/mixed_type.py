@@ -130,7 +130,7 @@ class Mixture(MixtureEstimator):
 
     @property
     def fitted(self) -> Clustering[MixedTypeModel]:
-        """The result as one frozen value, for the packages above this one."""
+        """The fitted mixture and its clusters as one frozen value, for summaries and plots."""
         self._require_fit()
         profiles = [one["profile"] for one in self._record["clusters"]]
         ranked = [name for name in profiles[0] if name in self.families_]

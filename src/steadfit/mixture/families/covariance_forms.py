@@ -34,7 +34,7 @@ class CovarianceForm:
 
     @property
     def is_free(self) -> bool:
-        """Whether the form neither constrains covariances nor keeps a correlation in the prior."""
+        """Whether the form has neither a constraint nor a shear, so the compiled M-step applies."""
         return type(self).constrain is CovarianceForm.constrain
 
     def scaled(self, scale: Array) -> "CovarianceForm":
@@ -42,11 +42,11 @@ class CovarianceForm:
         return self
 
     def sheared(self, shear: Array | None) -> "CovarianceForm":
-        """Return this form for columns that `shear` (d, d) frees of near collinearity."""
+        """Return this form with a `shear` (d, d) from nearly collinear columns to residuals."""
         return self
 
     def uncorrelated(self, covariance: Array) -> Array:
-        """Return the covariance with no correlation but that of nearly collinear columns."""
+        """Return the prior's target: the covariance's diagonal, taken after any shear."""
         return self.of_variances(self.variances(covariance))
 
     def constrain(self, covariances: Array, counts: Array) -> Array:
@@ -102,10 +102,10 @@ class CovarianceForm:
         return vectors @ factors.swapaxes(-1, -2) if self.dense else vectors * factors[..., None, :]
 
     def spectra(self, scatter: Array, factor: Array) -> tuple[Array, int]:
-        """Return each scatter's eigenvalues, relative to the covariance that has this factor.
+        """Return each scatter's eigenvalues after whitening by the inverse Cholesky `factor`.
 
-        They are grouped (k, blocks, size) by the independent blocks of the form's covariance. The
-        number is how many observations of a block one row supplies.
+        They are grouped (k, blocks, size) by the independent blocks of the form's covariance. Also
+        return how many observations of a block each row supplies: d if spherical, and otherwise 1.
         """
         if self.dense:
             return np.maximum(np.linalg.eigvalsh(factor @ scatter @ factor.T), 0)[:, None, :], 1
@@ -167,7 +167,10 @@ class Diagonal(CovarianceForm):
 
 @dataclass(frozen=True, eq=False)
 class Spherical(Diagonal):
-    """Covariances are round in the user's units, whose variance of 1 is `unit` (d,) here."""
+    """Each covariance is a multiple of the identity in the user's units.
+
+    `unit` (d,) is what a variance of 1 in those units becomes in the standardised columns.
+    """
 
     name = "spherical"
     unit: Array | float = 1.0
@@ -197,7 +200,7 @@ FORMS: dict[str, CovarianceForm] = {form.name: form for form in (FULL, TIED, DIA
 
 
 class QuantisedFull(Full):
-    """Full covariances, whose thin directions the quantisation variance already holds open."""
+    """Full covariances for a fit whose quantisation variance already keeps them from collapsing."""
 
     widens_thin_axes = False
 
@@ -261,7 +264,7 @@ def whitening_factors(covariances: Array, out: Array) -> bool:
     k, d = covariances.shape[:2]
     for c in range(k):
         for i in range(d):
-            # First row i of Cholesky's factor, which waits in that row's mirror image.
+            # Compute row i of the Cholesky factor, kept for now in column i above the diagonal.
             pivot = covariances[c, i, i]
             for j in range(i):
                 entry = covariances[c, i, j]

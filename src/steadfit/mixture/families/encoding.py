@@ -1,4 +1,8 @@
-"""From a table's values to the rows that EM works on: scores or their factors, and statistics."""
+"""The encoding of a mixed-type table's values as the rows of numbers that EM works on.
+
+A row holds the *scores* (transformed values) of the numeric columns, or a few common factors of the
+scores, followed by the sufficient statistics of the independent columns, such as categories.
+"""
 
 import math
 from dataclasses import dataclass
@@ -65,7 +69,7 @@ class CommonFactors:
         return self._along(scores) / self.spreads
 
     def residual_log_density(self, scores: Array) -> Array:
-        """Return the part of each row's log density that the factors' own density leaves out."""
+        """Return the term that turns a row's log density of factors into one of all its scores."""
         squares = np.nansum((scores - self._along(scores) @ self.loadings.T) ** 2, axis=1)
         others = ((~np.isnan(scores)).sum(axis=1) - len(self.spreads)).clip(0)
         noise = others * math.log(2 * math.pi * self.noise) + squares / self.noise
@@ -115,7 +119,10 @@ class ColumnEncoding:
         return scores.clip(-_FARTHEST, _FARTHEST)
 
     def points(self, scores: Array) -> Array:
-        """Return the points (n, d). Categories alone get a dummy coordinate, as EM needs one."""
+        """Return the Gaussian coordinates (n, d): the scores, or their common factors.
+
+        A table with no transformed column gets a dummy coordinate of zeros, as EM needs one.
+        """
         if self.factors:
             return self.factors.project(scores)
         return scores if self.transformed else np.zeros((len(scores), 1))

@@ -28,15 +28,15 @@ _POWERS, _SHIFTED_POWERS = (0.0, 0.5, 0.25, -0.5, -1.0, 2.0), (0.0, 1 / 3)
 _MARGINS = (0.02, 0.2, 1.0)
 # A component's shares are drawn toward the table's by this many rows a level (Jeffreys' prior).
 _ROWS_A_LEVEL = 0.5
-# The prior of a component's standardised log amounts: the rows that its mean of 0 and its
-# variance are worth, and that variance.
+# The prior on a component's standardised log amounts: the strengths, in rows, of the prior mean
+# (0) and of the prior variance, and then the prior variance itself.
 _MEAN_ROWS, _VARIANCE_ROWS, _VARIANCE = 1.0, 4.0, 0.5
 # Added to each squared log amount, so that no component collapses onto a round sum.
 _LOG_QUANTISATION = 0.02
 
 
 class Family(ABC):
-    """A family is a dataclass, whose fields a saved model holds in their order."""
+    """A kind of distribution for one column. Each is a dataclass, saved as its fields in order."""
 
     name: ClassVar[str]
 
@@ -56,16 +56,19 @@ class TransformedFamily(Family):
 
     @abstractmethod
     def scores(self, values: Array) -> Array:
-        """Return a rising function of the values, in which an empty cell stays NaN."""
+        """Return the values' scores: an increasing transform, in which an empty cell stays NaN."""
 
     def resolution(self, distinct: Array, counts: Array, step: float) -> float:
-        """Return a rounding `step` of the values as one of scores, where values are most tied."""
+        """Return the width that a rounding `step` of the values has after the transform.
+
+        It is a root mean square over the `distinct` values, weighted toward the most repeated.
+        """
         widths = self.scores(distinct + step / 2) - self.scores(distinct - step / 2)
         return float(np.sqrt(np.average(widths**2, weights=counts**2)))
 
 
 def transformed_among(families: Mapping[int, Family]) -> dict[int, TransformedFamily]:
-    """Return those of the columns' families that give scores."""
+    """Return the `TransformedFamily` entries among the columns' families."""
     return {j: one for j, one in families.items() if isinstance(one, TransformedFamily)}
 
 
@@ -89,7 +92,7 @@ class IndependentFamily(Family):
 
 
 class IndependentColumns(NamedTuple):
-    """Independent families whose statistics lie side by side."""
+    """The families of the independent columns, whose statistics lie side by side in one array."""
 
     families: tuple[IndependentFamily, ...] = ()
 
@@ -313,7 +316,7 @@ class ZeroInflatedFamily(IndependentFamily):
 
     @staticmethod
     def _posterior(stat_sums: Array) -> tuple[Array, Array, Array]:
-        """Return the posterior mean of z, the sum of squares about it, and the rows it is worth."""
+        """Return z's posterior mean, sum of squares and degrees of freedom, for each component."""
         _, n, total, squares = stat_sums.T
         mean = total / (n + _MEAN_ROWS)
         return mean, _VARIANCE_ROWS * _VARIANCE + squares - mean * total, _VARIANCE_ROWS + n

@@ -44,7 +44,10 @@ class Gaussians:
 
     @classmethod
     def around(cls, centres: Array, form: CovarianceForm, metric: Array) -> Self:
-        """Return the mixture that gives a row to the nearest centre under a covariance `metric`."""
+        """Return equal components at the centres, which assign each row to its nearest centre.
+
+        Nearness is Mahalanobis distance under the shared covariance `metric`.
+        """
         k = len(centres)
         return cls(form, np.full(k, 1 / k), centres, np.repeat(metric[None], k, axis=0))
 
@@ -131,7 +134,7 @@ class Standardiser:
 
     @classmethod
     def for_mixture(cls, mixture: Gaussians, dtype: FloatType) -> Self:
-        """Return coordinates that suit a fitted model, for rows of this float type."""
+        """Return the standardiser with which a fitted mixture scores rows of this float type."""
         centre = mixture.means[mixture.weights.argmax()]
         spread = np.sqrt(mixture.weights @ mixture.variances)
         return cls(np.arange(mixture.d), centre, 1 / spread).rounded_to(dtype)
@@ -155,7 +158,7 @@ class Standardiser:
         return (x[:, self.columns] - self.shift) * self.scale
 
     def transform(self, mixture: Gaussians) -> Gaussians:
-        """Return a mixture of all the table's columns in these coordinates."""
+        """Convert a mixture from the user's units to standardised coordinates."""
         form = mixture.form
         covariances = self.transform_covariances(form, mixture.covariances)
         means = self.standardise(mixture.means)
@@ -165,7 +168,7 @@ class Standardiser:
         return form.select(covariances, self.columns) * form.outer(self.scale)
 
     def inverse_transform(self, mixture: Gaussians) -> Gaussians:
-        """Return a mixture in these coordinates as one in the user's units."""
+        """Convert a mixture from standardised coordinates to the user's units."""
         form = FORMS[mixture.form.name]
         covariances = mixture.covariances / form.outer(self.scale)
         covariances = form.expand(form.compact(covariances), mixture.k, mixture.d)

@@ -1,4 +1,4 @@
-"""The record of a finished fit, as far as it is the same for both mixtures."""
+"""The record of a finished fit: the fields that `Mixture` and `GaussianMixture` share."""
 
 from dataclasses import dataclass
 

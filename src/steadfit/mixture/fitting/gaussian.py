@@ -55,7 +55,7 @@ _LEAST_ROUNDINGS = 100.0
 
 
 class WarmStart(NamedTuple):
-    """A model to continue from, its columns if they have names, and its mean log-likelihood."""
+    """Holds the model that a warm start resumes, its column names and its mean log-likelihood."""
 
     mixture: Gaussians | None = None
     columns: list[str] | None = None
@@ -78,7 +78,7 @@ class GaussianFit(MixtureFit):
 
     @property
     def k_scores(self) -> dict[int, float]:
-        """The score of each k that was tried, less the best."""
+        """The ICL of each k that was tried, minus the highest."""
         if self.search_result is None:
             return {}
         scores = self.search_result.ranking.scores()
@@ -165,7 +165,11 @@ class _Problem:
     def find_starts(
         self, rng: Generator
     ) -> tuple["_Problem", SearchResult | None, list[Gaussians]]:
-        """Return the problem with any rows that a search added, that search, and EM's starts."""
+        """Find the mixtures from which the final EM starts, by the search or by plain seeding.
+
+        Return this problem with any rows that the search added to its sample, the search's result
+        (None if there was no search), and the starting mixtures.
+        """
         sample, settings = self.sample, self.settings
         form = adapt_form(self.start.form, sample)
         if self.start.counts or not settings.search:
@@ -178,7 +182,7 @@ class _Problem:
         return replace(self, sample=found.search.sample), found, [best]
 
     def _plain_starts(self, form: CovarianceForm, rng: Generator) -> list[Gaussians]:
-        """Return `n_init` starts that hold the given values, or one if the centres are given."""
+        """Return `n_init` seeded starts, or one if means are given. Each keeps any given values."""
         sample, settings, scaler = self.sample, self.settings, self.sample.scaler
         _, weights, means, covariances = self.start
         given: dict[str, Any] = {} if weights is None else {"weights": weights}
@@ -231,10 +235,10 @@ class _Problem:
     def assign_rows(
         self, run: EmRun, redundancy: Redundancy, sort: bool
     ) -> tuple[EmRun, Gaussians, Assignments]:
-        """Return the last run, its model in the user's units, and how the rows fall into that.
+        """Assign the rows. Return the EM run, its mixture in the user's units, and the assignments.
 
-        With `sort`, components are numbered by their means. If k is free, one that the sample
-        called for but that gets none of the table's rows is dropped, and EM is run again.
+        With `sort`, components are numbered by their means. If k was not given, any component that
+        gets none of the table's rows is dropped, and EM is run again.
         """
         if sort:
             order = np.lexsort(run.mixture.means.round(6).T[::-1])

@@ -55,8 +55,8 @@ class MixedTypeFit(MixtureFit):
     model: MixedTypeModel
     #: Each cluster's bootstrap stability. It is NaN for one that only an earlier model had.
     stabilities: Array
-    #: The rows that describe the clusters, their weights, their clustered columns as the model
-    #: reads them, and the model's scores of those.
+    #: The sampled rows that describe the clusters, with their weights, their clustered columns as
+    #: floats, and their scores under the model.
     described: pd.DataFrame
     weights: Array
     values: Array
@@ -68,7 +68,8 @@ def fit_mixed_types(
 ) -> MixedTypeFit:
     """Cluster a table of numbers, ratings and categories.
 
-    `earlier` returns rows' probabilities under a model whose numbering of clusters is to be kept.
+    For a warm start, `earlier` is the previous model's `predict_proba`, so that clusters that are
+    found again keep their numbers.
     """
     table, families = intake.table, _requested_families(intake, settings)
     rng = np.random.default_rng(seed := seed_of(settings.random_state))
@@ -131,7 +132,7 @@ def fit_mixed_types(
 
 
 def _requested_families(intake: Intake, settings: MixtureSettings) -> dict[str, str]:
-    """Return the user's families by column. One that `columns` leaves out only describes."""
+    """Return the user's families by column, with "describe" for columns left out of `columns`."""
     if (d := len(intake.given)) > MAX_COLUMNS:
         cause = f"This mixture takes at most {MAX_COLUMNS:,} columns, not {d:,}."
         raise SteadfitError(cause + " Choose fewer (" + DROP + ").")
@@ -158,7 +159,7 @@ def _search_sample(
     settings: MixtureSettings,
     rng: Generator,
 ) -> tuple[MixedTypeSample, dict[str, str]]:
-    """Return the rows to search, and the columns that these rows cannot support, with why."""
+    """Return the sample to search, and the reason for each column too constant or empty to use."""
     names = [reader.name for reader in readers]
     check_magnitudes(names, np.nanmin(values, axis=0), np.nanmax(values, axis=0))
     rows = sample_indices(len(values), _SEARCHED_ROWS, settings.random_state)
@@ -221,10 +222,11 @@ def number_by_size(sizes: Array) -> Array:
 
 
 def match_numbering(labels: Array, count: int, probabilities: Array) -> tuple[Array, int]:
-    """Return the number of each of `count` clusters, and how many numbers are then in use.
+    """Renumber `count` clusters to match an earlier model's. Return the numbers and the new count.
 
-    Clusters are matched one to one with an earlier model's, which gave the rows `probabilities`,
-    so as to share the most rows (a linear assignment). The others get new numbers.
+    `labels` are the rows' new clusters, and `probabilities` come from the earlier model. A linear
+    assignment pairs the clusters so that they share the most rows. Unpaired clusters get new
+    numbers.
     """
     earlier, earlier_count = probabilities.argmax(axis=1), probabilities.shape[1]
     overlaps = np.zeros((count, earlier_count))

@@ -44,7 +44,7 @@ _SHARED_WORK = 50_000
 
 @dataclass(frozen=True, eq=False)
 class MixtureSearch:
-    """The steps of a search on one sample, with covariances of one form."""
+    """Fits candidate mixtures of one covariance form to a sample, by EM, splits and merges."""
 
     sample: SearchSample
     form: CovarianceForm
@@ -94,7 +94,7 @@ class MixtureSearch:
         return self.fit_em(moments, dof or self.dof_grid[0])
 
     def fit_k_means(self, k: int, whitened: bool, rng: Generator) -> Candidate:
-        """Run EM from a k-means++ start.
+        """Seed k centres by k-means++, refine them by k-means, and run EM from that partition.
 
         Distances are in standardised columns. If `whitened`, the columns are also decorrelated,
         which finds long clusters that lie side by side.
@@ -122,7 +122,10 @@ class MixtureSearch:
         return self.fit_em(moments, dof or self.dof_grid[0])
 
     def multistart(self, k: int, count: int, rng: Generator, workers: Workers) -> list[Candidate]:
-        """Return `count` fits from k-means starts, of which every third is whitened."""
+        """Return `count` EM fits from different k-means++ seeds, as EM finds only a local optimum.
+
+        Every third start uses whitened columns.
+        """
         tasks = [(k, n % 3 == 1, child) for n, child in enumerate(rng.spawn(count))]
         if k * self.sample.features.size < _SHARED_WORK:
             return [self.fit_k_means(*task) for task in tasks]
@@ -151,7 +154,11 @@ class MixtureSearch:
             yield self.fit_em(moments, candidate.mixture.dof)
 
     def split_and_merge(self, candidate: Candidate) -> Candidate:
-        """Run split-and-merge EM: split one component and merge two, while that gains evidence."""
+        """Run split-and-merge EM, which escapes local optima while keeping k the same.
+
+        A move splits one component and then merges two, with EM after each. The first move that
+        clearly gains evidence is taken, until none of the moves tried does.
+        """
         margin = _LEAST_GAIN_A_COLUMN * candidate.mixture.d + _LEAST_GAIN_A_ROW * self.sample.total
         candidate, bar = self.select_dof(candidate), -math.inf
         while candidate.k > 1:

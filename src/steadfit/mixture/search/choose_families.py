@@ -1,7 +1,7 @@
 """Choosing each column's family: the candidates that its values allow, and then its transform.
 
-The transforms are those under which the clusters are likeliest to be Gaussian. Each column is
-judged by what the other columns leave unexplained, so that related columns stay in a straight line.
+The chosen transforms make the clusters most nearly Gaussian. Each column is judged by its residuals
+from a regression on the others, so that linear relations between columns are kept.
 """
 
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ from steadfit.mixture.families.family import (
 from steadfit.mixture.search.encoded_sample import MixedTypeSample
 
 _MEASURED: tuple[type[Family], ...] = GaussianFamily, SkewedFamily, BoundedFamily
-# The most levels of a rating, if its values could be counts and otherwise, and the rows for each.
+# The most levels of a rating (if it could be a count, and if not), and the least rows per level.
 _RATING_LEVELS, _ROWS_A_LEVEL = (7, 12), 4
 # Whole numbers are counts if they start at 0 or 1, and half of those above 0 are below this.
 _SMALL_COUNT = 20
@@ -46,10 +46,10 @@ _SWEEPS, _MOST_JOINT_COLUMNS = 2, 40
 def candidate_families(
     column: ColumnReader, values: Array, requested: str | None, is_correlated: Callable[[], bool]
 ) -> Sequence[Family]:
-    """Return the families that the search may choose among for these values, its start first.
+    """Return the families that the search may choose among for a column, with the default first.
 
-    `is_correlated` tells whether its amounts follow another column. The zero-inflated family
-    could not hold that correlation, so such a column is taken as a measurement.
+    `is_correlated` tells whether the positive values correlate with another column. The
+    zero-inflated family cannot model that, so such a column gets the continuous families instead.
     """
     if requested is not None:
         _check_family(column, values, requested)
@@ -115,7 +115,11 @@ def fit_transforms(
     labels: Array,
     robust_weights: Array | float = 1.0,
 ) -> dict[int, Family]:
-    """Return the likeliest family of each column. `robust_weights` discount rows in a t's tails."""
+    """Choose each column's transform by maximum likelihood, given the rows' cluster `labels`.
+
+    Each column is chosen alone and then, given enough rows and not too many columns, jointly by
+    coordinate ascent. Return the families by column. `robust_weights` discount a t's far rows.
+    """
     families = {j: table.options[j][0] for j in columns}
     if not (transformed := transformed_among(families)):
         return families
@@ -125,7 +129,7 @@ def fit_transforms(
     options = [_transforms_of(table, j, members, weights) for j in transformed]
     chosen = [_best_transform(own, own.deviations, members, counts) for own in options]
     if 1 < len(transformed) <= min(len(labels) / _ROWS_A_COLUMN, _MOST_JOINT_COLUMNS):
-        # One column cannot leave a straight line alone, so all start plain, or all as logarithms.
+        # Changing one column alone breaks a linear relation, so also start all plain, and all logs.
         logarithms = [min(len(own.quantisation) - 1, 1) for own in options]
         starts = [chosen, [0] * len(transformed), logarithms]
         ends = [_coordinate_ascent(options, list(start), members, counts) for start in starts]
@@ -148,7 +152,7 @@ def _transforms_of(table: MixedTypeSample, j: int, members: Array, weights: Arra
 
 
 def _best_transform(options: _Transforms, residuals: Array, members: Array, counts: Array) -> int:
-    """Return the transform with the highest profile likelihood, given its `residuals`."""
+    """Return the index of the transform whose `residuals` have the highest profile likelihood."""
     squares = members @ residuals**2
     pooled = squares.sum(axis=0) / counts.sum()
     variances = (squares + _POOLING_ROWS * pooled) / (counts[:, None] + _POOLING_ROWS)

@@ -55,7 +55,10 @@ class EncodedSample:
 
 @dataclass(frozen=True, eq=False)
 class MixedTypeSample:
-    """Distinct rows (n, columns) as they were read, and `filled` in their transformed columns."""
+    """Holds a sample's distinct rows (n, columns), before any family is chosen.
+
+    `values` are as they were read. `filled` has the transformed columns' empty cells imputed.
+    """
 
     values: Array
     filled: Array
@@ -75,7 +78,10 @@ class MixedTypeSample:
         n_rows: int,
         rng: Generator,
     ) -> Self:
-        """Impute and count screened rows, which stand for `n_rows` of the table."""
+        """Build the sample from distinct rows: impute empty cells, and turn weights into counts.
+
+        `n_rows` is how many rows were drawn, before repeats and outliers were removed.
+        """
         first = {j: own[0] for j, own in options.items()}
         transformed = list(transformed_among(first))
         x, filled, hints = values[:, transformed], values.copy(), []
@@ -98,7 +104,7 @@ class MixedTypeSample:
         return family.resolution(*self._value_counts[j])
 
     def log_jacobian(self, j: int, family: TransformedFamily) -> float:
-        """Return the log Jacobian of column j's transform, less a price for its parameters."""
+        """Return the summed log Jacobian of column j's transform, minus log n per parameter."""
         price = family.n_fitted * math.log(max(self.weights.sum(), 1))
         return float(self.weights @ family.log_jacobian(self.filled[:, j])) - price
 

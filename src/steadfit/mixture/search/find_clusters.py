@@ -54,15 +54,15 @@ class SearchResult:
         return self.search.sample.responsibilities(self.best.mixture)
 
     def beats_one_gaussian(self) -> bool:
-        """Return whether the best fit has more evidence than one Gaussian, by its components' cost.
+        """Return whether the best fit's evidence, penalised for its k, exceeds one Gaussian's.
 
-        One Student's t is no rival, as its tails explain away any small groups at its sides.
+        A single Student's t is not the baseline, as its tails would absorb small outlying groups.
         """
         cost = self.ranking.component_cost * (self.best.k - 1)
         return self.best.evidence - cost > self.search.one_gaussian.evidence
 
     def better_count(self) -> int | None:
-        """Return another k that scores clearly better, by its evidence and not only its overlap."""
+        """Return another k whose ICL is clearly higher and whose evidence is too, or else None."""
         rival, icl = self.ranking.best, self.ranking.icl
         own = max(icl(one) for one in self.ranking.candidates if one.k == self.best.k)
         clear = icl(rival) - own > _BETTER_SCORE + _BETTER_A_ROW * self.search.sample.total
@@ -80,7 +80,7 @@ class SearchResult:
 
 @dataclass(frozen=True, eq=False)
 class SearchDriver:
-    """Runs the search that both mixtures use."""
+    """Runs the search for the best mixture of a sample, for `Mixture` and `GaussianMixture`."""
 
     settings: CommonSettings
     rng: Generator
@@ -96,7 +96,7 @@ class SearchDriver:
     ) -> SearchResult:
         """Search for k components from `n_starts` starts, or choose k too if it is None.
 
-        The `known` candidates join those of the search.
+        The `known` candidates, which were fitted earlier, compete with those that the search fits.
         """
         rng, workers = self.rng, self.workers
         if k is None:
@@ -110,7 +110,10 @@ class SearchDriver:
 
 
 def _improve_best_starts(search: MixtureSearch, starts: list[Candidate]) -> SearchResult:
-    """Run split-and-merge from the best of some starts of one k, and from the best unlike it."""
+    """Run split-and-merge EM from the best start, and from the best that clusters differently.
+
+    The result's ranking also holds fits with 1, k − 1 and k + 1 components, for the diagnostics.
+    """
     single, sample = search.fit_single(), search.sample
     first, *rest = sorted(starts, key=lambda start: -start.penalised_evidence)
     ends = [search.split_and_merge(first)]
@@ -121,7 +124,7 @@ def _improve_best_starts(search: MixtureSearch, starts: list[Candidate]) -> Sear
     fewer = single if best.k == 2 else best_candidate(search.fit_merges(best, 1))
     as_good = fewer.penalised_evidence > best.penalised_evidence - _CLOSE
     if as_good and fewer.mixture.dof < math.inf == search.dof_grid[-1]:
-        # Heavy tails left a component with nothing to do, but the model's Gaussians have none.
+        # Student's t made one component needless, but Gaussians may need it to fit the tails.
         plain = search.fit_em(best.moments, math.inf)
         splits = scale_splits(sample, fewer.mixture, fewer.moments)
         nested = (search.fit_em(one, math.inf, tol=0) for one in splits)  # EM creeps on overlaps.
@@ -151,7 +154,7 @@ def adjusted_rand_index(ours: Array, theirs: Array) -> float:
 
 
 class GaussianSearch(SearchDriver):
-    """Adds the user's own starts, and a look at the table's outliers, to the search."""
+    """The search of `GaussianMixture`, which adds the user's starts and checks the outliers."""
 
     settings: GaussianSettings
 
@@ -179,7 +182,10 @@ class GaussianSearch(SearchDriver):
         yield from self.workers.map(start, self.rng.spawn(settings.n_init))
 
     def _discard_outlier_clumps(self, found: SearchResult) -> SearchResult:
-        """Take a component back from a far clump of rows, if that parts two real clusters."""
+        """Search again without any tiny, far clump of rows that has taken up a component.
+
+        The clump is left out only if one more component plainly improves the fit to the other rows.
+        """
         sample, mixture = found.search.sample, found.best.mixture
         labels = sample.scores(mixture).labels
         sizes = np.bincount(labels, sample.weights * sample.drawn, mixture.k)
@@ -198,7 +204,10 @@ class GaussianSearch(SearchDriver):
 
 
 def _add_missed_clusters(data: StandardisedRows, found: SearchResult) -> SearchSample | None:
-    """Return the sample with those of the table's outliers that clump together, if enough do."""
+    """Return the sample extended by any dense clumps among the table's outliers, or else None.
+
+    Such a clump may be a cluster that is too rare for the random sample to have shown it.
+    """
     sample, mixture = found.search.sample, replace(found.best.mixture, dof=math.inf)
     rows = np.sort(find_outliers(data, mixture, _MOST_OUTLIERS).rows)
     far = sample.scaler.standardise(data.rows.take(rows)[0])

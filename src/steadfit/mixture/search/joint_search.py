@@ -59,7 +59,7 @@ class JointSearch(SearchDriver):
     least_rows: float
 
     def find_components(self, names: list[str]) -> tuple[JointSearchResult, dict[str, str]]:
-        """Return the best fit, and which of the columns with these names it set aside, and why."""
+        """Return the best fit, and the reason for each column that was set aside, by name."""
         settings, offered = self.settings, self.table.options
         requested = settings.families or {}
         forced = [j for j in offered if names[j] in requested or not settings.select_columns]
@@ -118,9 +118,10 @@ class JointSearch(SearchDriver):
     def _search_few_columns(
         self, found: JointSearchResult, forced: Collection[int]
     ) -> JointSearchResult:
-        """Search the most plainly bimodal column and those that agree with it.
+        """Search again on only the columns that differ across the best split of any one column.
 
-        Many columns of noise can hide its groups, so that all the columns together show only one.
+        This is tried when all the columns together show one cluster, as noisy columns can hide
+        groups.
         """
         if len(found.encoded.encoding.transformed) < 2 or len(self.table.values) < 2:
             return found

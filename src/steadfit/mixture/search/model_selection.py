@@ -32,9 +32,10 @@ def select_component_count(
     least_probe: int,
     known: Iterable[Candidate],
 ) -> Ranking:
-    """Return a ranking of fits with up to `most` components, among them the `known` ones.
+    """Choose the number of components by ICL: return a ranking of fits with k up to `most`.
 
-    Fresh starts at k = 2, 4, 8... find the region, and splits and merges find the best k in it.
+    Fresh starts at k = 2, 4, 8... find roughly the right k, and hill climbing by splits and merges
+    refines it. The `known` candidates, which were fitted earlier, are ranked too.
     """
     ranking = Ranking((search.fit_single(), *known))
     k, largest = 2, min(most, len(search.sample.points) // _ROWS_A_PROBED_COMPONENT)
@@ -50,7 +51,11 @@ def select_component_count(
 
 
 def _hill_climb(search: MixtureSearch, ranking: Ranking, most: int) -> Ranking:
-    """Walk outward from the best candidate and improve it, until neither finds a better one."""
+    """Hill-climb on ICL, and return the ranking with every fit that was tried.
+
+    From the best candidate it tries neighbouring k, and then split-and-merge EM at the same k,
+    until neither finds a better candidate.
+    """
     walked: set[Candidate] = set()
     improved: set[int] = set()
     while True:
@@ -68,7 +73,10 @@ def _hill_climb(search: MixtureSearch, ranking: Ranking, most: int) -> Ranking:
 def _walk_neighbours(
     search: MixtureSearch, origin: Candidate, most: int, score: Callable[[Candidate], float]
 ) -> Iterator[Candidate]:
-    """Yield fits with fewer and then with more components, until a few in a row are no better."""
+    """Yield fits from successive merges and then, if no merge scored better, successive splits.
+
+    Each direction stops once a few fits in a row fail to raise the best score.
+    """
     for step, end in ((search.fit_merges, 1), (search.fit_splits, most)):
         current, peak, failures = origin, score(origin), 0
         while failures < _NEIGHBOURS and current.k != end and (options := list(step(current, 2))):
@@ -85,9 +93,11 @@ def _walk_neighbours(
 def select_form_by_bic(
     sample: SearchSample, starts: list[Gaussians], forms: list[CovarianceForm]
 ) -> tuple[list[Gaussians], dict[str, float]]:
-    """Return the starts refitted in the form with the lowest BIC, and each form's BIC less that.
+    """Choose the covariance form by refitting the first start in each form and comparing BIC.
 
-    A form of matrices is passed over where they would be ill-conditioned, if another remains.
+    Return all the starts refitted in the best form, and each form's BIC minus the lowest. Full and
+    tied forms are skipped if they are too large, short of rows or ill-conditioned, unless no form
+    would remain.
     """
 
     def in_form(form: CovarianceForm, start: Gaussians) -> Candidate:

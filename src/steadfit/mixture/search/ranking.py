@@ -26,10 +26,10 @@ _ENTROPY_SHARE = 0.2
 _NESTED_ROW_COST = 0.7
 # A mean is inside another component at the first of these distances, and outside at the second.
 _NESTED_WITHIN = (2.0, 2.8)
-# The most log evidence that nesting can outweigh, which it does from this many rows.
+# The largest penalty for nesting, in log evidence, and the nested rows at which it is reached.
 _NESTING_DOUBT, _DOUBTFUL_ROWS = 25.0, 100.0
 _COMPONENT_COST = 3.0  # A further cluster needs odds of 20 to 1.
-_MEAN_PRICE = 0.5  # BIC's, in log rows for each coordinate.
+_MEAN_PRICE = 0.5  # BIC's penalty for each coordinate of a mean, as a multiple of log n.
 # Another k is a serious rival within this much of the best ICL, which is odds of 7 to 1.
 _RIVAL_SCORE = 2.0
 
@@ -48,13 +48,17 @@ class Candidate:
 
     @property
     def bic(self) -> float:
-        """The Bayesian information criterion, which compares forms as the evidence does not."""
+        """The Bayesian information criterion, by which covariance forms are compared."""
         price = math.log(max(self.moments.total, 2))
         return price * self.mixture.n_parameters - 2 * self.moments.log_likelihood
 
     @cached_property
     def nested_rows(self) -> float:
-        """The rows of the smaller component, summed over pairs in which one lies in the other."""
+        """The number of rows in components that are nested in a larger component.
+
+        A pair is nested if either mean is within a small Mahalanobis distance of the other
+        component.
+        """
         separations = self.mixture.separations
         inside = np.interp(np.minimum(separations, separations.T), _NESTED_WITHIN, (1, 0))
         smaller = np.minimum.outer(self.moments.counts, self.moments.counts)
@@ -62,10 +66,9 @@ class Candidate:
 
     @property
     def penalised_evidence(self) -> float:
-        """The score that ranks candidates of one k.
+        """The log evidence, penalised for nested components. It ranks candidates of the same k.
 
-        Evidence is inexact where clusters are not Gaussian, so there a close call goes to the
-        candidate with no component inside another.
+        Only Student's t fits are penalised, as evidence is inexact where clusters are not Gaussian.
         """
         if self.mixture.dof == math.inf:
             return self.evidence
@@ -78,7 +81,10 @@ def best_candidate(candidates: Iterable[Candidate]) -> Candidate:
 
 @dataclass(frozen=True, eq=False)
 class Ranking:
-    """Every candidate that was fitted, and what heavy tails add to the cost of each component."""
+    """Holds the fitted candidates, and ranks them by ICL across numbers of components.
+
+    `tail_penalty` is an extra cost for each component, charged when the clusters have heavy tails.
+    """
 
     candidates: tuple[Candidate, ...]
     tail_penalty: float = 0.0
@@ -88,7 +94,11 @@ class Ranking:
         return _COMPONENT_COST + self.tail_penalty
 
     def icl(self, candidate: Candidate) -> float:
-        """Return the penalised integrated completed likelihood, which compares different k."""
+        """Return the integrated completed likelihood (ICL), which compares different k.
+
+        Here it is the log evidence minus three penalties: a share of the responsibilities' entropy,
+        a cost for each component, and a cost for each row of a nested component. Higher is better.
+        """
         charges = _ENTROPY_SHARE * candidate.moments.entropy + self.component_cost * candidate.k
         return candidate.evidence - charges - _NESTED_ROW_COST * candidate.nested_rows
 
@@ -97,7 +107,7 @@ class Ranking:
         return max(self.candidates, key=self.icl)
 
     def scores(self) -> dict[int, float]:
-        """Return the best ICL for each k that was tried, less the best of all."""
+        """Return the best ICL for each k that was tried, minus the highest ICL of all."""
         ranked = sorted(self.candidates, key=lambda one: (one.k, self.icl(one)))
         top = self.icl(self.best)
         return {one.k: self.icl(one) - top for one in ranked}
@@ -111,8 +121,8 @@ class Ranking:
     def with_tail_penalty(self, candidate: Candidate) -> "Ranking":
         """Return the ranking with a higher cost for components if this candidate has heavy tails.
 
-        The clusters are then not Gaussian, and evidence flatters small ones. So each mean pays
-        BIC's penalty again.
+        The clusters are then not Gaussian, and the evidence overrates small components. So each
+        component is also charged BIC's penalty for the d coordinates of its mean.
         """
         if candidate.mixture.dof == math.inf:
             return Ranking(self.candidates)

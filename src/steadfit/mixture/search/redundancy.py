@@ -21,8 +21,8 @@ from steadfit.mixture.settings import GaussianSettings
 _NOISE = 1e-3
 # A residual within this many roundings of the values is no information.
 _ROUNDINGS = 30
-# Shares of a column's spread that earlier ones leave. Below the first, a covariance matrix has too
-# few digits to hold it. Below the second, the column is nearly collinear.
+# Shares of a column's spread that earlier columns leave unexplained. Below the first, a covariance
+# matrix would lose it to rounding. Below the second, the column is nearly collinear.
 _LEAST_RESIDUAL, _THIN = 1e-6, 0.03
 # With few more rows than columns, any column is nearly a function of the others.
 _SPARE_ROWS = 5
@@ -64,7 +64,7 @@ class Redundancy:
         ]
 
     def restore(self, mixture: Gaussians) -> Gaussians:
-        """Return a mixture of the kept columns as one of all the columns, in the user's units."""
+        """Add the redundant columns back to a fitted mixture, and return it in the user's units."""
         form, covariances = mixture.form, mixture.covariances
         if not self.noise.any():
             return self.scaler.inverse_transform(mixture)
@@ -80,7 +80,7 @@ class Redundancy:
 def find_redundancy(
     sample: SearchSample, columns: ColumnSurvey, settings: GaussianSettings, form: CovarianceForm
 ) -> Redundancy:
-    """Find the constant and collinear columns, and set aside those that the form can put back."""
+    """Find the constant and collinear columns, and set aside those that `form` can restore."""
     # A spherical covariance has no room for a column with a variance of its own.
     drop = not settings.textbook and form is not SPHERICAL
     least_variance = max(settings.var_floor, settings.reg_covar)
@@ -105,10 +105,10 @@ def find_redundancy(
 
 
 def adapt_form(form: CovarianceForm, sample: SearchSample) -> CovarianceForm:
-    """Return the form adapted to the scales and near collinearity of this sample's columns.
+    """Return the covariance form adapted to the columns' scales and near collinearity.
 
-    A column such as a rounded total is all but a function of earlier ones. The prior must not pull
-    such columns apart, or the pull would outweigh the clusters. It sees their residuals instead.
+    A column such as a rounded total is almost a linear function of earlier columns. Shrinking that
+    correlation toward zero would distort the clusters, so the prior acts on the column's residual.
     """
     form, (n, d) = form.scaled(sample.scaler.scale), sample.points.shape
     if not form.dense or n < 2 * d + _SPARE_ROWS:

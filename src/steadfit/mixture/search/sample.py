@@ -84,7 +84,7 @@ class SearchSample:
 
     @cached_property
     def features(self) -> Array:
-        """The points, with the statistics of any independent columns to their right."""
+        """The points, followed by the sufficient statistics of any independent columns."""
         if self.statistics is None:
             return self.points
         return read_only(np.hstack([self.points, self.statistics]))
@@ -111,8 +111,8 @@ class SearchSample:
     def quantisation(self) -> Array:
         """The quantisation variance (d,), which is the spread that rounding hides.
 
-        It is twice that of an even spread over one step, at which splitting a cluster by a 0/1
-        column would gain as much as it costs.
+        It is step² / 6, twice the variance of a uniform rounding error. With only step² / 12,
+        splitting a cluster by a 0/1 column would gain as much likelihood as it costs.
         """
         return self.resolutions**2 / 6
 
@@ -156,9 +156,10 @@ def neighbour_spacing(points: Array) -> Array:
 def draw_sample(
     rows: Rows, n_weighted: int, size: int, k: int, screen: bool, seed: int
 ) -> SearchSample:
-    """Draw about `size` of the `n_weighted` rows that have weight, from a table of numbers.
+    """Draw the search's sample of about `size` rows, and standardise, impute and count them.
 
-    With `screen`, isolated rows are taken out, as long as k rows remain.
+    `n_weighted` is how many of the table's rows have a positive weight. With `screen`, isolated
+    outliers are taken out, as long as k rows remain.
     """
     size = int(size * min(rows.n_rows / n_weighted, _MOST_OVERDRAWN))
     x, *weighted = rows.sample(size, seed)
@@ -190,7 +191,7 @@ def draw_sample(
 
 
 def _moment_standardiser(x: Array, robust: Standardiser) -> Standardiser:
-    """Return the columns' means and standard deviations, by way of `robust` to avoid overflow."""
+    """Return the standardiser by mean and standard deviation. `robust` prevents overflow."""
     points = robust.standardise(x).clip(-FARTHEST, FARTHEST)
     spread = points.std(axis=0)
     shift = robust.shift + points.mean(axis=0) / robust.scale
@@ -198,7 +199,7 @@ def _moment_standardiser(x: Array, robust: Standardiser) -> Standardiser:
 
 
 def distinct_rows(x: Array, weights: Array) -> tuple[Array, Array]:
-    """Return the distinct rows that have weight and a value, sorted, and each one's weight."""
+    """Return the sorted distinct rows and their summed weights, less empty or weightless rows."""
     useful = (weights > 0) & ~np.isnan(x).all(axis=1)
     x, weights = np.nan_to_num(x[useful], nan=np.inf), weights[useful]
     order = np.lexsort(x.T[::-1])
@@ -218,7 +219,10 @@ def check_distinct_rows(count: int, settings: CommonSettings, partial: bool = Fa
 
 
 def robust_standardiser(x: Array) -> Standardiser:
-    """Return centres and spreads that a tenth of the rows, however wild, cannot move far."""
+    """Return a standardiser that outliers cannot sway.
+
+    It centres on each column's median, and scales by the 85th percentile of absolute deviations.
+    """
     shift, spread = np.zeros(x.shape[1]), np.ones(x.shape[1])
     for j, column in enumerate(x.T):
         if len(values := column[~np.isnan(column)]):
@@ -231,7 +235,7 @@ def robust_standardiser(x: Array) -> Standardiser:
 
 
 def impute_nearest(x: Array, scaler: Standardiser, *hints: Array) -> tuple[Array, Array]:
-    """Fill empty cells by nearest-neighbour imputation. Return the rows standardised, and as x.
+    """Fill empty cells from the nearest row. Return the rows standardised, and in their own units.
 
     The `hints` are further complete columns that help to find the nearest row.
     """
@@ -243,7 +247,10 @@ def impute_nearest(x: Array, scaler: Standardiser, *hints: Array) -> tuple[Array
 
 
 def find_isolated(points: Array, weights: Array) -> tuple[Array, Array]:
-    """Return two masks of the rows far from all others: outliers, and heavy ones that stay."""
+    """Find the rows whose nearest neighbours are far away, and return them as two masks.
+
+    The first marks outliers. The second marks rows with enough weight to be clusters themselves.
+    """
     radii = np.linalg.norm(points, axis=1)
     reach = _ISOLATION * np.quantile(radii, 0.85, method="higher")
     rank = int(np.clip(len(points) // 10, 1, _LARGEST_CLUMP))
@@ -257,7 +264,10 @@ def find_isolated(points: Array, weights: Array) -> tuple[Array, Array]:
 def screen_measurements(
     values: Array, weights: Array, measured: list[int], k: int
 ) -> tuple[Array, Array]:
-    """Return distinct rows and their weights, less outliers in `measured` columns if k remain."""
+    """Return the distinct rows and their weights, without outliers in the `measured` columns.
+
+    The outliers stay if fewer than k rows, or no varying column, would be left.
+    """
     values, weights = distinct_rows(values, weights)
     if measured and len(values) > 1:
         x = values[:, measured]
@@ -273,11 +283,12 @@ def screen_measurements(
 def count_observations(
     points: Array, resolutions: Array, weights: Array, one_each: bool, heavy: Array | bool = False
 ) -> tuple[Array, float, bool]:
-    """Return each row's effective count, the weight of one count, and whether it is a histogram.
+    """Turn the rows' weights into counts of independent observations.
 
-    A copy of a row is no new evidence, and a component would collapse onto a row that counted
-    many times. So no row counts more than once, unless rounding explains the repeats or it is one
-    of the `heavy` rows. `one_each` is whether no row of the table repeats another.
+    Return the counts, the weight of one observation, and whether the table is a histogram. A copy
+    of a row is no new evidence, and a component would collapse onto a row that counted many times.
+    So no row counts more than once, unless rounding explains the repeats or it is one of the
+    `heavy` rows. `one_each` is whether no row of the table repeats another.
     """
     if one_each and weights.min() < 1 and len(resolutions) and _fills_a_grid(points, resolutions):
         # Each row of a histogram was seen at least once, whatever its shares add up to.

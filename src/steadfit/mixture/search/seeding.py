@@ -1,7 +1,7 @@
-"""A start as the user's settings describe it: seeds or given values, and then k-means steps.
+"""Seeding: the choice of initial centres for EM, and the k-means steps that refine them.
 
 A seeding takes points (n, d) in which distance is Euclidean, their weights, k and a generator, and
-returns the numbers of the rows that become centres.
+returns the indices of the rows that become centres.
 """
 
 import math
@@ -25,7 +25,12 @@ Seeding = Callable[[Array, Array, int, Generator], Array]
 
 
 def k_means_plus_plus(points: Array, weights: Array, k: int, rng: Generator) -> Array:
-    """Seed by greedy k-means++, the best of a few draws (Arthur and Vassilvitskii, 2007)."""
+    """Choose k well-spread rows as centres by greedy k-means++ (Arthur and Vassilvitskii, 2007).
+
+    The first centre is drawn by weight. For each further centre, a few rows are drawn with
+    probability proportional to weight times squared distance from the nearest centre so far. The
+    draw that most reduces the weighted sum of those squared distances is kept.
+    """
     norms = np.einsum("ij,ij->i", points, points)
     nearest = np.full(len(points), np.inf)
     chosen: list[int] = []
@@ -42,7 +47,10 @@ def k_means_plus_plus(points: Array, weights: Array, k: int, rng: Generator) -> 
 
 
 def _farthest_first(points: Array, first: int) -> Iterator[tuple[int, float]]:
-    """Yield each next row that is farthest from its nearest centre, with that distance."""
+    """Yield row `first`, and then always the row farthest from all rows yielded so far.
+
+    Each comes with its distance to the nearest earlier row, which is infinite for the first.
+    """
     nearest, row = np.full(len(points), np.inf), first
     while True:
         yield row, math.sqrt(nearest[row])
@@ -55,13 +63,20 @@ def _central_row(points: Array, weights: Array) -> int:
 
 
 def max_min(points: Array, weights: Array, k: int, rng: Generator) -> Array:
-    """Seed by farthest-first traversal from the row nearest the mean. Nothing in it is random."""
+    """Choose k rows as centres by max-min seeding (farthest-first traversal), with no randomness.
+
+    The first centre is the row nearest the mean. Each further centre is the row whose distance to
+    its nearest centre is greatest. That reaches small, distant clusters, but outliers too.
+    """
     rows = _farthest_first(points, _central_row(points, weights))
     return np.array([row for row, _ in islice(rows, k)])
 
 
 def random_max_min(points: Array, weights: Array, k: int, rng: Generator) -> Array:
-    """Seed by farthest-first traversal from a random row."""
+    """Choose k rows as centres by max-min seeding, with a random row as the first centre.
+
+    Each further centre is the row whose distance to its nearest centre is greatest.
+    """
     rows = _farthest_first(points, int(random_rows(points, weights, 1, rng)[0]))
     return np.array([row for row, _ in islice(rows, k)])
 
@@ -91,9 +106,10 @@ SEEDINGS: dict[str, tuple[Seeding | None, int]] = {
 def k_means(
     data: StandardisedRows, centres: Gaussians, steps: int, form: CovarianceForm
 ) -> Moments:
-    """Run Lloyd's algorithm from `Gaussians.around` the centres, and return its clusters' moments.
+    """Run k-means (Lloyd's algorithm), and return the clusters' moments in the shape of `form`.
 
-    They have the shape of `form`. With no steps, their means are the centres.
+    Each step assigns every row to its nearest centre, and moves each centre to the mean of its
+    rows. `centres` comes from `Gaussians.around`. With no steps, the means are the given centres.
     """
     for _ in range(steps):
         before = centres.means
@@ -113,7 +129,10 @@ def initial_partition(
     rng: Generator,
     means: Array | None = None,
 ) -> Moments:
-    """Return the moments of the rows of `data` about `means` or seeded centres, after k-means."""
+    """Return the moments from which EM starts: seed k centres, and refine them by k-means.
+
+    Given `means` replace the seeding. The "random" seeding draws responsibilities instead.
+    """
     seeding, usual_steps = SEEDINGS[settings.init_params]
     lengths = _unit_lengths(sample, settings)
     if means is not None:

@@ -27,7 +27,11 @@ _GAUSSIAN_LOSS = math.log(2) + 0.5 * math.log(1 - 2 / math.pi)
 def splits(
     sample: SearchSample, mixture: Gaussians, moments: Moments, count: int
 ) -> Iterator[Moments]:
-    """Yield the `count` most promising splits by a plane, and then one of a dense core."""
+    """Yield the moments after each of the most promising splits of one component into two.
+
+    The first `count` cut a component's rows by a hyperplane. One more splits off the spot where the
+    rows are densest compared with the mixture, which may be a small cluster inside a large one.
+    """
     scores = sample.scores(mixture)
     cuts = []
     for c in range(mixture.k):
@@ -58,7 +62,7 @@ def scale_splits(sample: SearchSample, mixture: Gaussians, moments: Moments) -> 
 
 
 def best_axis_split(sample: SearchSample) -> Array:
-    """Return which side each point is on, of the best split across any one column."""
+    """Find the best split by a threshold on one column, and return which points lie above it."""
     gains, thresholds = _best_thresholds(sample.points, sample.quantisation)
     return sample.points[:, gains.argmax()] > thresholds[gains.argmax()]
 
@@ -74,12 +78,12 @@ def _densest_excess(sample: SearchSample, log_density: Array, nearest: Array) ->
 def _best_cuts(
     sample: SearchSample, rows: Array, mixture: Gaussians, c: int, count: int
 ) -> list[tuple[float, Array]]:
-    """Return the best cuts of component c's rows by a plane: the gain, and each row's side."""
+    """Return the best hyperplane cuts of component c's rows, each as a gain and a row mask."""
     deviations = sample.points[rows] - mixture.means[c]
     stride = 1 + len(rows) // _CUT_ROWS
     directions = _projection_directions(deviations[::stride], mixture, c)
     quantisation = sample.quantisation
-    if sample.statistics is not None:  # Categories join in through the principal axis of all.
+    if sample.statistics is not None:  # Also cut along the principal axis that includes categories.
         width = sample.statistics.shape[1]
         deviations = sample.features[rows] - sample.features[rows].mean(axis=0)
         axis = _principal_axis(deviations[::stride])
@@ -122,9 +126,10 @@ def _principal_axis(deviations: Array) -> Array:
 
 
 def _best_thresholds(projections: Array, quantisation: Array) -> tuple[Array, Array]:
-    """Return each column's best split into two groups of one variance, by Otsu's method.
+    """Return each column's gain in log-likelihood per row from its best split, and the threshold.
 
-    That is its gain in log-likelihood for each row, and its threshold.
+    As in Otsu's method, every threshold is scored by the variance between the two groups that it
+    makes. The score also allows for the groups' sizes.
     """
     n = len(projections)
     ordered = np.sort(projections, axis=0)
@@ -150,7 +155,10 @@ def _split_component(
 
 
 def merges(mixture: Gaussians, moments: Moments, count: int) -> Iterator[Moments]:
-    """Yield the `count` merges of two components that should lose the least likelihood."""
+    """Yield the moments after each of the `count` merges that should lose the least likelihood.
+
+    A merge pools two components' moments. Only components that are near neighbours are paired.
+    """
     form, counts = mixture.form, moments.counts
     partners = np.argsort(mixture.separations.T, axis=1)[:, : min(_MERGE_PARTNERS, mixture.k - 1)]
     pairs = {(min(a, b), max(a, b)) for a, row in enumerate(partners) for b in row}
@@ -165,7 +173,7 @@ def merges(mixture: Gaussians, moments: Moments, count: int) -> Iterator[Moments
     costs = total * (0.5 * form.log_determinants(form.factors(joined)) - np.log(total))
     costs -= volumes[a] + volumes[b]
     if moments.stat_sums is not None and mixture.natural_params is not None:
-        # What each one's rows lose under the other's parameters. A blend of the two loses less.
+        # Add the likelihood lost under the partner's parameters, halved as a blend loses less.
         fits = moments.stat_sums @ mixture.natural_params.T
         costs += np.minimum(fits[a, a] - fits[a, b], fits[b, b] - fits[b, a]) / 2
     for pair in np.argsort(costs, kind="stable")[:count]:

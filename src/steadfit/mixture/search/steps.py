@@ -48,7 +48,7 @@ class GeneralSteps:
 def make_steps(
     sample: SearchSample, form: CovarianceForm, moments: Moments, dof: float
 ) -> "GeneralSteps | CompiledSteps":
-    """Return the compiled steps where they apply, and otherwise the general ones."""
+    """Return the object that takes EM's steps: `CompiledSteps` if it applies, or `GeneralSteps`."""
     if not (form.is_free and sample.statistics is None and len(sample.quantisation) <= FEW_COLUMNS):
         return GeneralSteps(sample, form, moments, dof)
     return CompiledSteps(sample, form, moments, dof)
@@ -143,7 +143,7 @@ def _m_step(
 def _pack_in_place(
     weights: Array, means: Array, log_norm: float, quantisation: Array, model: tuple[Array, ...]
 ) -> None:
-    """Write the fields of a `Packed` that follow from its factors, as `pack` gives them."""
+    """Update a `Packed` mixture's means, offsets and constants in place, as `pack` sets them."""
     own_means, factors, offsets, constants, quantisation_terms = model
     k, height, d = factors.shape
     for c in range(k):

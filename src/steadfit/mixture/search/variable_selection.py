@@ -21,8 +21,8 @@ from steadfit.mixture.search.encoded_sample import MixedTypeSample
 
 # Two measurements are copies from this rank correlation, in this many rows.
 _SAME_RANKS, _FEWEST_ROWS = 0.999, 20
-# Shares of a category's information that another column holds. From the first it is a copy. From
-# the second it is one too, unless some third column has a part in what the two have in common.
+# A category is a copy if its mutual information with a column exceeds `_COPY` of its entropy.
+# `_PRIVATE_COPY` is enough if no third column has `_THIRD_PART` as much mutual information with it.
 _COPY, _PRIVATE_COPY, _THIRD_PART = 0.9, 0.2, 1 / 3
 _CORRELATED = 0.7  # A rank correlation that explains half of a column.
 _BINS, _MOST_COMPARED = 8, 100
@@ -30,10 +30,10 @@ _ROWS_A_COLUMN = 4
 
 
 def find_near_duplicates(table: MixedTypeSample) -> dict[int, int]:
-    """Return each column that repeats another, with that other one.
+    """Return a map from each near-duplicate column to the column that it repeats.
 
-    Components hold categories independent, so a pair of related ones would be fitted with a
-    cluster for each of their levels, whatever the other columns say.
+    Numbers are compared by rank correlation, and categories by mutual information. A component
+    treats categories as independent, so two related ones would force a cluster for each level.
     """
     if len(table.values) < _FEWEST_ROWS:
         return {}
@@ -93,9 +93,10 @@ def _mutual_information(a: Array, b: Array, weights: Array) -> float:
 def informative_columns(
     table: MixedTypeSample, families: dict[int, Family], resp: Array, forced: Collection[int]
 ) -> list[int]:
-    """Return the columns in which groups differ by more than chance, and the `forced` ones.
+    """Select the columns in which the groups differ, by Bayes factor, and the `forced` columns.
 
-    The groups are given by their responsibilities `resp` (k, n).
+    A column is kept if its evidence is higher with a distribution for each group than with one for
+    all rows. The groups are given by their responsibilities `resp` (k, n).
     """
     resp = resp * table.weights
     resp = resp[resp.sum(axis=1) > 1e-6]
@@ -114,7 +115,7 @@ def informative_columns(
 def _bic_gains(scores: Array, resolutions: Sequence[float], resp: Array) -> Array:
     """Return each column's log Bayes factor, by BIC, for a difference between the groups.
 
-    They may differ in its mean, in its mean and variance, or in its mean given the other columns.
+    Groups may differ in the column's mean, its mean and variance, or its mean given other columns.
     """
     spreads = scores.std(axis=0).clip(min=1e-300)
     scores = (scores - scores.mean(axis=0)) / spreads
