@@ -13,7 +13,7 @@ if TYPE_CHECKING or sys.version_info >= (3, 12):
 else:
 
     class cached_property(functools.cached_property):
-        """Python 3.11 has one lock for all instances, so threads would compute them in turn."""
+        """Skips Python 3.11's lock, which all instances share, so that threads need not wait."""
 
         def __get__(self, instance: Any, owner: type | None = None) -> Any:
             if instance is None:

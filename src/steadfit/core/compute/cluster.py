@@ -48,7 +48,7 @@ class ClusterWorkers:
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         # The scheduler keeps a task, where scattered data would be lost with its worker.
         shared = self._client.submit(_unwrap, _Opaque(function), pure=False)
-        # Left to itself, Dask runs a few tasks where `shared` lies. Idle workers still take over.
+        # Spread the tasks, as Dask favours the worker that holds `shared`. Idle workers may steal.
         places = [name for name, count in self._client.nthreads().items() for _ in range(count)]
         submit = partial(
             self._client.submit, _run_task, shared, allow_other_workers=True, pure=False

@@ -56,7 +56,7 @@ def kernel(function: Any = None, *, eager: bool = False, **options: Any) -> Any:
 
 
 def c_function(function: Any, signature: Any) -> Callable[[], int]:
-    """Return a function that gives the address of `function` in C, and first compiles it."""
+    """Return a getter of the address of `function` as a C function, compiled on first use."""
     _hash_source(function.__module__)
     jit = partial(numba.cfunc, signature, error_model="numpy")
     compiled = cache(partial(_with_cache, jit, function))
@@ -76,7 +76,7 @@ inlined = inner(forceinline=True)
 
 
 def spliced(function: Any) -> Any:
-    """Paste a function into its one caller, which saves optimising it twice."""
+    """Compile a function by inlining it in Numba's IR, so that LLVM optimises it only once."""
     _hash_source(function.__module__)
     return numba.njit(inline="always")(function)
 
@@ -127,7 +127,7 @@ def _hash_source(module: str) -> str:
 
 
 def _hashed_part(value: Any, package: str) -> Any:
-    """Return what a global contributes to the compiled code that reads it."""
+    """Return what to hash for a module's global, or None if compiled code cannot depend on it."""
     if isinstance(value, int | float | tuple | np.ndarray | np.generic | np.dtype):
         return pickle.dumps(value)
     if isinstance(value, type):

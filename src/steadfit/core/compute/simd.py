@@ -60,7 +60,7 @@ def _python_lanes(values: Any) -> Any:
 
 
 def _python_memory(array: Any, row: int, column: int, count: int) -> Any:
-    """Return a view of `count` numbers from a place on, which may run past the end of its row."""
+    """Return a view of `count` numbers from `array[row, column]`, even past the row's end."""
     if isinstance(array, Pointer):
         return array.view(row + column, count)
     start = int(row) * array.shape[1] + int(column)
@@ -141,7 +141,7 @@ _define_arithmetic(operator.truediv, "fdiv")
 
 
 def _address(site: CallSite, place: Sequence[Any], pointee: Any, down: int = 0) -> Any:
-    """Return a pointer to the place (array, row, column), or to one that lies rows `down`."""
+    """Return a pointer to `array[row + down, column]`, where `place` is (array, row, column)."""
     context, builder, signature = site
     data, kind = place[0], signature.args[0]
     row, column = (context.cast(builder, place[n], signature.args[n], types.intp) for n in (1, 2))
@@ -185,7 +185,7 @@ def load_like(site: CallSite, array: Any, row: Any, column: Any, like: Any) -> A
 
 
 def _read_down(site: CallSite, place: Sequence[Any], columns: int) -> list[Any]:
-    """Return a vector for each of some adjacent columns. Plain loads beat a gather instruction."""
+    """Return a vector down each of `columns` adjacent columns, by loads, which beat a gather."""
     builder, lanes = site.builder, _vector_type(site.signature.args[0])
     piece = ir.VectorType(site.context.get_value_type(lanes.dtype), columns)
     rows = range(lanes.count)
@@ -214,7 +214,7 @@ def vector_down(site: CallSite, array: Any, row: Any, column: Any) -> Any:
     lambda array, row, column: tuple(_python_down(array, row, column + j) for j in (0, 1)),
 )
 def pair_down(site: CallSite, array: Any, row: Any, column: Any) -> Any:
-    """Return the `vector_down` of a column and that of the next."""
+    """Return the two vectors that lie down `column` and `column + 1`, from `row` on."""
     pair = _read_down(site, (array, row, column), 2)
     return site.context.make_tuple(site.builder, site.signature.return_type, pair)
 
@@ -268,7 +268,7 @@ def filled(site: CallSite, like: Any, value: Any) -> Any:
     lanes_type, lambda left, right, *choices: _python_lanes(np.where(left < right, *choices))
 )
 def if_less(site: CallSite, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
-    """Return `then if left < right else otherwise`, lane by lane. NaN is less than nothing."""
+    """Return `then if left < right else otherwise`, lane by lane. A NaN compares as false."""
     left, right, then, otherwise = _broadcast(site, left, right, then, otherwise)
     return site.builder.select(site.builder.fcmp_ordered("<", left, right), then, otherwise)
 

@@ -12,7 +12,7 @@ from steadfit.core.compute.simd import Lanes, constant_vector, lanes_type
 
 # Terms of each series that reach full precision, by the width of the float in bits.
 _EXP_TERMS = {32: 8, 64: 13}
-_QUICK_EXP_TERMS = {32: 7, 64: 10}  # These leave a float64 three parts in 1e14.
+_QUICK_EXP_TERMS = {32: 7, 64: 10}  # In float64 the relative error is then 3e-14.
 _LOG_TERMS = {32: 5, 64: 11}
 
 
@@ -49,7 +49,7 @@ def _economised_series(bits: int) -> list[float]:
 def _define_exp(series: Callable[[int], list[float]]) -> Any:
     @primitive(lanes_type, np.exp)
     def exp(site: CallSite, x: Any) -> Any:
-        """Return e**x, where that is a normal number, as 2**n times a series of the rest."""
+        """Return e**x as 2**n·e**r, with a series for e**r. The result must be a normal float."""
         builder, lanes = site.builder, site.signature.return_type
         integers, mantissa, bias = _float_layout(lanes)
         # Adding this rounds to a whole number, and leaves the biased exponent in the low bits.

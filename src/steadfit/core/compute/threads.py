@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 
 
 class _Running(threading.local):
-    """Holds, for each thread, what its task may know of the `map` that runs it."""
+    """Holds each thread's cancellation flag, and its pool if that pool has idle threads."""
 
     cancelled: threading.Event | None = None
     spare: "Threads | None" = None
@@ -40,7 +40,7 @@ class Workers(Protocol):
 
 
 class Threads:
-    """Runs tasks on the calling thread and `count - 1` others, each taking the next when free."""
+    """Runs tasks on the calling thread and `count - 1` others, which share one queue."""
 
     def __init__(self, n_jobs: int | None) -> None:
         self._n_jobs = n_jobs
@@ -138,12 +138,12 @@ def _cores() -> int:
 
 @cache
 def _blas_libraries(with_scipys: bool) -> list[Any]:
-    """Return the loaded BLAS libraries. The flag renews the list once SciPy has brought its own."""
+    """Return the loaded BLAS libraries. The flag is a cache key, as SciPy loads a second BLAS."""
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 class _BlasLimit:
-    """The limit is process-wide, so the first of several concurrent fits sets it for them all."""
+    """Counts the fits that hold BLAS to one thread, since that limit is process-wide."""
 
     lock = threading.Lock()
     holders = 0
@@ -152,7 +152,7 @@ class _BlasLimit:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Keep BLAS from starting threads of its own, which would fight ours and change the sums."""
+    """Limit BLAS to one thread, as more would compete with the pool and change the rounding."""
     with _BlasLimit.lock:
         if _BlasLimit.holders == 0:
             libraries = _blas_libraries("scipy.linalg" in sys.modules)

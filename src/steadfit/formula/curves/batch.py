@@ -15,7 +15,7 @@ Total = TypeVar("Total")
 
 
 class Observations(NamedTuple):
-    """A run of usable rows, in the form in which `core` stores and returns chunks."""
+    """A chunk of usable rows, as the tuple of arrays that `core.data.chunks` stores."""
 
     x: Array  # (n, columns)
     y: Array  # (n,), on the scale of the formula's left side
@@ -46,7 +46,7 @@ class Batch:
     context: "Batch | None" = None
     context_rows: Array | None = None  # (n,)
     auxiliary: Array = field(default_factory=lambda: np.empty((0, 0)))  # (k, n)
-    #: The AR(1) filter for correlated noise subtracts a multiple of the value so many rows
+    #: The AR(1) filter for correlated noise subtracts `ar_coefficient` times the value `lag` rows
     #: earlier. `y` has already been filtered.
     lag: Array | None = None
     ar_coefficient: Array | None = None
@@ -139,7 +139,7 @@ class Batch:
         return values - self.ar_coefficient * values[..., np.arange(self.n_rows) - self.lag]
 
     def shifted(self, shifts: Array, y: Array, weight: Array) -> "Batch":
-        """Return the batch with `shifts` added to its columns, still sorted as it was before."""
+        """Return the batch with `shifts` added to x and a new y and weight, sorted as before."""
         orders = {position: self.along(position) for position in range(len(self.x))}
         return replace(self, x=self.x + shifts, y=y, weight=weight, _cache=orders)
 
@@ -241,7 +241,7 @@ class Batch:
         return not np.count_nonzero(falls)
 
     def sum(self, statistic: Callable[["Batch"], Total], add: Any = None) -> Total:
-        """Return the statistic of all the rows, so that a batch can stand for a `Stream`."""
+        """Return `statistic` of the whole batch, as `Stream.sum` does for rows in chunks."""
         return statistic(self)
 
 

@@ -38,7 +38,7 @@ SEARCH_ROWS = 2048  # These show a curve's shape, yet are few enough for thousan
 
 
 class Surrogate(NamedTuple):
-    """A surrogate problem: easier, with the same parameters and groups, and a nearby minimum."""
+    """An easier problem with the same parameters and groups, and a minimum near the real one."""
 
     curve: "Curve"
     batch: Batch
@@ -148,7 +148,7 @@ class Curve(ABC):
         return [[]]
 
     def fill_inputs(self, x: Array, groups: Array) -> Array:
-        """Return the inputs (n, columns) with those empty cells filled that can be inferred."""
+        """Return `x` (n, columns) with missing values filled where possible, as an ODE's inputs."""
         return x
 
     @property
@@ -162,11 +162,11 @@ class Curve(ABC):
 
     @property
     def proxy(self) -> Node | None:
-        """Return a graph that shows the parameters' roles, though its values may be wrong."""
+        """Return an expression from which to infer the parameters' roles, but not to evaluate."""
         return self.expression
 
     def acts_pointwise(self, params: Array, batch: Batch) -> bool:
-        """Return whether each value is independent of the other rows, as far as these show."""
+        """Return whether each row's value is independent of the other rows, tested on `batch`."""
         return self.pointwise
 
     @property
@@ -183,7 +183,7 @@ class Curve(ABC):
 
     @cached_per_curve
     def inside(self, ops: tuple[str, ...]) -> Array:
-        """Return a mask of the parameters inside one of these operations, if it varies by row."""
+        """Return a mask of the parameters in the row-dependent arguments of any of these `ops`."""
         found = (node.parameters for node in self.nodes if node.op in ops and node.varies)
         return self.among(frozenset[str]().union(*found))
 
@@ -210,7 +210,7 @@ class CompiledCurve(Curve):
 
     @cached_per_curve
     def _derivative_names(self, linear_only: bool | None) -> tuple[str, ...]:
-        """Return the names to differentiate by: in the solver's order, or for None in their own."""
+        """Return the names to differentiate by, in solver order, or for None in formula order."""
         every = range(len(self.parameters))
         order = every if linear_only is None else self.active_parameters(linear_only)
         # No graph holds the empty name, so a parameter that is fixed by group gets a zero.
@@ -254,7 +254,7 @@ class TapeCurve(CompiledCurve):
         return record_curve(self.expression, self.parameters, self.columns, by, summed, weighted)
 
     def filtered_sums(self, batch: Batch, linear_only: bool) -> Pass:
-        """Return a compiled pass, as the filtered curve is an expression of two rows' columns."""
+        """Return the AR(1)-filtered pass, compiled as the expression f(x) − φ·f(previous x)."""
         assert batch.lag is not None and batch.ar_coefficient is not None
         names = [f"\0before {name}" for name in self.columns]
         lagged = dict(zip(map(column, self.columns), map(column, names), strict=True))
@@ -305,10 +305,11 @@ def record_curve(
     weighted: bool,
     stages: tuple[StageLayout, ...] = (),
 ) -> Tape:
-    """Return the tape of a curve, or if `summed` of its residual, and of its total derivatives.
+    """Return the tape of the curve `right` and its derivatives `by` these parameters.
 
-    The tape reads the columns, `OBSERVED`, `WEIGHT` and `RESPONSE`, and then each stage's outputs
-    and their derivatives, through which it applies the chain rule.
+    If `summed`, the residual replaces the curve, for the normal equations. The tape reads the
+    columns, `OBSERVED`, `WEIGHT` and `RESPONSE`, and then each stage's outputs and their
+    derivatives, through which it applies the chain rule.
     """
     weight = WEIGHT if weighted else ONE
     inputs = [*map(column, columns), OBSERVED, WEIGHT, RESPONSE]

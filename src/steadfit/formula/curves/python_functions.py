@@ -81,7 +81,7 @@ class Signature:
     def of(
         cls, function: Callable[..., Any], columns: Sequence[str], as_tuple: bool = False
     ) -> "Signature":
-        """Match the arguments to columns by name. If none matches, the first takes them all."""
+        """Match arguments to columns by name. With no match, the first argument gets them all."""
         arguments = tuple(inspect.signature(function).parameters.values())
         if not arguments or any(a.kind in (a.VAR_POSITIONAL, a.VAR_KEYWORD) for a in arguments):
             raise SteadfitError("The function must name each argument, as in def f(x, a, b).")
@@ -243,7 +243,10 @@ class FunctionCurve(Curve):
         return np.where(np.isfinite(rows), rows, 0.0)
 
     def _central_difference(self, params: Array, series: _Series, index: int, f: Array) -> Array:
-        """Return one derivative, with a step that is chosen by its effect, to suit any units."""
+        """Return the derivative by one parameter, by a central finite difference.
+
+        The step is rescaled until it changes the curve by a set share, so that it suits any units.
+        """
 
         def shifted(step: float) -> tuple[float, Array]:
             moved = params.copy()
@@ -254,7 +257,7 @@ class FunctionCurve(Curve):
         size, linear = np.abs(f).max(initial=0.0), self.linear[index]
         wanted = size if linear else np.sqrt(size * np.ptp(f)) * _CHANGE or size * _CHANGE
         step = (abs(params[index]) or 1.0) * (1.0 if linear else _CHANGE)
-        # A start says what size is sane.
+        # The start limits the step, as the function may fail far from it.
         longest = _LONGEST_STEP * max(abs(self._start[index]) or 1.0, abs(params[index]))
         for _ in range(_STEP_TRIES):
             (high, above), (low, below) = shifted(step), shifted(-step)

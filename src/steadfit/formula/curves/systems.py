@@ -126,7 +126,10 @@ class SystemCurve(CompiledCurve):
         return self._with_trajectories(Trajectories.tighten_tolerance) if self.has_history else self
 
     def continuation_paths(self, batch: Batch) -> list[list[Surrogate]]:
-        """Return paths that avoid a rate equation's local minima. The starts take turns on them."""
+        """Return sequences of easier problems that lead a start past an ODE fit's local minima.
+
+        They use multiple shooting or growing windows of time. An empty path means a direct fit.
+        """
         if (stage := self.trajectories) is None:
             return [[]]
         windows = self.growing_windows(batch, stage.schedule.clock)
@@ -153,7 +156,11 @@ class SystemCurve(CompiledCurve):
         return self._with_trajectories(lambda stage: replace(stage, nudge=gain, nudged=measured))
 
     def growing_windows(self, batch: Batch, clock: int) -> list[Surrogate]:
-        """Return the problem on its earliest rows, in windows of time that double in length."""
+        """Return the problem on ever more of its earliest rows, doubling their number each time.
+
+        A trajectory has less time to stray in a short window, so the cost has fewer local minima.
+        Each window's fit starts the next.
+        """
         ranks, windows = np.empty(batch.n_rows), []
         ranks[batch.order_by(batch.x[clock])] = np.arange(batch.n_rows)
         ranks -= batch.per_row(batch.edges[:-1])
@@ -166,7 +173,10 @@ class SystemCurve(CompiledCurve):
         return windows
 
     def explicit_surrogate(self, batch: Batch) -> Surrogate | None:
-        """Return an implicit equation as a regression, with the readings for the unknown."""
+        """Return an implicit equation as a plain regression, or None for any other model.
+
+        The readings are put in place of the unknown y, so that no root needs to be found.
+        """
         if len(self.stages) != 1 or self.rights != self.stages[0].process.outputs:
             return None
         if not isinstance(root := self.stages[0].process, ImplicitRoot):

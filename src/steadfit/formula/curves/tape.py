@@ -38,10 +38,10 @@ class Tape:
     code: Array  # (instructions, 5)
     uniform: int
     outputs: int
-    #: The registers whose value varies by row, which come first, and all of them.
+    #: The number of registers that vary by row, which come first, and the number in all.
     varying: int
     registers: int
-    #: The register in which each output is computed, and the instructions that it takes.
+    #: The register in which each output is computed, and the instructions before the final copies.
     places: Array
     computing: int
 
@@ -75,7 +75,7 @@ class Tape:
 
 
 def record(outputs: Sequence[Node], parameters: Sequence[str], columns: Sequence[Node]) -> Tape:
-    """Return the tape that leaves `outputs` in its first registers."""
+    """Compile expressions to a tape, which leaves the `outputs` in its first registers."""
     outputs = _fuse_instructions(_lower_all(outputs))
     nodes = walk(outputs)
     uniform = sorted((n for n in nodes if not n.varies), key=lambda node: node.op != "constant")
@@ -121,7 +121,10 @@ def _address_of(name: str) -> int:
 
 
 def _allocate_registers(nodes: list[Node], outputs: Sequence[Node]) -> tuple[dict[Node, int], int]:
-    """Return each node's register, and their count. They are reused, so that they stay in cache."""
+    """Return each node's register, and the number of registers.
+
+    This is linear-scan allocation: a register is reused after its last read, so all stay in cache.
+    """
     registers = {node: i for i, node in enumerate(outputs) if node.varies}
     last_use = {arg: node for node in nodes for arg in node.args if arg not in registers}
     count, free = len(outputs), list[int]()
@@ -143,7 +146,7 @@ def _lower_all(outputs: Sequence[Node]) -> list[Node]:
 
 
 def _fuse_instructions(outputs: list[Node]) -> list[Node]:
-    """Join two operations into one instruction wherever only the second uses the first's result."""
+    """Fuse pairs of operations, such as a product and a sum, if nothing else reads the first."""
     nodes, fused = walk(outputs), dict[Node, Node]()
     uses = Counter(chain(outputs, *(node.args for node in nodes)))
     for node in nodes:

@@ -18,10 +18,10 @@ _ROOT_STEPS, _ROOT_ACCURACY = 60, 1e-13
 
 @dataclass(frozen=True)
 class AdaptiveLoss(Loss, ABC):
-    """A loss whose noise parameters come from all of a group's rows, which are held in memory.
+    """A loss that estimates noise parameters from all of a group's rows, held in memory.
 
-    `base` says how the noise grows with the curve. Its weights are taken from the trial that the
-    loss was adapted to, and stay fixed while a step is judged.
+    The `base` loss says how the noise grows with the curve. Its weights are computed at the curve
+    parameters last given to `adapt`, and stay fixed so that costs before and after a step compare.
     """
 
     is_plain = False
@@ -32,7 +32,7 @@ class AdaptiveLoss(Loss, ABC):
     base: Loss = SQUARED
     #: Whether all groups have one estimate, as they do in a joint fit.
     is_pooled: bool = False
-    #: The curve's parameters (groups, p) that it was adapted to, and the noise's there (groups, k).
+    #: The curve parameters (groups, p) given to `adapt`, and the noise parameters (groups, k).
     adapted_at: Array | None = None
     nuisance: Array = field(default_factory=lambda: np.empty((1, 0)))
 
@@ -42,7 +42,7 @@ class AdaptiveLoss(Loss, ABC):
 
     @abstractmethod
     def estimate_noise(self, trial: Evaluation, weighted: Batch) -> Array:
-        """Return the noise parameters (groups, k), given the rows with the base's weights."""
+        """Return the noise parameters (groups, k). `weighted` has the `base` loss's weights."""
 
     def adapt(self, trial: Evaluation) -> Self:
         nuisance = self.estimate_noise(trial, self.base.working(trial))
@@ -62,7 +62,7 @@ class AdaptiveLoss(Loss, ABC):
         return replace(self, is_pooled=True)
 
     def common_loss(self, *trials: Evaluation) -> Loss:
-        """Return the loss adapted to whichever trial is nearer each group's readings."""
+        """Return the loss with each group's noise estimated from the trial that fits it best."""
         costs = np.nan_to_num([one.batch.group_sum(one.residuals**2) for one in trials], nan=np.inf)
         params = np.choose(costs.argmin(axis=0)[:, None], [one.params for one in trials])
         return self.adapt(replace(trials[0], params=params))
@@ -84,25 +84,26 @@ class AdaptiveLoss(Loss, ABC):
         return self.base.scale_residuals(residuals, fitted)
 
     def adapted_trial(self, trial: Evaluation) -> Evaluation:
-        """Return the trial that the loss was adapted to, on this trial's rows."""
+        """Return the curve on this trial's rows, at the parameters last given to `adapt`."""
         if self.adapted_at is None or self.adapted_at is trial.params:
             return trial
         return replace(trial, params=self.adapted_at)
 
     def base_rows(self, trial: Evaluation) -> Batch:
-        """Return the rows with the base's weights at the fit that the loss was adapted to."""
+        """Return the rows weighted by the `base` loss, at the parameters last given to `adapt`."""
         return self.base.working(self.adapted_trial(trial))
 
     def total(self, batch: Batch, values: Array) -> Array:
-        """Return for each group the sum of a value over the rows that its estimate comes from."""
+        """Return each group's sum of `values`, or for pooled noise the sum over all groups."""
         sums = batch.group_sum(values)
         return sums.sum(axis=-1, keepdims=True) + 0 * sums if self.is_pooled else sums
 
 
 def regula_falsi(function: Callable[[Array], Array], low: Array, high: Array) -> Array:
-    """Return the root of each element of a rising function, or the end that is nearer to it.
+    """Return the root of each element of a rising function, or the bracket's end nearest to it.
 
-    This is regula falsi (false position), with the Illinois rule against an end that never moves.
+    Regula falsi (false position) narrows the bracket at the zero of the secant through its ends.
+    The Illinois rule halves the value at an end that is kept twice running, so both ends move.
     """
     below, above = function(low), function(high)
     low, high = np.where(above <= 0, high, low), np.where(below >= 0, low, high)

@@ -17,7 +17,7 @@ from steadfit.formula.noise.adaptive import AdaptiveLoss
 from steadfit.formula.noise.losses import GroupFinding, Likelihood
 from steadfit.formula.noise.robust import huber_variance
 
-# What one more noise parameter adds to the deviance. Chance gains that 1 time in 20.
+# The penalty on the deviance for each noise parameter: about the 95% point of χ² with 1 dof.
 _PENALTY = 4.0
 _SMALLEST = 1e-12  # The curve counts as at least this share of its peak, so weights are finite.
 _SCALE_STEPS = 8
@@ -46,9 +46,9 @@ _FLOORS, _POWERS, _TAILS, _N_PARAMETERS = np.array([model[1:] for model in _MODE
 
 
 class AutomaticNoise(AdaptiveLoss):
-    """A loss that takes the likeliest of the candidate noise models for each group.
+    """A loss that chooses each group's noise model from a list, by penalised likelihood.
 
-    Its noise parameters are the model's number, the curve's peak, and the noise's scale there.
+    Its noise parameters are the model's index, the curve's peak, and the noise's scale at the peak.
     """
 
     name = "auto"
@@ -78,7 +78,7 @@ class AutomaticNoise(AdaptiveLoss):
         return np.column_stack([chosen, peak, np.array(scales)[chosen, np.arange(len(chosen))]])
 
     def _student_variance(self, batch: Batch, squares: Array, tails: float, count: Array) -> Array:
-        """Return the squared scale of Student's t, by EM from the outlier-proof geometric mean."""
+        """Return the squared scale of Student's t, by EM started at the squares' geometric mean."""
         variance = 2 * np.exp(self.total(batch, np.log(np.where(squares > 0, squares, 1))) / count)
         for _ in range(_SCALE_STEPS):
             terms = (tails + 1) * squares / (tails + squares / batch.per_row(variance))
@@ -89,7 +89,7 @@ class AutomaticNoise(AdaptiveLoss):
         return np.nan_to_num(self.nuisance[:, 0]).astype(np.intp)
 
     def relative_sd(self, fitted: Array) -> Array:
-        """Return the noise's relative size, for one set of noise parameters or one for each row."""
+        """Return the chosen model's standard deviation at these fitted values, up to its scale."""
         sizes = np.maximum(np.abs(fitted) / self.nuisance[:, 1], _SMALLEST)
         return np.hypot(_FLOORS[self._chosen()], sizes) ** _POWERS[self._chosen()]
 
@@ -172,7 +172,7 @@ class AutomaticNoise(AdaptiveLoss):
 
 
 def _deviance(squares: Array, tails: Any) -> Array:
-    """Return minus twice the normal or t log density of standardised residuals, from squares."""
+    """Return minus twice the normal or t log density, given squared standardised residuals."""
     constant = np.log(tails) + 2 * special.betaln(0.5, tails / 2)
     heavy = (tails + 1) * np.log1p(squares / tails) + constant
     return np.where(np.isinf(tails), squares + math.log(2 * math.pi), heavy)

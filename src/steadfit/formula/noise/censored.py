@@ -1,6 +1,7 @@
 """The censored likelihood (Tobit model), for readings that are only limits, such as "<0.05".
 
-An exact reading counts by its normal density, and a limit by the probability of its side.
+An exact reading contributes its normal density to the likelihood. A censored reading contributes
+the probability that the value lies beyond its limit.
 """
 
 import math
@@ -98,7 +99,7 @@ class CensoredLikelihood(AdaptiveLoss):
         return np.where(self.is_exact(rows), residuals**2, of_limit)
 
     def working(self, trial: Evaluation) -> Batch:
-        """Return rows in which a limit is the value that a Newton step would take the curve to."""
+        """Return IRLS rows, in which a limit gets the response and weight of a Newton step."""
         rows, _, scale, tails = self._tails(trial)
         sides, weight = rows.auxiliary[0], rows.weighted(np.ones(rows.n_rows))
         y = np.where(sides == 0, rows.y, trial.fitted + sides * tails.step * scale / weight)
@@ -126,7 +127,11 @@ class CensoredLikelihood(AdaptiveLoss):
         return residual_dof - sums[1]
 
     def information_loss(self, trial: Evaluation) -> Array | None:
-        """Return the information lost to the scale, as censoring ties it to the curve."""
+        """Return what to subtract from JᵀWJ because the noise's scale is estimated too.
+
+        Censoring correlates the scale with the curve's parameters. Subtracting this term gives the
+        Schur complement of the scale in the observed information matrix.
+        """
         if self.is_known:
             return None
         rows, residuals, scale, tails = self._tails(trial)

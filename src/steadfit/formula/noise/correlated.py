@@ -22,7 +22,7 @@ _MAX_FISHER_Z = 3.8
 # Above this correlation, fewer degrees of freedom than this leave even the errors' size unknown.
 _SLOW, _LEAST_DOF = 0.8, 1.2
 _WIDENING_BY_DOF = 2.4  # The square of t's 97.5% point is about 1 + this / dof times the normal's.
-_WHOLE = 1e-6  # A step this near a whole number of usual steps is one.
+_WHOLE = 1e-6  # A gap this near a whole number of usual steps counts as whole.
 
 
 class _Lags(NamedTuple):
@@ -55,7 +55,7 @@ class _Lags(NamedTuple):
         return cls(lag, steps, by_time)
 
     def coefficients(self, correlation: Array) -> Array:
-        """Return each row's correlation with its predecessor, given that at the usual step."""
+        """Return each row's correlation with its predecessor: ρ ** steps, for ρ = `correlation`."""
         odd = np.rint(self.steps) % 2 == 1
         return np.where(odd & (correlation < 0), -1, 1) * np.abs(correlation) ** self.steps
 
@@ -116,7 +116,7 @@ class AR1Noise(AdaptiveLoss):
             squares, rise, volume = self.total(weighted, np.array(terms) / kept)
             return count * rise / squares + volume
 
-        # Only at whole steps can neighbours be unlike, and the next but one alike again.
+        # A negative ρ is sought only if all steps are whole, as ρ ** steps is otherwise not real.
         uneven = self.total(weighted, np.abs(steps - np.rint(steps)) > _WHOLE) > 0
         most = np.full(len(weighted), _MAX_FISHER_Z)
         fisher_z = regula_falsi(score, np.where(uneven, 1e-9, -most), most)
@@ -134,11 +134,12 @@ class AR1Noise(AdaptiveLoss):
         return np.full((1, len(trial.batch)), float(trial.params.shape[1]))
 
     def dof(self, sums: Array, residual_dof: Array) -> Array:
-        """Return fewer degrees of freedom, since the estimate of ρ is uncertain and too small.
+        """Return the effective degrees of freedom, reduced as ρ is uncertain and biased low.
 
-        A slow trend's error goes as √((1 + ρ)/(1 − ρ)). The first term is Satterthwaite's. The
-        second widens a 95% interval by as much as the parameters shrink it, each by absorbing one
-        independent row's worth of the drift.
+        The standard error of a slow trend grows as √((1 + ρ)/(1 − ρ)), so uncertainty in ρ makes it
+        uncertain, which Satterthwaite's approximation allows for. Each fitted parameter also
+        absorbs some drift and so shrinks the error. `absorbed` widens a 95% interval to make up for
+        that.
         """
         correlation = np.maximum(self.nuisance[:, 0], 0)
         absorbed = (1 + correlation) * (sums[0] + 1) / _WIDENING_BY_DOF

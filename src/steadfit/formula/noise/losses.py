@@ -23,7 +23,7 @@ from steadfit.formula.curves.curve import Evaluation
 _LEAST_COUNT = 1e-10  # Keeps the weight of a bin that is expected to be empty finite.
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
-#: A mask of the groups that earn a finding, and the finding or a function that words it for one.
+#: A mask of the groups that have a finding, and the finding or a function from a group to it.
 GroupFinding = tuple[Array, Finding | Callable[[int], Finding]]
 
 
@@ -40,16 +40,16 @@ class Likelihood(NamedTuple):
 class Loss:
     """Ordinary least squares, and the base class of the other losses.
 
-    A loss that estimates something from the residuals, such as a scale, is first adapted to a trial
-    by `adapt`, which returns a copy that holds the estimate.
+    A *trial* is the curve evaluated at some parameters. A loss that estimates something from the
+    residuals, such as a scale, does so in `adapt`, which returns a copy that holds the estimate.
     """
 
     name: ClassVar[str] = "squared"
-    #: Whether it is least squares as it stands, so that nothing needs to be reweighted.
+    #: Whether the loss is ordinary least squares, so that nothing needs to be reweighted.
     is_plain: ClassVar[bool] = True
     #: Whether its cost is the likelihood itself, which a profile must then follow.
     is_likelihood: ClassVar[bool] = False
-    #: Whether its weights leave the scatter of replicates to be seen.
+    #: Whether the weighted residuals still show the noise's scatter, as a lack-of-fit test needs.
     keeps_scatter: ClassVar[bool] = True
     #: Whether a chunk's cost needs no other rows, so that a table can be streamed.
     streams: ClassVar[bool] = True
@@ -79,19 +79,19 @@ class Loss:
         return []
 
     def read(self, frame: pd.DataFrame, observed: str, x: Array) -> tuple[Array, Array]:
-        """Return the readings (n,), and what else the loss must know of each row (n, k)."""
+        """Return the readings (n,), and the loss's auxiliary values (n, k), such as censoring."""
         return numbers(frame[observed]), np.empty((len(frame), 0))
 
     def flip_sides(self, auxiliary: Array, rises: Array) -> Array:
-        """Return the rows' auxiliary values, with limits reversed where the left side falls."""
+        """Return `auxiliary` with upper and lower limits swapped where y's transform decreases."""
         return auxiliary
 
     def is_exact(self, batch: Batch) -> Array | bool:
-        """Return which readings are values, and not just limits."""
+        """Return a mask of the readings that are not censored."""
         return True
 
     def cost(self, trial: Evaluation) -> Array:
-        """Return each row's term of the sum that is minimised."""
+        """Return each row's contribution to the loss, shape (n,)."""
         return trial.residuals**2
 
     def relative_sd(self, fitted: Array) -> Any:
@@ -111,7 +111,7 @@ class Loss:
         return self
 
     def take(self, groups: Array) -> Self:
-        """Return the adapted loss for only these groups."""
+        """Return the loss with the noise estimates of only these groups."""
         return self
 
     def with_pooled_noise(self) -> Self:
@@ -131,7 +131,7 @@ class Loss:
         return np.empty((count, 0))
 
     def with_estimates(self, nuisance: Array) -> Self:
-        """Return the loss with these noise parameters: one set for all rows, or one for each."""
+        """Return the loss with these noise parameters: one set in all, or one set for each row."""
         return self
 
     def count_noise_parameters(self, nuisance: Array) -> float:
@@ -155,7 +155,7 @@ class Loss:
         return sigma_is_given
 
     def conflict(self, has_sigma: bool, transformed: bool, descends: bool) -> str:
-        """Return why this loss cannot be used with these other settings, or "" if it can."""
+        """Return why this loss rules out sigma, a transformed y or gradient descent, or else ""."""
         return ""
 
     def invalid_readings(self, y: Array) -> tuple[Array, str]:
@@ -175,11 +175,11 @@ class Loss:
         return residual_dof
 
     def information_loss(self, trial: Evaluation) -> Array | None:
-        """Return what estimating the noise takes from JᵀWJ, shape (groups, p, p), or None."""
+        """Return what to subtract from JᵀWJ as the noise is estimated, (groups, p, p), or None."""
         return None
 
     def rss_rows(self, trial: Evaluation) -> Batch:
-        """Return the rows as the reported residual sum of squares should count them."""
+        """Return the readings and weights from which to report the residual sum of squares."""
         return trial.batch
 
     def deviance(self, totals: Likelihood, is_known: bool) -> Array:
@@ -196,7 +196,7 @@ class Loss:
         return np.sqrt(variance)
 
     def log_factors(self, trial: Evaluation, working: Batch) -> Array:
-        """Return the part of each group's log-likelihood that is not in its cost."""
+        """Return each group's log-likelihood, less any term that `deviance` adds for the cost."""
         logs = 0.0 if working.weight is None else working.group_sum(np.log(working.weight))
         return logs - _LOG_ROOT_TWO_PI * working.sizes
 
@@ -205,19 +205,19 @@ class Loss:
         return np.empty(0, np.intp)
 
     def downweighted(self, trial: Evaluation, working: Batch) -> Batch:
-        """Return the working rows, weighted so that no outlier outweighs the rest in a test."""
+        """Return the working rows with outliers downweighted, for the tests of the residuals."""
         return working
 
     def nearly_normal(self, trial: Evaluation) -> Array:
-        """Return which rows have noise near enough to normal for the tests of a pattern."""
+        """Return a mask of the rows whose noise is normal enough for the tests of the residuals."""
         return np.ones(trial.batch.n_rows, bool)
 
     def figures(self, noise: float) -> dict[str, float]:
-        """Return the figures that a summary shows for this loss alone."""
+        """Return the extra figures that a summary shows for this loss, such as a robust scale."""
         return {}
 
     def band(self, fitted: Array, curve_variance: Array, noise: Array, quantile: Any) -> Array:
-        """Return bounds (n, 2) for new readings, from the variances of the curve and the noise."""
+        """Return prediction intervals (n, 2), from the variances of the curve and of the noise."""
         reach = quantile * np.sqrt(curve_variance + noise * self.relative_sd(fitted) ** 2)
         return np.column_stack([fitted - reach, fitted + reach])
 
@@ -266,7 +266,7 @@ class Relative(Heteroscedastic):
 
 
 class Poisson(Heteroscedastic):
-    """The likelihood of counts. Its cost is the deviance."""
+    """The Poisson likelihood, for counts. Its cost is the deviance."""
 
     name = "poisson"
     is_likelihood = True
@@ -306,11 +306,14 @@ class Poisson(Heteroscedastic):
         return batch.group_sum(batch.weighted(batch.weighted(saturated)))
 
     def nearly_normal(self, trial: Evaluation) -> Array:
-        """Return the rows that expect more than one count, as emptier ones are far from normal."""
+        """Return a mask of the rows whose expected count is above 1."""
         return trial.fitted > 1
 
     def band(self, fitted: Array, curve_variance: Array, noise: Array, quantile: Any) -> Array:
-        """Return whole counts, from a negative binomial that includes the curve's own error."""
+        """Return prediction intervals in whole counts, by a negative binomial distribution.
+
+        Its variance is the Poisson variance plus the variance of the fitted curve.
+        """
         from scipy.stats import nbinom  # Slow to import, and needed only here.
 
         mean = np.maximum(fitted, _LEAST_COUNT)

@@ -65,7 +65,7 @@ class OrthogonalDistance(AdaptiveLoss):
         return numbers(frame[observed]), auxiliary
 
     def estimate_noise(self, trial: Evaluation, weighted: Batch) -> Array:
-        """Return the readings' noise: what the errors in x do not explain, to first order."""
+        """Return the scale of the noise in y: the scatter that errors in x leave unexplained."""
         if self.is_known:
             return np.ones((len(weighted), 1))
         slopes = _linearise(trial, np.zeros(weighted.x.shape)).slopes
@@ -83,9 +83,11 @@ class OrthogonalDistance(AdaptiveLoss):
         return (size * np.exp(regula_falsi(score, lowest, 0 * lowest)))[:, None]
 
     def _project(self, trial: Evaluation) -> tuple[_Projections, Array, Array]:
-        """Return the projections, the residuals from the tangents there, and their variances.
+        """Project each row onto the curve, by finding the shift in x that minimises its distance.
 
-        All rows take Gauss–Newton steps at once, and a step is halved while it does not help.
+        All rows take Gauss–Newton steps at once, and a step that does not help is halved. Return
+        the projections, the residuals from the tangents there, and those residuals' effective
+        variances.
         """
         batch = trial.batch
         own = (batch.per_row(self.nuisance[:, 0]) / batch.weighted(1.0)) ** 2
@@ -133,7 +135,7 @@ def _linearise(trial: Evaluation, shifts: Array) -> _Projections:
         step = _STEP * batch.auxiliary[position]
         more = np.outer(np.arange(len(shifts)) == position, step)
         above, below = values(more), values(-more)
-        # At the edge of the formula's domain only one side is there.
+        # At the edge of the formula's domain the difference is one-sided.
         rise = np.where(np.isnan(below), 2 * (above - fitted), above - below)
         slopes[position] = np.nan_to_num(rise / (2 * step), posinf=0, neginf=0)
     return _Projections(shifts, fitted, slopes)

@@ -34,7 +34,7 @@ class Robust(Loss):
         raise NotImplementedError
 
     def irls_weight(self, u: Array) -> Array:
-        """Return the IRLS weight of such a residual's square, which is ρ'(u) / 2u."""
+        """Return the IRLS weight ρ'(u) / 2u, which multiplies the squared residual."""
         raise NotImplementedError
 
     def curvature(self, u: Array) -> Array:
@@ -53,7 +53,11 @@ class Robust(Loss):
         return trial.batch.reweighted(trial.batch.weighted(weight))
 
     def initial_working(self, batch: Batch) -> Batch:
-        """Return rows in which a reading far from its neighbours' median is nearly ignored."""
+        """Return the rows with likely outliers downweighted, before any curve has been fitted.
+
+        A reading loses weight as it departs from the running median of seven rows along the first
+        column.
+        """
         order, ranks = batch.sorting(0)
         y, rows = batch.y[order], np.arange(batch.n_rows)
         first, end = batch.per_row(batch.spans).T
@@ -77,7 +81,10 @@ class Robust(Loss):
         return replace(self, scale=self.scale[groups])
 
     def common_loss(self, *trials: Evaluation) -> Loss:
-        """Return Cauchy's loss, as under Huber's a curve gains most by fitting one wild outlier."""
+        """Return Cauchy's loss at the trials' smallest scale, for comparing different minima.
+
+        Huber's loss would favour a minimum whose curve passes through one wild outlier.
+        """
         return Cauchy(np.min([self.adapt(trial).scale for trial in trials], axis=0))
 
     def knows_variance(self, sigma_is_given: bool) -> bool:
@@ -120,7 +127,11 @@ class Robust(Loss):
 
 
 def huber_variance(sums: Array, n_rows: Array, residual_dof: Array) -> Array:
-    """Return Huber's (1981) residual variance of an M-estimate, from `Robust.variance_sums`."""
+    """Return the variance that multiplies (JᵀWJ)⁻¹ to give an M-estimate's covariance.
+
+    This is Huber's (1981) asymptotic variance E[ψ²] / E[ψ']² with his small-sample correction,
+    times the mean IRLS weight to offset the weights in W. `sums` comes from `Robust.variance_sums`.
+    """
     influence, irls_weight, curvature = sums / n_rows
     correction = 1 + (1 - residual_dof / n_rows) * (1 - curvature) / curvature
     return correction**2 * influence * n_rows / residual_dof * irls_weight / curvature**2

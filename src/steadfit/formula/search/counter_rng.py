@@ -30,7 +30,7 @@ class CounterRng:
         return len(self._slots)
 
     def substream(self, name: int, chosen: Array | slice = slice(None)) -> "CounterRng":
-        """Return an independent stream for some of the slots. Its draws change nothing here."""
+        """Return an independent stream for the `chosen` slots, without advancing this stream."""
         return CounterRng((*self._key, name), self._slots[chosen])
 
     def uniform(self) -> Array:

@@ -21,7 +21,7 @@ from steadfit.formula.search.counter_rng import CounterRng
 from steadfit.formula.search.starts import Sampler, bring_within_bounds
 from steadfit.formula.solvers.least_squares import LeastSquares
 
-#: A logarithm of a size, as a multiple of each leaf's. That of ONE is a plain number.
+#: A log size, as a coefficient for the log size of each leaf. The key ONE holds the constant term.
 _Form = dict[Node, float]
 
 _SAME_UNITS = ("add", "sub", "min", "max", "lt", "le", "atan2", "where")
@@ -79,7 +79,7 @@ class SystemSampler(Sampler):
         return bring_within_bounds(values, curve.lower, curve.upper, rng.uniforms(size))
 
     def _draw_time_scales(self, groups: Array, rng: CounterRng) -> Array:
-        """Draw the log of the time scale that each parameter acts on, shared or its own."""
+        """Draw a log time scale for each parameter, between the rows' spacing and their span."""
         assert self.curve.trajectories is not None
         batch, schedule = self.problem.batch, self.curve.trajectories.schedule
         times = batch.x[schedule.clock] - schedule.origin
@@ -95,7 +95,7 @@ class SystemSampler(Sampler):
 
     @cached_property
     def _known_log_sizes(self) -> Array:
-        """The log size of each column and response, and a one, shape (groups, k)."""
+        """The log of the mean magnitude of each column and response, then a 1, as (groups, k)."""
         batch = self.problem.batch
         which = np.zeros(batch.n_rows) if batch.responses is None else batch.responses
         readings = (batch.y * (which == k) for k in range(len(self.curve.rights)))
@@ -105,7 +105,7 @@ class SystemSampler(Sampler):
 
     @cached_property
     def _first_readings(self) -> dict[int, Array]:
-        """Each group's first reading, by the parameter that is that state's initial value."""
+        """Map the index of each initial-value parameter to its state's first reading by group."""
         curve, batch, found = self.curve, self.problem.batch, {}
         if (stage := curve.trajectories) is None:
             return {}
@@ -124,9 +124,11 @@ class SystemSampler(Sampler):
 def dimensional_analysis(
     pairs: tuple[tuple[Node, Node], ...], parameters: tuple[str, ...], known: tuple[Node, ...]
 ) -> Array:
-    """Return matrices that map the known log sizes, and a 1, to the parameters' log sizes.
+    """Return matrices that map the `known` log sizes, and a 1, to the parameters' log sizes.
 
-    The shape is (solutions, parameters, known + 1). Each pair's two expressions are about one size.
+    Each pair's expressions are of about one size, as are the terms of a sum. In logarithms these
+    are linear equations, which may conflict, so they are solved by least squares under several
+    random weightings. The shape is (solutions, parameters, known + 1).
     """
     forms: dict[Node, _Form] = {}
     relations: list[_Form] = []

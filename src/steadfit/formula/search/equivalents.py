@@ -50,7 +50,10 @@ class Wave:
         return np.abs(factor) ** self.role.degree / self.sampling[groups]
 
     def fold(self, period: float, params: Array, groups: Array) -> list[int]:
-        """Move to the lowest alias in place, if the formula repeats every `period` cycles a row."""
+        """Replace the frequency by its lowest alias, in place, and return its index, to be held.
+
+        Aliases lie `period` cycles per row apart.
+        """
         turns = self.turns(params, groups)
         lowest = np.abs(turns - np.rint(turns / period) * period) * self.sampling[groups]
         values = dict(zip(self.names, params.T, strict=True))
@@ -61,7 +64,7 @@ class Wave:
 
 
 def waves_of(problem: LeastSquares, start: Array) -> list[Wave]:
-    """Return the formula's frequencies. A `start` above Nyquist's limit means that it is none."""
+    """Return a `Wave` for each frequency. A `start` above Nyquist's limit turns that limit off."""
     batch, curve, waves = problem.batch, problem.curve, []
     for role in structure_of(curve).frequencies:
         origin = dict.fromkeys(role.carrier.parameters, 0.0)
@@ -115,7 +118,7 @@ def symmetries_of(curve: Curve) -> Symmetries:
 
 
 class Equivalents:
-    """The moves that a formula may allow, and the penalties that they may reduce.
+    """Finds parameter values that give the same curve, and chooses the canonical ones.
 
     The canonical values are those nearest `start` (groups, p). Where that holds NaN, frequencies
     are the lowest possible, signs and differences such as top − bottom are positive, phases lie
@@ -131,8 +134,9 @@ class Equivalents:
     def canonicalise(self, params: Array, cost: Array, downhill: bool = False) -> Array:
         """Return each group's parameters in canonical form, except where its cost is inf.
 
-        A fit that stopped in a long valley gains a little from any new start. With `downhill`, such
-        a move counts as a symmetry too.
+        Moves that keep the cost and lower `penalties` are applied until none is left. With
+        `downhill`, a move may also lower the cost, as happens when a fit had stopped early in a
+        long valley.
         """
         params, (groups,) = params.copy(), np.isfinite(cost).nonzero()
         for _ in range(_PASSES):
@@ -165,7 +169,11 @@ class Equivalents:
         return np.where(same[:, None], moved, params)
 
     def alternatives(self, params: Array, cost: Array) -> Iterator[tuple[list[int], Array, Array]]:
-        """Yield each exchange's leading parameters, the groups it holds in, and their values."""
+        """Yield the equally good fits from swapping like terms or sides, or shifting by a period.
+
+        Each item has the first parameter of each swapped term (none for other moves), the groups
+        whose cost is unchanged, and those groups' new parameters.
+        """
         symmetries = self._symmetries
         moves: list[tuple[list[int], Move]] = [
             *(([pair[0][0], pair[1][0]], partial(_swap, *pair)) for pair in symmetries.twins),
@@ -180,7 +188,7 @@ class Equivalents:
     def _try_move(
         self, move: Move, params: Array, cost: Array, groups: Array, downhill: bool = False
     ) -> tuple[Array, Array]:
-        """Return the rows of `params` that the move changes at no cost, and their new values."""
+        """Apply a move and refit. Return the rows that changed at equal cost, and their values."""
         moved, held = params.copy(), np.zeros(params.shape[1], bool)
         held[move(moved, groups)] = True
         rows = np.flatnonzero((moved != params).any(axis=1) & np.isfinite(moved).all(axis=1))
@@ -253,7 +261,7 @@ class Equivalents:
         ]
 
     def _negate(self, indices: list[int], params: Array, groups: Array) -> list[int]:
-        """Negate these parameters and any phase beside them, which saves the solver a turn."""
+        """Negate these parameters and any phase in the same sine, to save the solver finding it."""
         for index, period in self._symmetries.periods.items():
             beside = self.curve.among(period.argument.parameters)[indices].any()
             params[:, index] *= -1 if beside and not period.is_shift else 1

@@ -57,7 +57,7 @@ def short_budget(curve: Curve) -> SearchBudget:
 
 
 def _is_simple(curve: Curve) -> bool:
-    """Return whether a fit of this curve that leaves only noise is almost surely the best."""
+    """Return whether the curve has few parameters and no kink, so a good fit is likely the best."""
     small = len(curve.parameters) <= 4 and (~curve.linear).sum() <= 2
     return bool(small and not curve.inside(CORNERS).any())
 
@@ -97,7 +97,10 @@ def fast_search(spec: Specification, problem: LeastSquares, seed: int) -> FastSe
 def _improve(
     spec: Specification, problem: LeastSquares, own: Minima, seed: int
 ) -> tuple[Minima, Array]:
-    """Return the better of each group's own fit and a short search's, and whether a start lost."""
+    """Run a short search, and return the better of its fit and the `own` fit for each group.
+
+    Also return a mask of the groups where the search beat the user's start.
+    """
     # A whole start has been tried, and has failed these groups.
     loss, hint = spec.loss, spec.start * (np.nan if spec.has_start else 1)
     found = search_minima(problem, loss, seed, short_budget(spec.curve), hint)
@@ -118,7 +121,8 @@ def _improve(
 def _fit_from_pilots(problem: LeastSquares, loss: Loss, seed: int, start: Array) -> Minima:
     """Fit each group from the minima that a thorough search finds for a few pilot groups.
 
-    The one that suits a group best is enough, unless the pilots have several good minima.
+    Each group starts from the pilot fit with the lowest cost on its rows. If the pilots have
+    several good minima, each group is first fitted briefly from all of them.
     """
     count = len(problem.batch)
     pilots = problem.take(np.unique(np.linspace(0, count - 1, _PILOTS).astype(np.intp)))

@@ -25,7 +25,10 @@ _MOST_NEAR_ROWS = 200_000
 
 
 class _Switch(NamedTuple):
-    """A comparison: the margin that changes sign, its gradient, and the curve with it reversed."""
+    """A comparison in the formula, such as x < c.
+
+    `margin` is x − c, `slopes` is its gradient, and `reversed` is the curve with the test flipped.
+    """
 
     margin: Node
     slopes: list[Node]
@@ -86,7 +89,11 @@ def _on_rows(node: Node, curve: Curve, params: Array, batch: Batch) -> Array:
 
 
 def _directions(problem: LeastSquares, switches: list[_Switch], params: Array) -> Iterator[Array]:
-    """Yield directions to search: each parameter alone, and each pair that keeps one edge still."""
+    """Yield the directions in parameter space for the line searches.
+
+    Each parameter of a comparison moves alone. Each pair also moves together so that the boundary
+    pivots about the least or the greatest x.
+    """
     curve, batch, units = problem.curve, problem.batch, np.eye(params.shape[1])
     yield from units[curve.inside(SWITCHES), None]
     extremes = batch.ranges.transpose(1, 0, 2).reshape(len(batch.x), -1)
@@ -101,7 +108,12 @@ def _directions(problem: LeastSquares, switches: list[_Switch], params: Array) -
 def _best_step(
     problem: LeastSquares, switches: list[_Switch], params: Array, direction: Array
 ) -> Array:
-    """Return how far each group should go in this direction (groups or 1, p), to first order."""
+    """Return each group's best step along `direction` (groups or 1, p), by an exact line search.
+
+    To first order, each row crosses each jump at a known step and changes the cost by a known
+    amount. A running sum in order of step gives the cost between each two crossings, and the best
+    gap's middle wins.
+    """
     curve, batch = problem.curve, problem.batch
     on_rows = partial(_on_rows, curve=curve, params=params, batch=batch)
     along = batch.per_row(direction) if len(direction) > 1 else direction

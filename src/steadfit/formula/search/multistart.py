@@ -38,13 +38,13 @@ _ALIASED = 0.51  # More cycles a row than this is an alias. A fit at exactly a h
 _LOOSE_TOLERANCE = 1e-8  # This is enough to rank fits.
 # A surrogate need only point the way.
 _SURROGATE_LIMITS: dict[str, Any] = {"max_steps": 15, "tolerance": 1e-4}
-_JUMP_ROUNDS = 8  # A jump has no slope, so only draws can move it. It counts as this many more.
+_JUMP_ROUNDS = 8  # Only draws can move a jump, so it counts as this many more parameters.
 _HARDEST, _MOST_ROUNDS = 12, 20  # Limits on that count of parameters, and on the rounds for each.
 
 
 @dataclass(frozen=True)
 class SearchBudget:
-    """How much a search may spend. Patience is for each nonlinear parameter beyond the first."""
+    """How much a search may spend. Patience is scaled by the number of nonlinear parameters."""
 
     starts: int  # The starts that are solved in each round.
     draws: int  # The draws that are scored for each start.
@@ -64,9 +64,9 @@ THOROUGH = SearchBudget(
 
 
 class Shortlist(NamedTuple):
-    """Distinct fits of each group, best first. Places that are not filled cost inf.
+    """The best distinct fits of each group, in order of cost. An empty entry costs inf.
 
-    The last place is for a fit that costs the same as the best, but has other values.
+    The last entry is reserved for a fit with the same cost as the best but different parameters.
     """
 
     params: Array  # (groups, k, p)
@@ -98,7 +98,10 @@ def search(problem: LeastSquares, seed: int, budget: SearchBudget, hint: Array) 
 def _run_rounds(
     problem: LeastSquares, budget: SearchBudget, hints: Array, key: Key
 ) -> tuple[Shortlist, Array]:
-    """Run rounds from scratch until progress stops. Return the fits, and which remain doubtful."""
+    """Run rounds of random starts, from scratch, until each group stops improving.
+
+    Return the best fits, and a mask of the groups whose residuals still suggest a better minimum.
+    """
     count, curve, structure = len(hints), problem.curve, structure_of(problem.curve)
     found = Shortlist(
         np.repeat(np.where(np.isnan(hints), ~curve.linear, hints)[:, None], _KEPT + 1, axis=1),
@@ -156,7 +159,10 @@ def _centred_readings(batch: Batch) -> Array:
 def _best_residuals(
     problem: LeastSquares, found: Shortlist, constant_cost: Array
 ) -> tuple[Array, Array]:
-    """Return the residuals of each group's best fit, or of its mean, and which are suspect."""
+    """Return the residuals of each group's best fit, and a mask of the groups that look misfitted.
+
+    A group with no valid fit yet gets its residuals about the mean.
+    """
     batch, trial, cost = problem.batch, problem.trial(found.params[:, 0]), found.cost[:, 0]
     suspect, residuals = cost == np.inf, trial.residuals
     if suspect.any():
@@ -183,7 +189,7 @@ def _run_round(
         planner = CounterRng.of((*key, 1), places)
         parents, chosen, perturbed = _plan_mutations(sampler, found, groups, planner)
     else:
-        # A whole hint needs one start. A part of one is kept by every other start.
+        # A complete hint is used by one start, and a partial hint by every second start.
         parents, unhinted = found.params[groups, 0], np.isnan(hints)[groups]
         every = np.where(unhinted[:, ~linear].any(axis=1), 2, starts)
         chosen, perturbed = unhinted | (places % every > 0)[:, None], None
@@ -199,9 +205,10 @@ def _run_round(
 def _plan_mutations(
     sampler: Sampler, found: Shortlist, groups: Array, rng: CounterRng
 ) -> tuple[Array, ...]:
-    """Return each new start's parent, which parameters to redraw, and which only to perturb.
+    """Return each new start's parent fit, and masks of the parameters to redraw and to perturb.
 
-    A term is redrawn, perturbed, or split from its twin. `groups` gives each start's group.
+    Most starts redraw one term of a good fit. Others redraw everything, perturb a term, or copy a
+    term onto a like term and perturb both. `groups` gives each start's group.
     """
     curve, structure = sampler.problem.curve, sampler.structure
     filled = np.isfinite(found.cost[:, :_KEPT]).sum(axis=1)[groups]
@@ -233,7 +240,7 @@ def _plan_mutations(
 def _perturb(
     sampler: Sampler, params: Array, groups: Array, chosen: Array, rng: CounterRng
 ) -> Array:
-    """Move the chosen parameters a little: a place towards a fresh draw, and a size by a factor."""
+    """Jitter the chosen parameters: locations along the line to a new draw, others by a factor."""
     rows = np.flatnonzero(chosen.any(axis=1))
     old, chosen, rng = params[rows], chosen[rows], rng.substream(0, rows)
     is_place = sampler.problem.curve.among(sampler.structure.having(*PLACES))
@@ -245,10 +252,10 @@ def _perturb(
 
 
 def _fit_surrogates(problem: LeastSquares, drawn: Array, groups: Array, places: Array) -> Array:
-    """Return the best of each start's draws (starts, draws, p), fitted to easier problems first.
+    """Return a start from each set of draws (starts, draws, p): its best, refined by continuation.
 
-    The starts take turns among the curve's continuation paths. For rate equations these are
-    multiple shooting and a growing window of time. A plain formula has none.
+    Continuation fits a sequence of easier problems, each from the last one's solution. The starts
+    take turns among the curve's sequences, such as multiple shooting. A plain formula has none.
     """
     paths, (_, draws, size) = problem.curve.continuation_paths(problem.batch), drawn.shape
     starts = np.empty((len(groups), size))
@@ -267,7 +274,10 @@ def _fit_surrogates(problem: LeastSquares, drawn: Array, groups: Array, places: 
 
 
 def _best_distinct(curve: Curve, *lists: Shortlist) -> Shortlist:
-    """Return each group's best few distinct fits, and the equal fit that is least like the best."""
+    """Merge shortlists, keeping each group's best few fits of distinct cost.
+
+    The last entry gets the fit that ties with the best in cost and differs most in its parameters.
+    """
     params, cost, status = (np.concatenate(values, axis=1) for values in zip(*lists, strict=True))
     rows = np.arange(len(cost))[:, None]
     order = cost.argsort(axis=1, kind="stable")

@@ -10,9 +10,9 @@ from steadfit.formula.search.counter_rng import CounterRng
 
 _OVERSAMPLING = 8  # Frequencies tried for each extra cycle across the data.
 _MOST_CYCLES_A_ROW = 8  # Irregular times can show more than the half cycle a row of regular ones.
-# These shares of draws allow for products, and ignore the spectrum.
+# The share of draws that allow for a product of waves, and the share that ignore the spectrum.
 _PRODUCT_SHARE, _BLIND_SHARE = 0.35, 0.15
-# The cells of a periodogram in several directions: at first, and once that has not been enough.
+# The cells of a periodogram in several directions: in the first round, and in later rounds.
 _CELLS, _MORE_CELLS = 2**15, 2**19
 _SLOWEST = 0.4  # The lowest frequency that is drawn blindly, in the periodogram's steps.
 _CELLS_A_CYCLE, _PADDING = 4, 2
@@ -60,7 +60,7 @@ class Periodogram(NamedTuple):
         return np.where(rng.uniform() < _PRODUCT_SHARE, self.draw_peaks(rng), middle)
 
     def draw_modulations(self, rng: CounterRng) -> Array:
-        """Draw modulation frequencies: the spacing of side bands, of which half may be faint."""
+        """Draw modulation frequencies: the side bands' spacing, by autocorrelation of the power."""
         autocorrelation = scipy.fft.irfft(np.abs(self._transform) ** 2)[1 : len(self.amplitudes)]
         autocorrelation[: _OVERSAMPLING + 1] = 0  # Each peak is like itself.
         heights = np.maximum(autocorrelation, 0) / (autocorrelation.max(initial=0) or 1.0)
@@ -113,6 +113,6 @@ def _max_cycles(times: Array) -> float:
 
 
 def _draw_positions(amplitudes: Array, rng: CounterRng) -> Array:
-    """Draw positions, mostly from the highest of these heights, which are at most 1."""
+    """Draw indices with probability in proportion to the fourth power of the amplitudes."""
     cumulative = np.cumsum(np.square(np.square(amplitudes)))
     return np.searchsorted(cumulative, rng.uniform() * cumulative[-1:].sum())

@@ -134,7 +134,10 @@ def candidate_roles(name: str, path: Path, known: Collection[str]) -> list[Role]
 
 
 def _solve(path: Path, value: Node, known: Collection[str]) -> tuple[Node | None, int]:
-    """Return the parameter at the bottom of a path, given the value at its top, and the doubt."""
+    """Invert the operations on a path, to express its parameter by the `value` at its top.
+
+    Return the expression, or None if there is no inverse, and the doubt from guessed operands.
+    """
     doubt = 0
     for node, index in reversed(path):
         other = _other_operand((node, index))
@@ -167,7 +170,10 @@ def _factor_role(name: str, path: Path, known: Collection[str]) -> Role | None:
 
 
 def _anchored_role(role: Role, path: Path, known: Collection[str]) -> Role | None:
-    """Return the role that the first operation above the factor that sets its scale gives it."""
+    """Follow the path up from the factor to its anchor, and return the role that this implies.
+
+    An anchor is an operation that fixes a scale, such as a sum with a known term, or a function.
+    """
     for height, (node, index) in enumerate(path):
         other = _other_operand((node, index))
         is_known = _is_known(other, known)
@@ -203,7 +209,7 @@ def _enters_periodic(path: Path) -> bool:
 
 
 def _climb(role: Role, node: Node, index: int, is_known: bool) -> Role | None:
-    """Return the role with one more operation taken into its carrier, or None at a function."""
+    """Return the role with the operation `node` absorbed in its carrier, or None for a function."""
     other = _other_operand((node, index))
     if node.op in ("mul", "div"):
         args = [other if is_known else ONE]

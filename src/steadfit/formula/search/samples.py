@@ -1,4 +1,4 @@
-"""The samples of a group's rows on which everything that is not a sum is computed."""
+"""Samples of a large group's rows, for the search and for statistics that cannot be streamed."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -17,10 +17,11 @@ _WINDOWS, _WINDOW_ROWS, _WINDOW_COLUMNS = (0.2, 0.5, 0.8), 2048, 3
 
 @dataclass(frozen=True)
 class Samples:
-    """A small and a large sample, both with the extreme rows, where a start must be defined too.
+    """A small sample for the search, and a large one for comparing and checking fits.
 
-    A group of ordinary size is its own sample. One beyond `SAMPLE_ROWS` is a batch of one, and
-    `stream` has all its rows.
+    Both include the rows with extreme values, since a fit must be defined there too. Up to
+    `SAMPLE_ROWS`, `large` has every row. Beyond that, the samples are of one group, and `stream`
+    has all its rows.
     """
 
     small: Batch
@@ -47,7 +48,7 @@ class Samples:
         return self.stream or self.large
 
     def dense_windows(self) -> dict[int, Batch]:
-        """Return for each of the first columns all the rows in a few narrow ranges of it."""
+        """Return all the rows in a few narrow ranges of a column, for each of the first columns."""
         if self.stream is None:
             return {}
         found, reach = {}, _WINDOW_ROWS / self.stream.n_rows / 2
@@ -86,7 +87,7 @@ def _extreme_rows(rows: Observations) -> Array:
 
 
 def _within(position: int, ends: Array, rows: Observations) -> Array:
-    """Return the rows strictly inside the windows, as a value that many share would fill one."""
+    """Return the rows strictly inside the windows, as ties at an end could be very many."""
     values = rows.x[:, position]
     inside, least, most = np.zeros(len(values), bool), values.min(), values.max()
     for low, high in ends.tolist():

@@ -34,9 +34,11 @@ Costs = tuple[Array, Array]
 def search_minima(
     problem: LeastSquares, loss: Loss, seed: int, budget: SearchBudget, hint: Array
 ) -> Minima:
-    """Return the minima that a multistart finds by least squares, reweighted to the loss.
+    """Return each group's minima: found by a least-squares multistart, then refined by IRLS.
 
-    A loss whose weights may favour another minimum searches again, with those of the first fit.
+    The first search has only weights guessed from the readings. If the loss's true weights could
+    favour another minimum, a second search uses the weights from the first fit, and the better fit
+    wins.
     """
 
     def search_on(rows: Batch, hint: Array) -> Minima:
@@ -106,7 +108,11 @@ def prefer_nearest_start(problem: LeastSquares, loss: Loss, fits: Minima, start:
 
 
 def step_past_corners(fit: Residuals, fits: Minima) -> Minima:
-    """Return the best of the minima near this one, as a corner has one between each two rows."""
+    """Refit from starts around each minimum, and return the best minimum that they reach.
+
+    A kink, as in abs(x − c), can give the cost a local minimum between each two rows. So each
+    parameter of a kink is moved up to two standard errors either way.
+    """
     root, _ = covariance_roots(fit.normal_equations.curvature)
     cornered = root[:, fit.problem.curve.inside(CORNERS) & ~fit.problem.curve.linear]
     # Each such parameter moves by one standard error, and the others follow it.
@@ -119,9 +125,10 @@ def step_past_corners(fit: Residuals, fits: Minima) -> Minima:
 def should_replace(
     problem: LeastSquares, loss: Loss, found: Minima, own: Minima, costs: Costs | None = None
 ) -> Array:
-    """Return whether the search's fit should replace the one that the user's start led to.
+    """Return for each group whether the search's fit, `found`, should replace the start's, `own`.
 
-    A start says which minimum is meant, so a sound one gives way only to a significant gain.
+    A user's start says which minimum is meant. So if its fit has converged and is well determined,
+    it is replaced only by a fit that is significantly better.
     """
     after, before = costs or compare_costs(problem, loss, found.params, own.params)
     better = after < before

@@ -19,11 +19,11 @@ from steadfit.formula.search.structure import Structure, structure_of
 from steadfit.formula.solvers.least_squares import LeastSquares
 
 _POSITIVE_SHARE = 0.8  # People write formulas so that most parameters come out positive.
-_BLIND, _BLIND_IN_DOUBT = 0.05, 0.5  # These shares of draws ignore a clear role, and a guessed one.
+_BLIND, _BLIND_IN_DOUBT = 0.05, 0.5  # The share of draws that ignore a clear or a guessed role.
 _RESIZED = 0.4  # The share of draws in which one parameter then puts the curve through a point.
 _JOINT = 0.7  # The share of a plane wave's draws that take its frequencies from one periodogram.
 _WIDE_SHARE = 0.15  # The share of scales that are drawn from a far wider range than usual.
-# These shares of a place's draws lie among the rows, and outside them. The rest are sizes.
+# The shares of a location's draws inside and outside the data's range. Other draws are sizes.
 _PLACES = {"position": (0.85, 0.08), "offset": (0.4, 0.15), "edge": (0.08, 0.42)}
 
 
@@ -66,7 +66,10 @@ class Sampler:
 
     @cached_property
     def cumulative_misfit(self) -> Array:
-        """A running sum that rises by one across each group, fastest at the largest residuals."""
+        """The cumulative probability of drawing each row, which favours large residuals.
+
+        It rises by 1 across each group.
+        """
         batch = self.problem.batch
         squares = self.residuals**2
         shares = np.nan_to_num(squares / batch.per_row(batch.group_sum(squares)))
@@ -116,7 +119,7 @@ class _Probe:
         return _Probe(self.sampler, role or self.role, self._rows[draws], self.groups[draws], rng)
 
     def series(self, roles: Sequence[Role]) -> Iterator[tuple[Array, Array, slice, CounterRng]]:
-        """Yield each group's draws, the roles' carriers on its rows, those rows, and a stream."""
+        """Yield each group's draw indices, the roles' carriers on it, its rows, and a generator."""
         # Draws arrive group by group.
         cuts = np.flatnonzero(np.diff(self.groups)) + 1
         for draws in filter(len, np.split(np.arange(len(self.groups)), cuts)):
@@ -145,10 +148,11 @@ class _Probe:
         return evaluate(node, self.params, {n: columns[n][rows] for n in node.names("column")})
 
     def size(self, node: Node, changes: float) -> Any:
-        """Draw a typical size of an expression or, in a share `changes` of draws, of its change.
+        """Draw a typical magnitude of an expression over the rows, one for each draw.
 
-        The change is over a distance from one row to all of them. That of (x − m)² is the square of
-        the distance, wherever m lies.
+        With probability `changes` it is the change between two random rows, and otherwise the value
+        at one. For a polynomial such as (x − m)², the change is taken of its root and then raised
+        again.
         """
         if not node.varies:
             return np.abs(self.at(node, self.first))
@@ -161,12 +165,12 @@ class _Probe:
         return np.where((self.uniform() < changes) & (change > 0), change, level) ** order
 
     def solve(self, factor: Array) -> Array:
-        """Return the parameter that gives the factor this value."""
+        """Return the parameter's values at which the role's `factor` has these values."""
         solved = evaluate(self.role.solved, self.params | {FACTOR.name: factor}, {})
         return np.broadcast_to(solved, self.groups.shape)
 
     def solve_size(self, size: Array) -> Array:
-        """Return the parameter that gives factor ** degree this size, with either sign."""
+        """Return parameter values at which |factor| ** degree is `size`, mostly positive ones."""
         factor = size ** (1 / self.role.degree)
         plus, minus = self.solve(factor), self.solve(-factor)
         usual = self.uniform() < _POSITIVE_SHARE
@@ -218,7 +222,10 @@ def _draw(probe: _Probe) -> Array:
 
 
 def _draw_place(probe: _Probe) -> Array:
-    """Draw a position: among the rows with the largest misfit, beyond their ends, or as a size."""
+    """Draw starts for a location parameter, such as a peak's centre.
+
+    A draw lies near a large residual, or beyond the data's range, or is a typical size of x.
+    """
     role, last = probe.role, probe.first + probe.sizes - 1
 
     def cancelling(ranks: Array) -> Array:
@@ -273,7 +280,7 @@ def _draw_plane_wave(probe: _Probe, roles: Sequence[Role]) -> Iterator[Array]:
 
 
 def _draw_unknown(probe: _Probe) -> Array:
-    """Draw from each scale that the data has: those of x, its changes and y, and their ratios."""
+    """Draw starts for a parameter of unknown role, from the sizes of x, y, Δx and their ratios."""
     batch, ones = probe.batch, np.ones(len(probe.groups))
     y = batch.y[probe.order[probe.misfit_rank()]]
     scales = [ones, ones, y]

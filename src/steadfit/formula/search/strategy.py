@@ -37,7 +37,7 @@ from steadfit.formula.specification import Specification
 
 #: Up to a plate's worth of groups, each gets the thorough search and full accuracy.
 THOROUGH_GROUPS = 128
-# If the thorough search helps none of so many doubtful groups, the rest go without.
+# The thorough search is tried on so many doubtful groups. If it helps none, the others skip it.
 _TRIAL_GROUPS = 32
 _FULL_ACCURACY = 1e-19  # A step that promises this share of the cost leaves nine digits right.
 _FINAL_STEPS = 100
@@ -103,7 +103,10 @@ def find_minima(
 
 
 def canonicalise(spec: Specification, fit: Residuals, fits: Minima) -> Minima:
-    """Return the minima with the values that a user expects, of all that give the same curve."""
+    """Return the minima in canonical form, as `Equivalents` defines it.
+
+    If another of a group's minima has the same cost and is more canonical, it becomes the best.
+    """
     start = fit.problem.batch.starting_from(spec.start)
     equivalents, cost = Equivalents(fit.working, start), fit.squares.cost
     params, others = equivalents.canonicalise(fits.params, cost, downhill=True), fits.others.copy()
@@ -123,7 +126,7 @@ def canonicalise(spec: Specification, fit: Residuals, fits: Minima) -> Minima:
 def _search_thoroughly(
     spec: Specification, small: LeastSquares, large: LeastSquares, seed: int
 ) -> SearchResult:
-    """Search with the full budget, and keep the start's own minimum unless it is clearly worse."""
+    """Search with the full budget. The minimum from a user's start stays unless clearly worse."""
     loss = spec.loss
 
     def search_from(hint: Array) -> Minima:
@@ -190,7 +193,11 @@ def _polish(spec: Specification, problem: LeastSquares, result: SearchResult) ->
 def refine_on_all_rows(
     spec: Specification, samples: Samples, fit: Residuals, result: SearchResult, steps: int
 ) -> tuple[Point, SearchResult]:
-    """Return the best minimum on all rows, from the sample's fit, its rivals or the start."""
+    """Refine a sample's fit on all the table's rows, and return the best minimum found there.
+
+    Close rivals on the sample, or a user's start that fits better, are refined too. Any jumps are
+    then placed again, among all the rows near them.
+    """
     objective, params = SummedLoss(samples.every_row, spec.curve, fit.loss), fit.params[0]
     if steps == 0:
         return objective.at(params), result
@@ -220,7 +227,10 @@ def refine_on_all_rows(
 
 
 def _may_beat(spec: Specification, samples: Samples, fit: Residuals, cost: float) -> bool:
-    """Return whether the start can beat this cost, given that half the rows cost the median."""
+    """Return whether the user's start might cost less than `cost` on all rows.
+
+    Nearly half the rows cost at least the sample's median, which bounds the total from below.
+    """
     if not np.isfinite(spec.start).all():
         return False
     if not (fit.loss.is_plain and samples.stream):

@@ -66,7 +66,7 @@ class Structure:
 
 @cached_per_curve
 def structure_of(curve: Curve) -> Structure:
-    """Return the analysis of a curve's formula. If it has none, every role is unknown."""
+    """Return the analysis of a curve's formula. Without an expression, every role is unknown."""
     if curve.proxy is None:
         return Structure(tuple(map(Role.unknown, curve.named(~curve.linear))))
     found = _analyse(curve.proxy, tuple(curve.named(curve.linear)))
@@ -81,8 +81,8 @@ def structure_of(curve: Curve) -> Structure:
 def natural_sizes(curve: Curve, params: Array, ranges: Array) -> Array:
     """Return the size that each parameter's error is judged against, shape (groups, p).
 
-    A place is judged against the extent of the data, as its own size is only an offset. A linear
-    parameter or a phase has no size at which the fit would stop being nearly linear.
+    It is the parameter's magnitude, except that a location gets half the range of its column.
+    Linear parameters, phases and shifts get inf, as no error in them makes the fit far from linear.
     """
     structure, sizes = structure_of(curve), np.abs(params)
     for role in structure.roles:
@@ -96,7 +96,7 @@ def natural_sizes(curve: Curve, params: Array, ranges: Array) -> Array:
 
 @cached_per_curve
 def distinguishing_parameters(curve: Curve) -> Array:
-    """Return the parameters whose sizes tell one fit from another that has the same cost."""
+    """Return a mask of the nonlinear parameters other than phases, which tell equal fits apart."""
     return ~(curve.linear | curve.among(structure_of(curve).periods))
 
 
@@ -132,9 +132,9 @@ def _plane_waves(paths: Mapping[str, list[Path]]) -> tuple[tuple[Role, ...], ...
 
 
 def _blocks(root: Node, roles: tuple[Role, ...]) -> tuple[tuple[Block, ...], tuple[Pair, ...]]:
-    """Return the parameters of each term of a sum or factor of a product, and matching pairs."""
+    """Return the nonlinear parameters of each term or factor, and pairs of terms of like roles."""
     kinds = {role.name: role.kind for role in roles}
-    # Twins are put in order by the first of their block.
+    # Like terms are sorted by their first parameter, so a frequency or a position goes first.
     rank = {name: ("frequency", "position", kind).index(kind) for name, kind in kinds.items()}
     blocks: dict[Block, None] = {}
     twins: dict[Pair, None] = {}

@@ -21,7 +21,7 @@ from steadfit.formula.curves.passes import call
 _FIRST_DAMPING = 1e-3
 _LEAST_DAMPING = 1e-14
 _MOST_DAMPING = 1e20
-_LEAST_SHRINK = 0.05  # What a step that the model predicted well multiplies the damping by.
+_LEAST_SHRINK = 0.05  # The damping's factor after a step whose gain was predicted well.
 _SCALE_MEMORY = 0.5  # A parameter whose effect fades stays damped for a few steps, or it runs off.
 _LEAST_SCALE = 1e-10  # Damps a parameter whose effect the projected ones can wholly replace.
 _LONGEST_LOG_STEP = 2.0  # The longest step of a log-scaled parameter, in its logarithm.
@@ -42,14 +42,14 @@ class Status(IntEnum):
 class SolverOptions(NamedTuple):
     """The options that the problems of a batch share. Each array runs along the parameters."""
 
-    full: tuple[int, int]  # The addresses of the pass with all columns, and of its context.
-    linear: tuple[int, int]  # Those of the pass with only the linear parameters' columns.
+    full: tuple[int, int]  # The addresses of the pass over the whole Jacobian, and its context.
+    linear: tuple[int, int]  # The pass and context for only the linear parameters' columns.
     order: Array  # Where each of the solver's parameters lies in a row of parameters.
     lower: Array
     upper: Array
     fixed: Array  # The parameters that keep their starting values.
     log_scaled: Array  # These move by factors, as if the solver saw their logarithms.
-    projected: int
+    projected: int  # How many leading parameters are solved for by variable projection.
     max_steps: int
     tolerance: float  # Stop when a step is expected to gain less than this share of the cost.
 
@@ -81,7 +81,7 @@ def _clip(value: float, low: float, high: float) -> float:
 
 @spliced
 def _right_side(sums: Any, i: int, size: int, work: _Scratch) -> float:
-    """Return row i's right side, less what the steps of the active parameters explain."""
+    """Return entry i of Jᵀr, adjusted for the steps of the parameters that are held at bounds."""
     n = work.stride
     right = sums[i * n]
     for k in range(1, size + 1):
@@ -94,11 +94,11 @@ def _right_side(sums: Any, i: int, size: int, work: _Scratch) -> float:
 def _ldl_factorise(
     sums: Any, size: int, damping: float, projected: int, any_moved: bool, work: _Scratch
 ) -> None:
-    """Factorise the damped normal equations as LDLᵀ, a row at a time.
+    """Factorise the damped normal equations as LDLᵀ, and forward-substitute their right side.
 
-    The damping is in proportion to each parameter's effect once the projected ones have adapted. A
-    parameter in the active set, or one that repeats earlier ones, gets a zero for its inverse
-    pivot.
+    Projected parameters are not damped. Each other parameter is damped in proportion to its
+    diagonal entry of JᵀJ after the projected ones are eliminated. A parameter in the active set, or
+    collinear with earlier ones, gets an inverse pivot of zero, which leaves it out of the solution.
     """
     factor, unscaled, n = work.factor, work.unscaled, work.stride
     for i in range(1, size + 1):
@@ -177,7 +177,11 @@ def _apply_step(params: Any, size: int, options: Any, step: Any) -> None:
 
 @spliced
 def _variable_projection(params: Any, first: int, end: int, options: Any, work: _Scratch) -> float:
-    """Set the linear parameters to their least-squares values, and return the cost there."""
+    """Solve for the linear parameters with the nonlinear ones fixed, and return the new cost.
+
+    This is the inner step of variable projection. The cost is quadratic in the linear parameters,
+    so one undamped step finds them, and only the nonlinear parameters need to be searched for.
+    """
     call(options.linear[0], options.linear[1], params, first, end, work.trial_sums, work.stride)
     gain = _bounded_step(work.trial_sums, options.projected, 0.0, params, options, work)
     if not (math.isfinite(gain) and math.isfinite(work.trial_sums[0])):
@@ -190,7 +194,7 @@ def _variable_projection(params: Any, first: int, end: int, options: Any, work: 
 def _try_step(
     params: Any, first: int, end: int, options: Any, work: _Scratch, cost: float
 ) -> float:
-    """Take the step if it ends below `cost`, and return by how much it does."""
+    """Take `work.step` if it brings the cost below `cost`. Return the reduction, or 0 if not."""
     size = work.stride - 1
     for k in range(size):
         work.trial[k] = params[k]
@@ -216,7 +220,14 @@ def _try_step(
 def _levenberg_marquardt(
     params: Any, first: int, end: int, options: Any, work: _Scratch
 ) -> tuple[float, int]:
-    """Minimise one problem's cost from `params`, in place, and return the cost and the status."""
+    """Run Levenberg–Marquardt on one problem, updating `params`, and return the cost and status.
+
+    Each iteration solves (JᵀJ + λD)·step = Jᵀr within the bounds, where D is a diagonal scaling. A
+    step that lowers the cost is taken, and the damping λ is updated by Nielsen's rule, from the
+    ratio of the actual to the predicted gain. A step that fails raises λ, which shortens the next
+    step and turns it towards steepest descent. The fit has converged when an undamped step predicts
+    a negligible gain.
+    """
     if options.projected:
         cost = _variable_projection(params, first, end, options, work)
         if cost == math.inf:
@@ -242,7 +253,7 @@ def _levenberg_marquardt(
             expected = _bounded_step(work.sums, size, damping, params, options, work)
             if 0 <= expected <= 2 * options.tolerance * cost:
                 return cost, Status.CONVERGED.value
-        # The last digits are found by the gradient alone, for as long as the steps shrink.
+        # Once rounding hides the gain, steps are taken for as long as the predicted gain shrinks.
         is_unresolved = 0 < expected <= 2 * _COST_RESOLUTION * cost
         gain = 0.0
         if 0 < expected < (last_expected if is_unresolved else math.inf):
@@ -290,10 +301,14 @@ def levenberg_marquardt_batch(
     hessian: Array,
     gradient: Array,
 ) -> None:
-    """Solve problem i on the rows from rows[i, 0] to rows[i, 1], from and into params[i].
+    """Minimise the sum of squares of each problem in a batch, by bounded Levenberg–Marquardt.
 
-    `scratch` holds `scratch_size` zeros. `hessian` and `gradient` get each problem's last JᵀJ and
-    Jᵀr, unless they are empty.
+    Each problem takes damped Gauss–Newton steps until it converges, stalls or runs out of steps;
+    see `_levenberg_marquardt`. The whole loop is compiled, so many small fits cost one call.
+
+    Problem i fits the rows from rows[i, 0] to rows[i, 1]. It starts at params[i], which is
+    overwritten by the solution, and sets cost[i] and status[i]. `hessian` and `gradient` get its
+    last JᵀJ and Jᵀr, unless they are empty. `scratch` must hold `scratch_size` zeros.
     """
     optimise_for_size()
     size, order = params.shape[1], integers_at(given.order.ctypes.data)

@@ -25,7 +25,7 @@ _ADAM_DECAY = 0.9, 0.999  # The decay rates of the two moments, as Kingma and Ba
 _GROWTH = 1.1  # An adaptive rate grows by this factor after each step that helps.
 _CHECK_EVERY = 50  # A check for convergence costs several steps.
 _CONVERGED = 1e-14  # Descent has converged when only this share of the cost is left to gain.
-_DIVERGED = 1e12  # No step comes back from this multiple of the first cost.
+_DIVERGED = 1e12  # Descent has diverged once the cost is this multiple of the first cost.
 
 #: Turns values of the formula's left side, given the columns, into values of the target.
 Converter = Callable[[Array, Array], Array]
@@ -58,7 +58,7 @@ class _GradientDescent:
 
 
 class _BoldDriver(_GradientDescent):
-    """Gradient descent that halves its rate if a step would raise the cost, and else grows it."""
+    """The bold driver rule: halve the rate and retry if the cost rises, and else grow the rate."""
 
     def accepts(self, before: float, after: float) -> bool:
         self.rate *= _GROWTH if after <= before else 0.5
@@ -66,7 +66,7 @@ class _BoldDriver(_GradientDescent):
 
 
 class _Adam(_GradientDescent):
-    """Adam, which steps by the gradient's running mean over the root of its running square."""
+    """Adam, which divides the gradient's running mean by its running root mean square."""
 
     mean: Any = 0.0
     square: Any = 0.0

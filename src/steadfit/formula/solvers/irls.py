@@ -20,7 +20,7 @@ _ROUNDING = 1e-12  # A rise by this share of the cost may be only rounding.
 
 
 class Minima(NamedTuple):
-    """The best local minimum of each group, with the others that were met."""
+    """The best local minimum of each group, and the other local minima that the search found."""
 
     params: Array  # (groups, p)
     status: Array  # (groups,): a `batched_lm.Status`
@@ -35,13 +35,13 @@ class Minima(NamedTuple):
         return Minima(*(values[groups] for values in self))
 
     def ranks(self) -> Iterator[tuple[int, Array]]:
-        """Yield each rank among the other minima that any group fills, with those groups."""
+        """Yield each index into `others`, with the groups that have a minimum at that index."""
         for rank in range(self.others.shape[1] if self.others.size else 0):
             if len(groups := np.flatnonzero(~np.isnan(self.others[:, rank, 0]))):
                 yield rank, groups
 
     def without_last(self, groups: Array) -> "Minima":
-        """Return a copy without these groups' last other minimum, and with no empty rank."""
+        """Return a copy without these groups' last entry of `others`, and with no unused index."""
         others = self.others.copy()
         others[groups, -1] = np.nan
         return self._replace(others=others[:, ~np.isnan(others[..., 0]).all(axis=0)])
@@ -59,9 +59,9 @@ class Minima(NamedTuple):
         return Minima(params, status, others)
 
     def choose(self, keep: Array, other: "Minima", tied: Array | None = None) -> "Minima":
-        """Return these fits where `keep` holds and else the `other`, with the loser last of all.
+        """Return this fit for the groups where `keep` holds, and the `other` fit elsewhere.
 
-        Where the costs are known to be `tied`, the loser is dropped if it is the same fit.
+        The losing fit is appended to `others`, unless the costs are `tied` and it is the same fit.
         """
         kept = np.where(keep[:, None], self.params, other.params)
         lost = np.where(keep[:, None], other.params, self.params)
@@ -75,7 +75,7 @@ class Minima(NamedTuple):
 def from_start(problem: LeastSquares, loss: Loss, start: Array, max_steps: int) -> Minima:
     """Return the better of the minima reached from `start` with and without variable projection.
 
-    Each way rescues starts from which the other fails. A NaN in `start` (p,) means 1.
+    Each method succeeds from some starts where the other fails. A NaN in `start` (p,) means 1.
     """
     starts = problem.batch.starting_from(np.where(unknown := np.isnan(start), 1.0, start))
     working = problem.on(loss.initial_working(problem.batch))
@@ -97,7 +97,7 @@ def nearest_minima(
     max_steps: int = STEP_LIMIT,
     tolerance: float = SETTLED,
 ) -> Minima:
-    """Return the minimum nearest each start, which must be close enough to give the weights."""
+    """Return the local minimum of the loss from each start, which also sets the first weights."""
     working = Residuals.at(problem, loss, starts).working
     solved = working.solve(starts, max_steps=max_steps, tolerance=tolerance)
     fits = Minima.of(solved.params, solved.status)
@@ -111,9 +111,10 @@ def reweighted_least_squares(
     held: Array | None = None,
     tolerance: float = SETTLED,
 ) -> Minima:
-    """Run iteratively reweighted least squares (IRLS) from each fit to the loss's own minimum.
+    """Run iteratively reweighted least squares (IRLS) from each fit to a minimum of the loss.
 
-    Each iteration adapts the loss, takes its working rows, and solves least squares on them.
+    Each iteration re-estimates the loss's noise parameters, computes weights from the current fit,
+    and solves that weighted least-squares problem. A group stops when its curve no longer changes.
     """
     if loss.is_plain:
         return fits
@@ -133,7 +134,10 @@ def reweighted_least_squares(
 
 
 def _irls_step(old: Residuals, held: Array | None, tolerance: float) -> tuple[Array, Array]:
-    """Return the next parameters, and each curve's squared change as a share of its cost."""
+    """Take one IRLS step: solve with the current weights, and halve the step if the loss rises.
+
+    Return the new parameters, and each group's squared change in the curve as a share of its cost.
+    """
     working, rows = old.working, old.working.batch
     solved = working.solve(old.params, project=False, held=held, max_steps=10, tolerance=tolerance)
     new = old.moved(solved.params)

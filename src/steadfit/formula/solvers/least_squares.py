@@ -33,7 +33,7 @@ _t_quantile = lru_cache(maxsize=256)(special.stdtrit)
 
 
 class Solutions(NamedTuple):
-    """The results of m problems."""
+    """The solver's results for m least-squares problems, each of p parameters."""
 
     params: Array  # (m, p)
     cost: Array  # (m,): the weighted residual sum of squares, or inf
@@ -109,7 +109,7 @@ class LeastSquares:
         return found
 
     def _pass(self, linear_only: bool) -> Pass:
-        """Return the curve's pass. A compiled one has registers, so each thread binds its own."""
+        """Return the pass that sums the normal equations. Each thread needs its own registers."""
         key = linear_only, get_ident()
         if key in self._bound:
             return self._bound[key]
@@ -147,10 +147,11 @@ class LeastSquares:
 
 
 def covariance_roots(curvature: Array, free: Array | None = None) -> tuple[Array, Array]:
-    """Return R with R·Rᵀ the inverse of each curvature's `free` part, shape (groups, p, p).
+    """Return a square root R (groups, p, p) of each group's unscaled covariance: R·Rᵀ = (JᵀJ)⁻¹.
 
-    Also return each group's largest variance inflation factor, which is inf for a singular matrix.
-    By default, `free` (groups, p) marks every parameter that has any effect.
+    `curvature` is JᵀJ, of which only the `free` (groups, p) parameters are used: by default, all
+    that have any effect. Also return each group's largest variance inflation factor, or inf if
+    singular.
     """
     free = curvature.diagonal(0, 1, 2) > 0 if free is None else free
     root, inflation = np.zeros(curvature.shape), np.empty(len(curvature))
@@ -161,7 +162,7 @@ def covariance_roots(curvature: Array, free: Array | None = None) -> tuple[Array
 
 
 def t_quantiles(dof: Array, level: float) -> Array:
-    """Return the two-sided quantile of Student's t for each `dof`, which is often the same one."""
+    """Return the two-sided critical value of Student's t at this `level`, for each `dof`."""
     if not np.count_nonzero(dof != dof[0]):
         return np.full(len(dof), _t_quantile(float(dof[0]), (1 + level) / 2))
     distinct, which = np.unique(dof, return_inverse=True)

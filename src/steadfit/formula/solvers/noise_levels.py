@@ -18,14 +18,14 @@ from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.residuals import Residuals
 
 _ROUNDS, _SETTLED = 60, 1e-4
-# The least noise, as a share of a response's size. Zero would outweigh all else.
+# The least noise, as a share of a response's size. Zero would give an infinite weight.
 _LEAST_NOISE = 1e-6
 _LEAST_DOF = 0.5  # A response with fewer degrees of freedom shows nothing of its noise.
 
 
 @dataclass(frozen=True)
 class ResponseCells:
-    """The rows by *cell*, which is one response in one group, or in all groups if `pooled`."""
+    """Splits the rows into *cells*: one response in one group, or in all groups if `pooled`."""
 
     batch: Batch
     count: int
@@ -84,10 +84,11 @@ def fit_noise_levels(
     solve: Callable[[LeastSquares, Array], Minima],
     prior: Callable[[Residuals], Array] | None = None,
 ) -> tuple[LeastSquares, Minima]:
-    """Estimate the noise levels and `solve` again, in turn, until the levels settle.
+    """Estimate each response's noise level and refit with `solve`, in turn, until both settle.
 
-    Return the reweighted problem and its minima. A joint fit gives the `prior` curvature that each
-    group has from the others, and its groups share their levels.
+    This is feasible weighted least squares. Return the reweighted problem and its minima. In a
+    joint fit the groups share their levels, and `prior` gives what the other groups add to each
+    group's JᵀJ.
     """
     for _ in range(_ROUNDS):
         cells = ResponseCells(fit.problem.batch, count, pooled=prior is not None)

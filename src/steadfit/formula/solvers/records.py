@@ -13,7 +13,7 @@ Record = TypeVar("Record")
 
 
 def map_fields(function: Callable[..., Array], *records: Any) -> Any:
-    """Return a record like these, in which each array is `function` of theirs. They may nest."""
+    """Apply `function` to the records' matching arrays, and return a record of the results."""
     first = records[0]
     if isinstance(first, tuple):
         return type(first)(*(map_fields(function, *parts) for parts in zip(*records, strict=True)))
@@ -29,7 +29,7 @@ def select_groups(record: Record, groups: Array) -> Record:
 
 
 def replace_groups(places: Array, record: Record, *new: Record) -> Record:
-    """Return a copy of the record that has the `new` ones, one after another, in these places."""
+    """Return a copy of the record with the `new` records, concatenated, written at `places`."""
 
     def patch(values: Array, *parts: Array) -> Array:
         values = values.copy()
@@ -40,9 +40,9 @@ def replace_groups(places: Array, record: Record, *new: Record) -> Record:
 
 
 def assemble_groups(count: int, parts: Sequence[tuple[Array, Record]]) -> Record:
-    """Return the record of `count` groups, from pairs of some groups' numbers and their record.
+    """Return one record for `count` groups, from parts that are each (group numbers, record).
 
-    A group that no part has gets NaN, or False.
+    A group that is in no part gets NaN, or False.
     """
     is_whole = np.array_equal(np.concatenate([groups for groups, _ in parts]), np.arange(count))
 

@@ -17,7 +17,7 @@ from steadfit.formula.noise.losses import SQUARED, Likelihood, Loss
 from steadfit.formula.solvers.least_squares import LeastSquares, Solutions
 from steadfit.formula.solvers.records import replace_groups
 
-_FEW_MOVED = 0.6  # If a smaller share of the groups has moved, patching beats computing afresh.
+_FEW_MOVED = 0.6  # If fewer than this share of the groups changed, only those are recomputed.
 _UNUSUAL = 5.0  # A variance so many standard deviations above the other groups' is anomalous.
 _FEWEST_BLOCKS, _SHORTEST_BLOCK = 8, 2
 _LEAST_VARIANCE_RATIO = 1.4  # Autocorrelation matters once it multiplies a variance by this.
@@ -68,15 +68,15 @@ class SerialStats(NamedTuple):
     #: How much more the means of runs of rows vary than noise would, as a normal score, at the
     #: length of run where that is clearest.
     slow: Array
-    largest: Array  # The largest square.
-    #: How much the roughness grows with the curve, as a score that is about 1 for even noise.
+    largest: Array  # The largest squared residual.
+    #: A score of how the residuals' second differences grow with the curve. Even noise gives ±1.
     growth: Array
 
     @classmethod
     def of(
         cls, batch: Batch, residuals: Array, fitted: Array, order: Array | slice | None = None
     ) -> "SerialStats":
-        """Compute the statistics in `order`, which by default is that of the first column."""
+        """Compute the statistics with the rows in `order`, by default along the first column."""
         rows = batch.along(0) if order is None else order
         residuals, fitted = residuals[rows], fitted[rows]
         out, running = np.empty((5, len(batch))), np.empty(batch.n_rows + 1)
@@ -141,7 +141,7 @@ def _serial_statistics(
 
 @dataclass(frozen=True)
 class Residuals:
-    """A fit of a problem under a loss, with its residuals and what follows from them."""
+    """A fit of a problem under a loss, with its residuals and their cached statistics."""
 
     problem: LeastSquares
     #: The loss, adapted to the trial.
@@ -165,7 +165,7 @@ class Residuals:
         return Residuals(self.problem, self.loss, self.problem.trial(params))
 
     def updated(self, params: Array) -> "Residuals":
-        """Return what `at` does, but reuse the statistics of the groups that have not moved."""
+        """Return the residuals at new parameters, reusing the statistics of unchanged groups."""
         if params is self.params or not np.count_nonzero(moved := params != self.params):
             return self
         groups = np.flatnonzero(moved.any(axis=1))
@@ -190,7 +190,7 @@ class Residuals:
 
     @cached_property
     def working(self) -> LeastSquares:
-        """The least-squares problem that stands in for the loss near this fit."""
+        """The weighted least-squares problem that approximates the loss near this fit, in IRLS."""
         return self.problem.on(self.loss.working(self.trial))
 
     @cached_property
@@ -266,10 +266,11 @@ class ResidualSums(NamedTuple):
         return cls(squares.cost, squares.constant_cost, working.rounding_cost, residual_dof)
 
     def worse_than_usual(self) -> Array:
-        """Return which groups fit far worse than the rest, by their variance or by their R².
+        """Return a mask of the groups that fit far worse than the median group.
 
-        The measure in which the groups are more alike decides. Its scatter is taken from the better
-        fits, since the worse may be wrong.
+        Groups are compared by residual variance or by 1 − R², whichever varies less among them.
+        That variation is measured on the better half of the groups, since the worse half may be
+        misfitted.
         """
         dof = np.maximum(self.residual_dof, 1)
         measures = [self.cost / dof, self.cost / self.constant_cost]
@@ -281,7 +282,7 @@ class ResidualSums(NamedTuple):
 
 
 def lower_median(values: Array) -> np.float64:
-    """Return the lower median of the finite values, which for two groups is the better one's."""
+    """Return the median of the finite values, taking the lower of two middle values."""
     finite = values[np.isfinite(values)]
     middle = (len(finite) - 1) // 2
     return np.float64(np.partition(finite, middle)[middle] if len(finite) else np.nan)

@@ -1,7 +1,8 @@
-"""Levenberg–Marquardt for one problem, from the triangular factor of its Jacobian.
+"""Levenberg–Marquardt for one problem, from the QR factorisation of its Jacobian.
 
-A pass is a sum over chunks, so the rows may be in memory, on disk or on a cluster. The factor keeps
-the digits that the batched solver's products lose, so it also finishes an ill-conditioned group.
+The triangular factor is accumulated chunk by chunk, so the rows may be in memory, on disk or on a
+cluster. QR keeps the digits that forming JᵀJ loses, so this solver also finishes the
+ill-conditioned fits of the batched solver.
 """
 
 from dataclasses import dataclass, replace
@@ -27,7 +28,7 @@ _DAMPINGS = (0, 1e-12, 1e-9, 1e-6, 1e-4, 1e-2, 1, 1e2, 1e4)
 
 
 class _Sums(NamedTuple):
-    matrix: Array  # The factor of the weighted [J | r], or its products.
+    matrix: Array  # The QR factor R of the weighted [J | r], or the Gram matrix of [J | r].
     cost: float
     size: float  # The sum of the weighted curve's squares.
 
@@ -49,7 +50,7 @@ class Objective(Protocol):
 
 @dataclass(frozen=True)
 class Point:
-    """The problem linearised at `params`: a step s leaves |residual − factor·s|² to explain."""
+    """The problem linearised at `params`. The best step s minimises |residual − factor·s|²."""
 
     curve: Domain
     params: Array
@@ -101,7 +102,7 @@ class Point:
         return step
 
     def moved(self, step: Array) -> Array:
-        """Return the parameters after a step. One that goes to a bound lands exactly on it."""
+        """Return the parameters after a step, with any that reach a bound set exactly on it."""
         lower, upper = self.curve.lower, self.curve.upper
         inside = np.where(step >= upper - self.params, upper, self.params + step)
         return np.where(step <= lower - self.params, lower, inside)
@@ -120,7 +121,7 @@ class Point:
 
 @dataclass(frozen=True)
 class SummedLoss:
-    """A loss summed over rows. With `by_products` it forms JᵀJ, several times as fast as QR."""
+    """A loss summed over rows. `by_products` forms JᵀJ, which is faster than QR but less exact."""
 
     rows: Batch | Stream
     curve: Curve
@@ -178,7 +179,7 @@ def _stack(first: _Sums, second: _Sums) -> _Sums:
 
 
 def factor_products(products: Array) -> tuple[Array, Array]:
-    """Return a factor (p, p) and a residual (p,) that reproduce the Gram matrix of [J | r]."""
+    """Return F (p, p) and z (p,) with FᵀF = JᵀJ and Fᵀz = Jᵀr, from the Gram matrix of [J | r]."""
     scale = np.sqrt(np.diag(products)[:-1])
     scale[scale == 0] = 1
     values, vectors = np.linalg.eigh(products[:-1, :-1] / scale / scale[:, None])
@@ -191,8 +192,9 @@ def levenberg_marquardt(
 ) -> tuple[Point, bool]:
     """Run Levenberg–Marquardt to full accuracy, and return the last point and whether it finished.
 
-    It takes Gauss–Newton steps, with more damping after one that fails and less after one that
-    helps. With `skip_last_pass`, a last step too small to change the errors is only predicted.
+    It takes Gauss–Newton steps, raising the damping after a step that fails and lowering it after a
+    step that helps. With `skip_last_pass`, a final step too small to change the standard errors is
+    taken without reading the rows again.
     """
     point, level, earlier_gain = objective.at(params), 0, 0.0
     for _ in range(max_steps):
@@ -219,7 +221,11 @@ def levenberg_marquardt(
 
 
 def _step_along_kink(objective: Objective, point: Point, resolution: float) -> Point | None:
-    """Return a better point, found by holding each parameter in turn, as one may sit on a kink."""
+    """Return a better point from a step that holds one nonlinear parameter fixed, or None.
+
+    A parameter that sits on a kink of the cost has a misleading derivative, which spoils full
+    steps.
+    """
     for held in np.flatnonzero(~point.curve.linear):
         trial = objective.at(point.moved(point.step(0, int(held))))
         if trial.cost < point.cost - resolution:
@@ -228,7 +234,10 @@ def _step_along_kink(objective: Objective, point: Point, resolution: float) -> P
 
 
 def start_of(residuals: Residuals) -> Array:
-    """Return the start for this solver: zero for a linear model, to get the least-norm solution."""
+    """Return this solver's start: the current fit, or zero for linear least squares.
+
+    From zero, a rank-deficient linear model reaches its minimum-norm solution.
+    """
     curve = residuals.problem.curve
     if curve.is_linear and residuals.loss.is_plain:
         return np.clip(0.0, curve.lower, curve.upper)

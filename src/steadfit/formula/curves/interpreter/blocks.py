@@ -46,8 +46,8 @@ class Slot(IntEnum):
     SUMMED = auto()  # Whether to give the sums of products of the outputs, or their rows.
     FIRST = auto()  # The instruction to start at, which after one pass is past the constants.
     CODE = auto()  # The address of the instructions.
-    CONSTANTS = auto()  # How many of them set constants, which come first...
-    UNIFORM = auto()  # ...and how many, with those, do not depend on the row.
+    CONSTANTS = auto()  # The number of instructions that set constants, which come first.
+    UNIFORM = auto()  # The number that do not depend on the row, including the constants.
     LENGTH = auto()
     OUTPUTS = auto()
     VARYING = auto()  # The registers from this one on hold one value for all rows.
@@ -80,7 +80,7 @@ def _evaluate_op(op: int, a: Any, b: Any, c: Any) -> Any:
 
 @inlined
 def _run_instruction(op: int, line: Any, work: Any, varying: int, width: int) -> None:
-    """Run one instruction over `width` rows. A uniform operand stays in place."""
+    """Run one instruction over `width` rows. An operand that is the same in all rows is reused."""
     target, a, b, c = line[1] * REGISTER, line[2] * REGISTER, line[3] * REGISTER, line[4] * REGISTER
     steps = STRIP * (line[2] < varying), STRIP * (line[3] < varying), STRIP * (line[4] < varying)
     for i in range(0, width, STRIP):
@@ -228,8 +228,8 @@ def _selection(op: int, a: Any, b: Any, c: Any) -> Any:
 
 @pass_function
 def run_rare(code: Any, work: Any, at: int, width: int, unused: Any, varying: int) -> None:
-    """Run the instruction at `code[at]`, whose operation few formulas have, over `width` rows."""
-    # A mask holds a uniform operand still.
+    """Run the instruction at `code[at]` over `width` rows, for an operation past `LAST_COMMON`."""
+    # A mask of zero makes every row read the first strip of an operand that does not vary by row.
     op, target, a, b, c = code[at], code[at + 1], code[at + 2], code[at + 3], code[at + 4]
     mask_a, mask_b, mask_c = -1 * (a < varying), -1 * (b < varying), -1 * (c < varying)
     target, a, b = target * REGISTER, a * REGISTER, b * REGISTER

@@ -11,8 +11,8 @@ REGISTER = BLOCK + VECTOR  # The padding keeps registers out of each other's cac
 #: An instruction's words: its operation, its target and three operands.
 WORDS = 5
 
-# A constant's operand holds its bits. A name in two parts stands for the first operation on two
-# operands, and then the second with the third. "call" runs the C function whose address is that.
+# A constant's operand holds its bits. A name in two parts is a fused pair: "sub_mul" is (a − b)·c.
+# "chain" is a product that gives 0 if not finite. "call" runs the C function at the address c.
 Op = IntEnum(
     "Op",
     "constant parameter column copy add sub mul div neg chain "
@@ -21,5 +21,5 @@ Op = IntEnum(
     "expm1 log1p tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc "
     "lambertw call",
 )
-#: Most formulas have no later operation than the first, and most rate equations than the second.
+#: Most formulas need no operation past "pow", and most rate equations none past "sqrt".
 LAST_COMMON, LAST_ELEMENTARY = Op["pow"], Op["sqrt"]

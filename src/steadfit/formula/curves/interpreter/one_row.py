@@ -26,7 +26,7 @@ _SCIPY_FUNCTION = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double, ctypes.c_in
 
 @primitive(types.float64, lambda address, x: _SCIPY_FUNCTION(int(address))(x, 0))
 def call_special(site: CallSite, address: Any, x: Any) -> Any:
-    """Call one of SciPy's compiled functions, which take a flag of Cython's after the number."""
+    """Call the `scipy.special` C function at an address on x, with Cython's extra flag as 0."""
     kind = ir.FunctionType(ir.DoubleType(), [ir.DoubleType(), ir.IntType(32)])
     function = site.builder.inttoptr(address, kind.as_pointer())
     return site.builder.call(function, [x, ir.IntType(32)(0)])
@@ -123,7 +123,7 @@ def _elementary(op: int, a: float, b: float) -> float:
 
 @pass_function
 def run_rare_on_row(code: Any, work: Any, at: int, op: int, unused: Any, row: int) -> None:
-    """Run the instruction at `code[at]`, whose function few formulas have."""
+    """Run the instruction at `code[at]` on one row, for an operation past `LAST_ELEMENTARY`."""
     a, b = work[code[at + 2]], work[code[at + 3]]
     if op <= Op.faddeeva_im:
         lanes = vector(work, 0, 0)

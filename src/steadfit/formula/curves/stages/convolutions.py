@@ -30,7 +30,7 @@ from steadfit.formula.language.expression import Node, column, evaluate
 from steadfit.formula.language.processes import Convolution, columns_in
 
 MAX_GRID = 32_768  # The work grows with its square.
-_UNEVEN = 0.3  # Of a step. Times that were rounded for printing stay within this.
+_UNEVEN = 0.3  # A time may lie this share of a step off the grid, as rounded times do.
 
 _LAYOUT = job_layout(
     "signal context shift count edges row_groups ranks steps response values width shifted"
@@ -38,7 +38,7 @@ _LAYOUT = job_layout(
 
 
 class _Grid(NamedTuple):
-    """Holds each group's rows in the order of their times."""
+    """The even time grid of each group, with the instrument response on it."""
 
     delays: Array
     #: The measured response, scaled so that each group's sums to one.
@@ -128,9 +128,10 @@ def _trapezoid_dot(left: int, right: int, length: int) -> float:
 
 @inner
 def _shift_response(response: Any, n: int, shift: float, shifted: Any) -> None:
-    """Write the response `shift` steps later, by a Catmull–Rom spline, and then its derivative.
+    """Write the response delayed by `shift` grid steps, and its derivative by the shift.
 
-    Both are written backwards, so that a convolution is a plain dot product.
+    A Catmull–Rom spline interpolates between grid points. Both results are written backwards into
+    `shifted`, so that a convolution is a plain dot product.
     """
     whole = math.floor(-shift) if abs(shift) < n else 2 * n
     u = -shift - np.floor(-shift)

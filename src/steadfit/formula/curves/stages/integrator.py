@@ -1,11 +1,11 @@
 """The compiled ODE integrator, for states and their forward sensitivities.
 
-It takes explicit Dormand–Prince steps along a schedule of events. Where stiffness holds those back,
-it takes steps of the extrapolated linearly implicit Euler method (Hairer and Wanner 1996, IV.9).
-The sensitivities take the same steps as the states, and do not affect their size, so a value never
+It takes explicit Dormand–Prince steps along a schedule of events. Where the system is stiff, it
+takes steps of the extrapolated linearly implicit Euler method (Hairer and Wanner 1996, IV.9). The
+sensitivities take the same steps as the states, and do not affect the step size, so a value never
 depends on whether derivatives were asked for.
 
-A vector holds the n states, and then their derivatives by each parameter in turn.
+A work vector holds the n states, and then their derivatives by each parameter in turn.
 """
 
 import math
@@ -21,10 +21,10 @@ from steadfit.formula.curves.stages.stage import job_layout, run_row, set_parame
 
 
 class Event(IntEnum):
-    """The kinds of event. A kind from zero up numbers an initial value or a dose, to be added."""
+    """The kinds of event. A kind k ≥ 0 adds the k-th initial value or dose to a state."""
 
     READING = -1
-    KNOT = -2  # An input bends.
+    KNOT = -2  # A linearly interpolated input changes slope.
     SWITCH = -3  # A rate may jump.
     NUDGE = -4  # A state is moved towards its reading.
 
@@ -38,12 +38,13 @@ LAYOUT = job_layout(
     "time kind row state stop inputs edges row_groups readings "
     # Sizes, and room to work in.
     "n length n_columns clock has_inputs max_steps order point vectors peaks matrices pivots "
-    # What changes on the way.
+    # What changes during the integration.
     "event is_stiff is_restart steps_unchecked",
     "origin tolerance nudge t h earliest latest spectral_radius",
 )
 
-# The vectors: the state, the end of a step, one on the way, then slopes or extrapolations.
+# The work vectors: the current state, the state after the step, and a temporary. From `_TABLE` on
+# they hold the rates at the Runge–Kutta stages, or the table of extrapolations.
 _NOW, _NEXT, _TRIAL, _TABLE = 0, 1, 2, 3
 MAX_ORDER = 7
 VECTORS = _TABLE + 1 + MAX_ORDER + 1
@@ -68,7 +69,7 @@ _ERROR_FLOOR = 1e-3  # Below this share of a state's own peak, its tolerance is 
 _FIRST_STEP = 0.05  # As a share of the quickest time scale.
 _STIFFNESS_INTERVAL = 12  # Steps between tests of whether the other method would do better.
 _PROGRESS_INTERVAL, _LEAST_PROGRESS = 2000, 1e-5  # So many steps must add this share of time.
-_MOST_FORCED = 20  # Steps too short to resolve. A jump in a rate needs one, and a blow-up no end.
+_MOST_FORCED = 20  # The most steps accepted despite their error. A blow-up would need endless ones.
 
 
 @inner
@@ -118,7 +119,10 @@ def _right_hand_side(job: Any, t: float, y: Any, out: Any) -> None:
 
 @inner
 def _update_jacobian(job: Any) -> None:
-    """Evaluate the Jacobian, and estimate its spectral radius in a way that no unit affects."""
+    """Evaluate the Jacobian J of the rates, and estimate its spectral radius.
+
+    The estimate is the largest √|J[i, j]·J[j, i]|, which does not depend on the states' units.
+    """
     optimise_for_size()
     _set_point(job, job.t, _vector(job, _NOW))
     values, places = run_row(job.jacobian, job.point)
@@ -152,9 +156,12 @@ def _error_norm(job: Any, errors: Any) -> float:
 
 @inner
 def _dormand_prince_step(job: Any, h: float) -> float:
-    """Take a Dormand–Prince 5(4) Runge–Kutta step, and return its error norm.
+    """Try an explicit Dormand–Prince 5(4) Runge–Kutta step of size h, and return its error norm.
 
-    The table's first vector must hold the rates at the step's beginning.
+    The rates are evaluated at seven stages across the step. One weighted sum of them gives the
+    fifth-order solution, which is written to `_NEXT`. Its difference from an embedded fourth-order
+    solution estimates the error. The caller must put the first stage, the rates at the step's
+    start, in `_TABLE`. The last stage is at the step's end, so it serves as the next step's first.
     """
     now, end, table = _vector(job, _NOW), _vector(job, _NEXT), _vector(job, _TABLE)
     size = job.length
@@ -177,7 +184,10 @@ def _dormand_prince_step(job: Any, h: float) -> float:
 
 @inner
 def _dense_output(job: Any, h: float, share: float) -> None:
-    """Interpolate a `share` of the way through a Dormand–Prince step, into the trial vector."""
+    """Write to `_TRIAL` the solution a `share` of the way through the last Dormand–Prince step.
+
+    A quartic is built from the step's own stages, so a reading inside a step costs no more rates.
+    """
     now, end, table = _vector(job, _NOW), _vector(job, _NEXT), _vector(job, _TABLE)
     size = job.length
     out, rest = _vector(job, _TRIAL), 1 - share
@@ -192,7 +202,7 @@ def _dense_output(job: Any, h: float, share: float) -> None:
 
 @inner
 def _lu_factorise(job: Any, h: float) -> None:
-    """Write the LU factors of I − hJ, with partial pivoting, into the second matrix."""
+    """Write the LU factors of I − hJ, with partial pivoting, after J in `job.matrices`."""
     n, jacobian, pivots = job.n, doubles_at(job.matrices), integers_at(job.pivots)
     lu = doubles_at(job.matrices + 8 * n * n)
     for i in range(n):
@@ -232,10 +242,12 @@ def _lu_solve(job: Any, x: Any) -> None:
 
 @inner
 def _extrapolated_euler_step(job: Any, h: float) -> float:
-    """Take a stiff step by Richardson extrapolation, and return its error norm.
+    """Try a step of size h for a stiff system, by extrapolation, and return its error norm.
 
-    The step is crossed in 2, 3... linearly implicit Euler parts, and extrapolated to parts of no
-    length.
+    The step is crossed in 2, then 3, then more substeps of the linearly implicit Euler method,
+    which stays stable by solving with I − hJ. Richardson extrapolation to substeps of zero length
+    gives the solution, in `_NEXT`. The difference between the last two extrapolations estimates the
+    error.
     """
     now, end, trial = _vector(job, _NOW), _vector(job, _NEXT), _vector(job, _TRIAL)
     size = job.length
@@ -270,7 +282,7 @@ def _write_reading(job: Any, y: Any, out: Any, stride: int) -> None:
 
 @spliced
 def _apply_event(job: Any, out: Any, stride: int) -> bool:
-    """Apply the next event, and return whether the rates at hand are still valid."""
+    """Apply the next event, and return whether the rates last computed are still valid."""
     kind, state = integers_at(job.kind)[job.event], integers_at(job.state)[job.event]
     now, n = _vector(job, _NOW), job.n
     if kind == Event.READING:
@@ -290,9 +302,11 @@ def _apply_event(job: Any, out: Any, stride: int) -> bool:
 
 @spliced
 def _detect_stiffness(job: Any, ahead: float) -> None:
-    """Choose between explicit and implicit steps, with the next event a time `ahead`.
+    """Set `job.is_stiff`, which chooses implicit steps, if stability limits the explicit ones.
 
-    An implicit step costs several explicit ones, and cannot pass an event.
+    Every few steps, the step size is compared with the fastest time scale, 1 / spectral radius. An
+    implicit step costs more and must stop at each event, so the next event must also be far
+    `ahead`.
     """
     job.steps_unchecked += 1
     if job.is_stiff or job.steps_unchecked >= _STIFFNESS_INTERVAL:
@@ -305,7 +319,11 @@ def _detect_stiffness(job: Any, ahead: float) -> None:
 
 @spliced
 def _adaptive_step(job: Any, out: Any, stride: int, least: float) -> float:
-    """Try a step, adapt its size, and return its error norm. One as short as `least` is taken."""
+    """Try one step, set the next step's size from its error, and return the error norm.
+
+    The step is accepted if its error is within tolerance, or if it is already as short as `least`.
+    An accepted step advances the state, and writes the readings that it passed by dense output.
+    """
     time, t = doubles_at(job.time), job.t
     stop = time[job.event if job.is_stiff else integers_at(job.stop)[job.event]]
     margin = 2e-15 * (abs(job.origin) + stop)

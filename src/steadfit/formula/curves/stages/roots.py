@@ -36,7 +36,7 @@ _PROBED_ROWS = 2000
 
 @dataclass(frozen=True)
 class Roots(Stage[ImplicitRoot]):
-    """Finds the root next to each row's reading, or next to the typical one if it has none."""
+    """Solves an implicit equation in each row, from the row's reading or else a typical value."""
 
     search_rows: ClassVar[int] = 256
 
@@ -84,7 +84,7 @@ class Roots(Stage[ImplicitRoot]):
 def _tapes(
     root: ImplicitRoot, parameters: tuple[str, ...], columns: tuple[str, ...], by: tuple[str, ...]
 ) -> tuple[Tape, Tape]:
-    """Return the tapes of the equation's residual with its slope, and of all its derivatives."""
+    """Return two tapes: of F and ∂F/∂y, and of ∂F/∂y and ∂F/∂p, for the equation F(y) = 0."""
     residual, row = root.left - root.right, [*map(column, columns), *root.outputs]
     slope, *by_parameter = gradient(residual, [*root.outputs, *by])
     return (

@@ -50,7 +50,7 @@ class Schedule:
 
     @cached_property
     def inputs(self) -> list[int]:
-        """Return the positions of the columns that are inputs, or functions of the time."""
+        """Return the positions of the input columns, which are interpolated in time."""
         rates = self.rates
         amounts = (dose.amount for dose in rates.doses if not dose.by_row)
         names = columns_in(*rates.rates, *rates.initial, *amounts)
@@ -68,7 +68,7 @@ class Schedule:
         return [a.value for pair in pairs if clock in pair for a in pair if a.op == "constant"]
 
     def _amount_columns(self, dose: Dose) -> list[int]:
-        """Return the columns that give a dose's amount in each row, or failing those its inputs."""
+        """Return the columns in a dose's amount, without the time and inputs if others remain."""
         used = [self.columns.index(name) for name in columns_in(dose.amount)]
         return [c for c in used if c not in self.inputs and c != self.clock] or used
 
@@ -88,7 +88,11 @@ class Schedule:
         return x
 
     def events(self, batch: Batch, nudged: tuple[int, ...]) -> Events:
-        """Return the batch's events. `nudged` is empty, or has each response's state or −1."""
+        """Return the events of all the batch's groups.
+
+        `nudged` is empty except in multiple shooting, where it has the state that each response
+        measures, or −1.
+        """
         table, _ = whole_table(batch)
         which = np.zeros(batch.n_rows, int) if batch.responses is None else batch.responses
         states = np.take(nudged or [-1], which.astype(int), mode="clip")
@@ -106,7 +110,7 @@ class Schedule:
         return Events(time, kind, row, state, stop, inputs, edges)
 
     def _events_of(self, x: Array, clock: Array, rows: Array, states: Array) -> tuple[Array, ...]:
-        """Return the events of the group with columns `x`. Simultaneous ones keep their order."""
+        """Return one group's events in time order, from its columns `x`. Ties keep their order."""
         outputs, origin, times = self.rates.outputs, self.origin, x[self.clock]
         count, last = len(outputs), max(clock[rows].max(), origin)
         parts: list[tuple[Array, ...]] = []

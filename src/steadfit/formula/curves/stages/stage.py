@@ -27,7 +27,7 @@ Kind = TypeVar("Kind", OdeSystem, ImplicitRoot, Convolution)
 
 @dataclass(frozen=True)
 class Stage(ABC, Generic[Kind]):
-    """Computes a process's outputs in each row, for a curve of these parameters and columns."""
+    """Solves an ODE, implicit equation or convolution in each row, for a formula to read."""
 
     #: The most rows that the search is given.
     search_rows: ClassVar[int] = 512
@@ -47,7 +47,7 @@ class Stage(ABC, Generic[Kind]):
 
     @property
     def linearity_proxy(self) -> Node:
-        """Return an expression that is linear in exactly those parameters that the outputs are."""
+        """Return a stand-in expression that is linear in the same parameters as the outputs."""
         return nonlinear_in(self.used)
 
     @property
@@ -91,7 +91,10 @@ def set_parameters(program: int, params: Any) -> None:
 
 @inner
 def run_row(program: int, row: int) -> tuple[Any, Any]:
-    """Run a program on the row at this address. Output i is then registers[places[i]]."""
+    """Run a one-row tape on the row at this address, and return (registers, places).
+
+    The tape's output i is registers[places[i]].
+    """
     head = integers_at(program)
     call(head[0], program, 0, head[4], head[5], head[2], row)
     return doubles_at(head[2]), integers_at(head[3])

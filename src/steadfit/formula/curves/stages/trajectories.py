@@ -20,7 +20,7 @@ from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import ZERO, column, walk
 from steadfit.formula.language.processes import OdeSystem, is_internal
 
-#: The relative error that a step may make, and the steps beyond a few for each row.
+#: The relative error that a step may make, and the most steps in addition to four for each event.
 TOLERANCE, MAX_STEPS = 1e-8, 50_000
 # A search need only rank its trials, and a trial that needs more steps than this is a wild one.
 _SEARCH_TOLERANCE, _SEARCH_STEPS = 1e-5, 1000
@@ -113,7 +113,7 @@ class Trajectories(Stage[OdeSystem]):
 
 
 class _Tapes(NamedTuple):
-    #: The rates, then with sensitivities each nonzero entry of the Jacobian, and each forcing.
+    #: The rates f and, if sensitivities are wanted, the nonzero entries of ∂f/∂y and of ∂f/∂p.
     rates: Tape
     #: Each initial value and dose, followed by its derivatives.
     amounts: Tape
@@ -153,7 +153,7 @@ def _has_moving_jump(rates: OdeSystem) -> bool:
 def _central_differences(
     context: Any, params: Any, first: int, end: int, out: Any, stride: int
 ) -> None:
-    """Run another pass, and add its central differences by the parameters at `job.by`."""
+    """Write a stage's outputs, and their derivatives by central differences in the parameters."""
     job = record_at(context, _DIFFERENCES)
     moved, below = doubles_at(job.moved), doubles_at(job.below)
     for k in range(job.count):
