@@ -116,12 +116,14 @@ def formula(
     """
     from steadfit.formula.problem.inputs import model_text
     from steadfit.workflow.fit import fit_formula
+    from steadfit.workflow.precompile import compile_on_two_cores
 
     more, last = (rest[:-1], rest[-1]) if rest else ([], None)
     files = [Path(last)] if last and _names_a_file(last) else []
     text = model_text(files[0]) if files else last
     sources = [source, *more]
-    _fit_and_report(job, lambda data, texts: fit_formula(data, text, texts), sources, files)
+    with compile_on_two_cores():
+        _fit_and_report(job, lambda data, texts: fit_formula(data, text, texts), sources, files)
 
 
 def _names_a_file(argument: str) -> bool:

@@ -4,9 +4,6 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from steadfit.app.actions.context import Context
 from steadfit.app.actions.formula_page import FormulaPage
 from steadfit.app.actions.outcomes import Request, outcome_actions
@@ -15,11 +12,11 @@ from steadfit.app.actions.views import summary_view
 from steadfit.core.findings import quietly
 from steadfit.formula.language.equation import parse_equation
 from steadfit.formula.language.shapes import SHAPES
-from steadfit.formula.model import FormulaModel
 from steadfit.report.chart import Chart
 from steadfit.report.renderers.browser import chart_view
 from steadfit.workflow.fit import Outcome, fit_formula
 from steadfit.workflow.flags import command_words
+from steadfit.workflow.precompile import fit_small_decay
 from steadfit.workflow.settings import FIGURE_OPTIONS, Outputs
 from steadfit.workflow.write import write_outputs
 
@@ -104,10 +101,8 @@ def shapes(request: Request, context: Context) -> dict[str, Any]:
 
 def precompile() -> None:
     """Run a small fit at start-up, so that the user's first fit waits for no import or compiler."""
-    x = np.linspace(0, 5, 40)
-    table = pd.DataFrame({"x": x, "y": np.exp(-x) + 0.01 * np.sin(x * x * 40)})
+    model, table = fit_small_decay()
     with quietly():
-        model = FormulaModel("y = a*exp(-x/tau) + c").fit(table)
         model.summary()
         Chart.of(model, table)
 

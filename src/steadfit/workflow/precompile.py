@@ -1,0 +1,57 @@
+"""Compiling a formula's solver ahead of need. Run as a script, it fills Numba's cache."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numba.core import event
+
+from steadfit.core.findings import quietly
+from steadfit.formula.model import FormulaModel
+
+# A rate equation compiles this module first, and a plain formula never does.
+_FIRST_OF_RATES = "steadfit.formula.curves.interpreter.one_row"
+
+
+def fit_small_decay() -> tuple[FormulaModel, pd.DataFrame]:
+    """Fit a made-up curve, which loads or compiles the kernels that every formula needs."""
+    x = np.linspace(0, 5, 40)
+    table = pd.DataFrame({"x": x, "y": np.exp(-x) + 0.01 * np.sin(x * x * 40)})
+    with quietly():
+        return FormulaModel("y = a*exp(-x/tau) + c").fit(table), table
+
+
+@contextmanager
+def compile_on_two_cores() -> Iterator[None]:
+    """If this block has to compile the integrator, have another process compile the solver.
+
+    Numba compiles one function at a time, so a second core needs a second process.
+    """
+    with ExitStack() as stack, event.install_listener("numba:run_pass", _Starter(stack)):
+        yield
+
+
+class _Starter(event.Listener):
+    """Starts the other process once, and leaves it to `stack` to end."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        self._stack, self._started = stack, False
+
+    def on_start(self, compiler_pass: Any) -> None:
+        if compiler_pass.data["module"] == _FIRST_OF_RATES and not self._started:
+            self._started, quiet = True, subprocess.DEVNULL
+            with suppress(OSError):  # This process can compile it all, only more slowly.
+                command = [sys.executable, "-P", "-m", __name__]
+                other = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet)
+                self._stack.callback(self._stack.enter_context(other).kill)
+
+    def on_end(self, compiler_pass: Any) -> None:
+        pass
+
+
+if __name__ == "__main__":
+    fit_small_decay()
