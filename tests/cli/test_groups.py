@@ -148,3 +148,13 @@ def test_a_report_of_more_groups_than_a_page_shows(steadfit_command, tmp_path):
     status, out, _ = steadfit_command("formula", tmp_path / "many.csv", "y = a*x + b", *flags)
     assert (status, "445 more rows" in out) == (0, True)
     assert "50 more rows" in (tmp_path / "page.html").read_text(encoding="utf-8")
+
+
+def test_replicates_stay_replicates_when_wide_tables_are_joined(printed, tmp_path):
+    rows = "".join(f"{x},{2 * x + (-1) ** x / 10},{2 * x - (-1) ** x / 10}\n" for x in range(1, 7))
+    for name in ("one.csv", "two.csv"):
+        (tmp_path / name).write_text("dose,A,A\n" + rows)
+    result = json.loads(
+        printed("formula", "one.csv", "two.csv", "value = a*dose", "--wide", "--json")
+    )
+    assert (len(result["groups"]), result["n_rows"]) == (2, 24)

@@ -151,3 +151,9 @@ def test_the_clusters_are_numbered_by_size(segments, customers):
     sizes = np.bincount(segments.predict(customers))
     assert_array_equal(sizes, sorted(sizes, reverse=True))
     assert_array_equal(sizes, [one["rows"] for one in segments.summary()["clusters"]])
+
+
+@pytest.mark.parametrize("columns", [[], 3])
+def test_columns_must_name_some(columns):
+    with pytest.raises(SteadfitError, match="at least one column"):
+        Mixture(columns=columns).fit(pd.DataFrame({"x": range(30), "y": range(30)}))

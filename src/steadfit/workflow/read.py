@@ -145,4 +145,12 @@ def _concatenate(frames: dict[str, pd.DataFrame], column: str) -> pd.DataFrame:
         name: locate(key, why) for key, one in origins.items() for name, why in one.refusals.items()
     }
     account = f"{counted(len(whole), 'row')} from {listed(frames)}"
-    return Origin(listed(frames), account, findings=findings, refusals=refusals).attach(whole)
+    origin = Origin(
+        listed(frames),
+        account,
+        findings=findings,
+        refusals=refusals,
+        in_utc=sorted({name for one in origins.values() for name in one.in_utc}),
+        replicates={name: of for one in origins.values() for name, of in one.replicates.items()},
+    )
+    return origin.attach(whole)

@@ -161,16 +161,19 @@ def _answer(record: Mapping[str, Any]) -> str:
         commonest = quoted(record["classes"][actual.argmax()])
         if np.count_nonzero(actual) == 1:
             return f"It could not be tested, as every held-out row is {commonest}."
-        # A few mistakes must not round to none, and a perfect test does not promise perfection.
-        count = f"{100 * right:.0f}" if right < 0.99 else "at least 99"
         return (
-            f"Right for {count} of 100 new rows; always saying {commonest} is right for "
-            f"{100 * actual.max():.{0 if actual.max() < 0.99 else 1}f}."
+            f"Right for {_of_a_hundred(right)} of 100 new rows; always saying {commonest} is "
+            f"right for {_of_a_hundred(actual.max())}."
         )
     key = "rmse" if measure_of(record) == "deviance" else measure_of(record)
     names = {"mean": constant_name(record), **_BASELINES}
     rivals = {names[name]: own[key] for name, own in record["baselines"].items() if name in names}
     return error_in_words(record["target"], record["scores"][key], rivals, key == "log_rmse")
+
+
+def _of_a_hundred(share: float) -> str:
+    """Return a share as a count of 100 rows. A test with no mistake does not promise none."""
+    return f"{100 * share:.0f}" if share < 0.99 else "at least 99"
 
 
 def error_in_words(target: str, error: float, rivals: Mapping[str, float], of_logs: bool) -> str:

@@ -105,7 +105,8 @@ def _greatest_difference(fitted: GroupedFit, groups: str) -> str:
     )
     differs = "differs most" if len(names) > 1 else "varies"
     answer = f"{name} {differs} between {groups}, from {low} to {high}."
-    is_chance = len(names) * special.chdtrc(len(chosen) - 1, scores[name]) > _SIGNIFICANCE
+    dof = np.count_nonzero(fitted.estimates[name].stderr[chosen] > 0) - 1
+    is_chance = len(names) * special.chdtrc(dof, scores[name]) > _SIGNIFICANCE
     return answer + " Noise could explain that." * bool(is_chance and scores[name] > 0)
 
 

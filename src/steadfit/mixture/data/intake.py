@@ -1,6 +1,6 @@
 """The intake of the user's table: its columns' roles, ranges and rounding, and checks on them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +47,8 @@ def take_in(
     """Open the table and find the `columns` in it. It may lack those that are `optional`."""
     table, weights = with_role(open_table(X), sample_weight, "sample_weight")
     names = [columns] if isinstance(columns, str) else [] if columns is None else columns
+    if columns is not None and not (isinstance(names, Collection) and len(names)):
+        raise SteadfitError(setting("columns") + " must be a list of at least one column's name.")
     names = [name for name in names if name in table.head or name not in optional]
     chosen = dict.fromkeys(find_column(str(name), table.head, setting("columns")) for name in names)
     given = [name for name in table.head.columns if name != weights]

@@ -112,7 +112,7 @@ class Mixture(MixtureEstimator):
 
     @by_parts
     def predict(self, X: Any) -> Array:
-        """Return each row's likeliest cluster. Cluster 0 is the largest.
+        """Return each row's likeliest cluster. In a first fit, cluster 0 is the largest.
 
         Parameters
         ----------
