@@ -91,7 +91,7 @@ def by_app(model, train, test, target):
         training.ACTIONS["apply"](request | {"other": other, "format": "csv"}, context)
         results = pd.read_csv(context.file("csv")).iloc[:, test.shape[1] :]
         # A result takes a suffix where the table has a column of its name.
-        results = results.rename(columns=lambda n: n[:-2] if n[:-2] in test else n)
+        results = results.rename(columns=lambda n: n.removesuffix("_2") if n[:-2] in test else n)
         return load(context.file("steadfit")).summary(), results
 
 
