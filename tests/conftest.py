@@ -1,14 +1,39 @@
 import os
+import re
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from steadfit import Finding, SteadfitError
+from steadfit.core.messages import Message
 
 # SciPy reads this when it is imported. Without it one of scikit-learn's checks skips.
 os.environ.setdefault("SCIPY_ARRAY_API", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def settings_stay_data(monkeypatch):
+    """An f-string turns a message's settings into plain text, which the command cannot respell."""
+    lost = []
+
+    def watch(init):
+        def checked(self, *arguments, **keywords):
+            init(self, *arguments, **keywords)
+            if sys._getframe(1).f_code.co_name != "from_state":  # Older files hold only text.
+                texts = [part for part in Message(self.message).parts if isinstance(part, str)]
+                lost.extend(text for text in texts if re.search(r"`([a-z_]+=|DataFrame\.)", text))
+
+        return checked
+
+    for kind in (Finding, SteadfitError):
+        monkeypatch.setattr(kind, "__init__", watch(kind.__init__))
+    yield
+    assert lost == []
 
 
 @pytest.fixture(scope="session")

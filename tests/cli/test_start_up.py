@@ -37,4 +37,4 @@ def test_a_first_command_says_that_it_compiles_and_compiles_only_what_it_needs(e
     assert first.returncode == 0 and first.stdout == second.stdout
     assert "Compiling" in first.stderr and second.stderr == ""
     modules = {file.name.partition(".")[0] for file in tmp_path.rglob("*.nbi")}
-    assert modules == {"blocks", "batched_lm", "passes", "kernels"}
+    assert modules == {"blocks", "batched_lm", "passes", "residuals", "least_squares"}
