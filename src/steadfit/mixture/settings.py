@@ -43,10 +43,6 @@ _SEEDINGS = (
 )
 
 
-def _choice(*names: str, metavar: str = "NAME") -> Choice:
-    return Choice({name: name.replace("_", " ") for name in names}, metavar=metavar)
-
-
 class Families(Pairs):
     """A family for each of some columns. Alone, the word "gaussian" asks for `GaussianMixture`."""
 
@@ -154,7 +150,7 @@ class MixtureSettings(CommonSettings, _ClusterCount):
     )
     covariance_type: str = declare(
         "auto",
-        _choice(
+        Choice.of(
             *("auto", "full", "equal_volume", "equal_shape", "equal_orientation"),
             *("tied", "diag", "factor"),
             metavar="FORM",
@@ -199,7 +195,7 @@ class GaussianSettings(CommonSettings):
     )
     covariance_type: str = declare(
         "full",
-        _choice("full", "tied", "diag", "spherical", "auto"),
+        Choice.of("full", "tied", "diag", "spherical", "auto"),
         "Covariances",
         "The form of the covariances.",
         flag="--covariance",
@@ -221,14 +217,18 @@ class GaussianSettings(CommonSettings):
         1, Count(most=MAX_STARTS), "Starts", "The number of seeded starts.", flag="--starts"
     )
     init_params: str = _declare_gaussian(
-        "kmeans", _choice(*_SEEDINGS), "Seeding", f"Seeding: {', '.join(_SEEDINGS)}.", flag="--init"
+        "kmeans",
+        Choice.of(*_SEEDINGS),
+        "Seeding",
+        f"Seeding: {', '.join(_SEEDINGS)}.",
+        flag="--init",
     )
     kmeans_steps: int | None = _declare_gaussian(
         None, Count(0), "k-means steps", "k-means steps after the seeding."
     )
     kmeans_distance: str = _declare_gaussian(
         "scaled",
-        _choice("scaled", "euclidean", metavar="scaled|euclidean"),
+        Choice.of("scaled", "euclidean", metavar="scaled|euclidean"),
         "k-means distance",
         "The distance for seeds and k-means.",
     )

@@ -36,7 +36,7 @@ class Outcome:
     #: The model that is saved and applied: the result itself, or the one that it recommends.
     model: Any
     data: Data | None
-    #: The keywords with which Python gives the same result.
+    #: For a formula, the keywords with which Python gives the same result.
     settings: dict[str, Any] = field(default_factory=dict)
     left_out: "LeftOut | None" = None
 
@@ -95,7 +95,7 @@ def fit_cascade(data: Data, texts: SettingTexts) -> Outcome:
     table = select_columns(data.table, texts, keep=[target, *needed])
     model = cascade_for(table, target, **own).fit(table, **arguments)
     model = model.compact() if compact else model
-    return Outcome(model, model, data, settings)
+    return Outcome(model, model, data)
 
 
 def compare_models(data: Data, texts: SettingTexts) -> Outcome:
@@ -123,7 +123,7 @@ def fit_mixture(data: Data, texts: SettingTexts) -> Outcome:
     start = _open_mixture(own.pop("warm_start")) if "warm_start" in own else None
     asked = [name for name in _GAUSSIAN_OUTPUTS if name in texts]
     model = mixture_for(start, needs_gaussians=setting(asked[0]) if asked else None, **own)
-    return Outcome(model.fit(table, **arguments), model, data, settings)
+    return Outcome(model.fit(table, **arguments), model, data)
 
 
 def split_arguments(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

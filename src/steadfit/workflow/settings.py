@@ -32,10 +32,6 @@ class Level(Number):
         check_level(value)
 
 
-def _choice(*names: str) -> Choice:
-    return Choice(dict(zip(names, names, strict=True)), metavar="|".join(names))
-
-
 @dataclass(frozen=True, kw_only=True)
 class Reading(Settings):
     """Which rows to read, and from where. `ReadOptions` says how each file is laid out."""
@@ -146,7 +142,11 @@ class Outputs(Settings):
         section=OUTPUT,
     )
     plot_format: str = declare(
-        "svg", _choice("svg", "pdf"), "Format", "The format for --plots.", section=OUTPUT
+        "svg",
+        Choice.of("svg", "pdf", metavar="svg|pdf"),
+        "Format",
+        "The format for --plots.",
+        section=OUTPUT,
     )
 
     params_out: Path | None = declare(
@@ -197,7 +197,7 @@ class Outputs(Settings):
 
     assign: str = declare(
         "probability",
-        _choice("probability", "distance"),
+        Choice.of("probability", "distance", metavar="probability|distance"),
         "Assign by",
         "For Gaussians: how --out picks a row's cluster.",
         section=OUTPUT,

@@ -11,12 +11,11 @@ from steadfit.app.controls import control_texts
 from steadfit.core.settings.fields import parse_settings
 from steadfit.formula.language.equation import Equation, quote_name
 from steadfit.formula.problem.left_out import LeftOut
+from steadfit.formula.settings import FormulaSettings
 from steadfit.workflow.fit import Outcome, split_arguments
 from steadfit.workflow.select import arrange_groups
-from steadfit.workflow.tasks import FORMULA
 
 _OF_GROUPS = ("reference", "parallel")
-_LEAVE_OUT = {"leave_out": FORMULA["leave_out"]}
 
 
 class FormulaPage:
@@ -51,7 +50,9 @@ class FormulaPage:
     def readings(self) -> tuple[pd.DataFrame, LeftOut, str, str]:
         """Return the rows that are kept, those left out, and the plotted columns x and y."""
         head = self.data.table.head
-        entries = parse_settings(_LEAVE_OUT, self._arranged, head).get("leave_out")
+        entries = parse_settings(FormulaSettings.only("leave_out"), self._arranged, head).get(
+            "leave_out"
+        )
         y = head.columns[-1] if self.wide else self._state["y"]
         left_out = LeftOut.of(entries, self.data.table, None, None)
         return left_out.rest(self.data.table).head, left_out, self._state["x"], y

@@ -9,9 +9,8 @@ import pandas as pd
 import pyarrow as pa
 
 from steadfit.core.data.cells import as_dates, kind_of
-from steadfit.core.data.distinct import stray_cell
-from steadfit.core.data.origin import cell_at, place
-from steadfit.core.errors import SteadfitError
+from steadfit.core.data.distinct import which_is_not
+from steadfit.core.data.origin import Locator
 from steadfit.core.text import quoted
 
 YEAR = 365.25
@@ -84,9 +83,8 @@ def hours(column: pd.Series) -> np.ndarray:
     elapsed = pd.to_timedelta(text.mask(text.str.count(":") == 1, text + ":00"), errors="coerce")
     stray = column[(elapsed.isna() & column.notna() & (text.str.strip() != "")).to_numpy()]
     if len(stray):
-        example = f"{quoted(stray.iloc[0])} at {place(column, stray.index[0])}"
-        message = stray_cell(str(column.name), example, "a time of day such as 18:30")
-        raise SteadfitError(message, cell=cell_at(column, stray.index[0], column.name))
+        fault = which_is_not("a time of day such as 18:30")
+        raise Locator.of(stray).error(0, column.name, quoted(stray.iloc[0]), fault)
     return elapsed.dt.total_seconds().to_numpy(float, na_value=np.nan) / 3600
 
 

@@ -82,8 +82,3 @@ def which_is_not(wanted: str, remark: str = "") -> str:
     """Return ", which is not `wanted`." and some advice, to end the message about a stray cell."""
     advice = " Correct it, or name it with " + setting("missing") + " if it marks an empty cell."
     return ", which is not " + wanted + "." + remark + advice
-
-
-def stray_cell(name: str, example: str, wanted: str) -> str:
-    """Return the message about a stray cell, for an `example` such as "'n.d.' at line 2"."""
-    return f"Column {quoted(name)} has {example}" + which_is_not(wanted)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.settings.checks import check_choice, check_count, check_number
@@ -60,6 +60,11 @@ class Choice(Text):
 
     labels: Mapping[str, str]
     metavar: str = field(default="NAME", kw_only=True)
+
+    @classmethod
+    def of(cls, *words: str, metavar: str = "NAME") -> Self:
+        """Return the choice among some words, each of which is its own label."""
+        return cls({word: word.replace("_", " ") for word in words}, metavar=metavar)
 
     def check(self, name: str, value: Any) -> None:
         check_choice(name, value, self.labels)
