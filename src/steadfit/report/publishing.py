@@ -26,6 +26,15 @@ _PAGE_WIDTH, _GAP = 112, 3
 # A table shows fewer rows if it would have more cells than this, which keeps the page small.
 _MAX_CELLS = 20_000
 
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("steadfit.report"),
+    autoescape=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    undefined=jinja2.StrictUndefined,
+)
+_TEMPLATES.filters.update(printable=printable, section=section_html, svg=rendering.inline_svg)
+
 
 def figures(model: Any, table: Any = None, *, y: Any = None) -> dict[str, Figure]:
     """Return the report's plots as Matplotlib figures.
@@ -69,15 +78,7 @@ def page(model: Any, table: Any = None, summary: Summary | None = None, *, y: An
     contents = ReportContents.of(model, table, y, summary)
     results, details, workings = _split_sections(contents)
     origin = None if contents.table is None else origin_of(contents.table)
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("steadfit.report"),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    templates.filters.update(printable=printable, section=section_html, svg=rendering.inline_svg)
-    return templates.get_template("page.html").render(
+    return _TEMPLATES.get_template("page.html").render(
         summary=contents.summary,
         kind=contents.heading,
         source=origin and Path(origin.source).name,

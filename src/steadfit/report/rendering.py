@@ -5,6 +5,7 @@ import re
 import warnings
 from typing import Any
 
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.text import Text
 
@@ -23,22 +24,25 @@ _METADATA: dict[str, dict[str, Any]] = {
 _EAST_ASIAN = re.compile("[\u2e80-\U0003ffff]")
 
 
-def render_plot(plot: Plot, format: str, dpi: int = _FILE_DPI) -> bytes:
+def render_plot(plot: Plot, format: str) -> bytes:
     """Return the content of a "png", "svg" or "pdf" file."""
     content = io.BytesIO()
     with plot_style(_pdf_style(plot) if format == "pdf" else {"svg.hashsalt": plot.name}):
-        plot.figure.savefig(content, format=format, dpi=dpi, metadata=_METADATA[format])
+        plot.figure.savefig(content, format=format, dpi=_FILE_DPI, metadata=_METADATA[format])
     return content.getvalue()
 
 
-def svg(plot: Plot) -> bytes:
-    return render_plot(plot, "svg")
-
-
 def inline_svg(plot: Plot) -> str:
-    """Return an <svg> element for a page, with no URL in it and no id that another plot has."""
-    text = render_plot(plot, "svg", _PAGE_DPI).decode()
-    _, tag, rest = re.split(r"(<svg[^>]*>)", text, maxsplit=1)
+    """Return an <svg> element for a page, with no URL in it and no id that another plot has.
+
+    It changes the figure's canvas and resolution, so the figure is of no further use.
+    """
+    content = io.StringIO()
+    plot.figure.set_dpi(_PAGE_DPI)
+    with plot_style({"svg.hashsalt": plot.name}):
+        # This draws the figure once. `savefig` draws it twice, the first time only to lay it out.
+        FigureCanvasSVG(plot.figure).print_svg(content, metadata=_METADATA["svg"])
+    _, tag, rest = re.split(r"(<svg[^>]*>)", content.getvalue(), maxsplit=1)
     view = re.findall(r'viewBox="[^"]*"', tag)[0]
     return f"<svg {view}>" + re.sub(r'<g id="[^"]*"', "<g", rest)
 

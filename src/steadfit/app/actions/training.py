@@ -16,7 +16,7 @@ from steadfit.core.data.cells import kind_of
 from steadfit.core.progress import task
 from steadfit.core.settings import FitColumns
 from steadfit.core.settings.fields import needed_columns, parse_settings
-from steadfit.report import rendering
+from steadfit.report.rendering import render_plot
 from steadfit.workflow import tasks
 from steadfit.workflow.fit import Outcome, fit_cascade, fit_mixture
 from steadfit.workflow.read import Data
@@ -76,7 +76,7 @@ def train(request: Request, context: Context) -> dict[str, Any]:
         plots = [
             {
                 **{name: getattr(plot, name) for name in ("name", "title", "caption", "is_wide")},
-                "svg": rendering.svg(plot).decode(),
+                "svg": render_plot(plot, "svg").decode(),
             }
             for plot in plots_of(outcome)
         ]
