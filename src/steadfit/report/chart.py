@@ -130,8 +130,9 @@ class Chart:
     ) -> Self:
         """Return the chart of two columns of a table, before there is a fit."""
         x, y = find_column(x, table, "along x"), find_column(y, table, "along y")
-        both = (Readings.unfitted(one, one[y], {}) for one in (table, left_out) if one is not None)
-        kept, *excluded = (one.take(~np.isnan(one.x(x) + one.y)) for one in both)
+        kept, *excluded = (
+            _complete_readings(one, x, y) for one in (table, left_out) if one is not None
+        )
         return cls(x, y, *_scales([kept, *excluded], x, log_x, log_y), [Series("", kept)], excluded)
 
     @property
@@ -143,13 +144,20 @@ class Chart:
         return sum(len(one.readings) for one in self.series)
 
 
+def _complete_readings(table: pd.DataFrame, x: str, y: str) -> Readings:
+    readings = Readings.unfitted(table, table[y], {})
+    empty = np.isnan(readings.x(x)) | np.isnan(readings.y)
+    return readings.take(~empty) if empty.any() else readings
+
+
 def _scales(
     readings: Sequence[Readings],
     column: str | None,
     log_x: bool | None = None,
     log_y: bool | None = None,
 ) -> tuple[Scale, Scale]:
-    x, y = np.concatenate([[one.x(column), one.y] for one in readings], axis=1)
+    x = np.concatenate([one.x(column) for one in readings])
+    y = np.concatenate([one.y for one in readings])
     if column:
         return Scale.of(x, log_x), Scale.of(y, log_y, READINGS_RATIO)
     # Fitted values share the readings' scale, so that a perfect fit is a straight line.

@@ -32,14 +32,17 @@ class Scale:
 
         Values below zero always get a linear scale.
         """
-        distinct = np.unique(values[np.isfinite(values)])
-        if not len(distinct):
+        values = values[np.isfinite(values)]
+        if not len(values):
             return cls(0, 1)
-        low, high, positive = float(distinct[0]), float(distinct[-1]), distinct[distinct > 0]
+        low, high = float(values.min()), float(values.max())
+        if low < 0 or high == 0:
+            return cls(low, high)
+        positive = values[values > 0]
+        least = float(positive.min())
         if log is None:
-            spans = len(positive) > 2 and ratio <= high / positive[0] <= _MAX_RATIO
-            log = spans and bool(np.median(positive) <= _CROWDED * high)
-        return cls(low, high, float(positive[0]) if log and low >= 0 < high else None)
+            log = ratio <= high / least <= _MAX_RATIO and _is_crowded(np.unique(positive))
+        return cls(low, high, least if log else None)
 
     @property
     def is_log(self) -> bool:
@@ -51,6 +54,14 @@ class Scale:
             return np.linspace(self.low, self.high, count)
         near_zero = np.linspace(0, self.least, 0 if self.low else count // 8, endpoint=False)
         return np.concatenate([near_zero, np.geomspace(self.least, self.high, count)])
+
+    def fractions(self, values: np.ndarray) -> np.ndarray:
+        """Return how far along the axis each value lies, from 0 to 1."""
+        low, high = self.low, self.high
+        if self.least is not None:
+            low, high = math.log(self.least), math.log(high)
+            values = np.log(np.maximum(values, self.least))
+        return (values - low) / (high - low or 1)
 
     def apply(self, axes: Axes, which: Literal["x", "y"], max_ticks: int = 9) -> None:
         """Give one of Matplotlib's axes this scale, with ticks at the powers of ten."""
@@ -75,6 +86,10 @@ class Scale:
         axis.set_major_formatter(FuncFormatter(_tick_label))
         axis.set_minor_locator(FixedLocator(between))
         axis.set_minor_formatter(NullFormatter())
+
+
+def _is_crowded(distinct: np.ndarray) -> bool:
+    return len(distinct) > 2 and bool(np.median(distinct) <= _CROWDED * distinct.max())
 
 
 def _tick_label(value: float, _: int | None) -> str:

@@ -9,6 +9,7 @@ from steadfit.app.actions.formula_page import FormulaPage
 from steadfit.app.actions.outcomes import Request, outcome_actions
 from steadfit.app.actions.scripts import Script, filled_in
 from steadfit.app.actions.views import summary_view
+from steadfit.core.compute.threads import thread_count
 from steadfit.core.findings import quietly
 from steadfit.formula.language.equation import parse_equation
 from steadfit.formula.language.shapes import SHAPES
@@ -101,6 +102,7 @@ def shapes(request: Request, context: Context) -> dict[str, Any]:
 
 def precompile() -> None:
     """Run a small fit at start-up, so that the user's first fit waits for no import or compiler."""
+    thread_count(None)  # Reading a large file counts the cores, which takes a slow import.
     model, table = fit_small_decay()
     with quietly():
         model.summary()

@@ -8,6 +8,7 @@ import pandas as pd
 from steadfit.core.data.chunks import sample_indices
 from steadfit.formula.plotting import Readings
 from steadfit.report.chart import Chart, Series
+from steadfit.report.scales import Scale
 from steadfit.report.style import LONGEST_AXIS_LABEL, label
 
 # A browser moves this many points without a stutter. Beyond them it gets a sample, and one point
@@ -36,9 +37,10 @@ def chart_view(chart: Chart, causes: pd.Series) -> dict[str, Any]:
 
 def _series_view(chart: Chart, series: Series) -> dict[str, Any]:
     readings = series.readings
-    points = _points(chart, readings).assign(side=readings.sides)
+    marks = {"side": readings.sides}
     if chart.residual_name:
-        points = points.assign(residual=readings.residuals, outlying=readings.outlying)
+        marks |= {"residual": readings.residuals, "outlying": readings.outlying}
+    points = _points(chart, readings, **marks)
     view = _points_view(chart, points, _MAX_POINTS * len(readings) // max(chart.n_readings, 1))
     if series.trace:
         curve = {name: _json_list(values.T) for name, values in series.trace._asdict().items()}
@@ -46,19 +48,25 @@ def _series_view(chart: Chart, series: Series) -> dict[str, Any]:
     return view | {"name": label(series.name), "colour": series.colour}
 
 
-def _points(chart: Chart, readings: Readings) -> pd.DataFrame:
-    return pd.DataFrame({"x": readings.x(chart.column), "y": readings.y}, readings.inputs.index)
+def _points(chart: Chart, readings: Readings, **marks: np.ndarray) -> pd.DataFrame:
+    columns = {"x": readings.x(chart.column), "y": readings.y, **marks}
+    return pd.DataFrame(columns, readings.inputs.index, copy=False)
 
 
 def _points_view(chart: Chart, points: pd.DataFrame, most: int) -> dict[str, Any]:
     """Return each column as a list, with the rows' numbers from 1, thinned to about `most` rows."""
     if len(points) > most:
-        across = np.searchsorted(chart.x_scale.grid(_CELLS)[-_CELLS:], points["x"])
-        up = np.searchsorted(chart.y_scale.grid(_CELLS)[-_CELLS:], points["y"])
+        across = _grid_cells(chart.x_scale, points["x"])
+        up = _grid_cells(chart.y_scale, points["y"])
         one_a_cell = np.flatnonzero(~pd.Series(across * (_CELLS + 1) + up).duplicated())
         points = points.take(np.union1d(one_a_cell, sample_indices(len(points), max(most, 1), 0)))
     columns = points.assign(row=points.index + 1).items()
     return {str(name): _json_list(values.to_numpy()) for name, values in columns}
+
+
+def _grid_cells(scale: Scale, values: pd.Series) -> np.ndarray:
+    """Return the number of the cell that each value lies in, along one axis."""
+    return np.ceil((_CELLS - 1) * scale.fractions(values.to_numpy()))
 
 
 def _json_list(values: np.ndarray) -> list[Any]:
