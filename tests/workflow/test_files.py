@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from steadfit.cli import options
 from steadfit.cli.commands import COMMANDS
 from steadfit.workflow.files import (
     FigureFile,
@@ -32,7 +33,7 @@ ARGUMENTS = {
 def inputs_of(name):
     command = COMMANDS[name]
     parameters = inspect.signature(command.function).parameters
-    by_position = [key for own in parameters if own != "job" for key, _ in ARGUMENTS[own]]
+    by_position = [key for own in parameters if own != "texts" for key, _ in ARGUMENTS[own]]
     return by_position + [key for key, one in command.settings.items() if one.kind.names_file]
 
 
@@ -74,7 +75,7 @@ def refused(steadfit_command, tmp_path, monkeypatch):
 def command_line(name, files):
     """`files` gives the paths of some inputs and outputs. The other arguments get their usual."""
     command = COMMANDS[name]
-    parameters = [own for own in inspect.signature(command.function).parameters if own != "job"]
+    parameters = [own for own in inspect.signature(command.function).parameters if own != "texts"]
     line = [files.get(key, usual) for own in parameters for key, usual in ARGUMENTS[own]]
     flags = [(one.flags[0], files[key]) for key, one in command.settings.items() if key in files]
     return [name, *line, *itertools.chain(*flags)]
@@ -165,3 +166,20 @@ def test_outputs_that_do_not_clash_are_written_again_and_again(steadfit_command,
         assert steadfit_command("formula", table, "y = a*x", *outputs)[0] == 0
     assert {"fit", "fit.csv", "fit.svg", "paper.svg"} <= {path.name for path in tmp_path.iterdir()}
     assert table.read_bytes() == CONTENT
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_the_guard_runs_once_and_sees_every_argument(name, steadfit_command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    seen = []
+    monkeypatch.setattr(options, "refuse_overwriting", lambda paths, *_: seen.append([*paths]))
+    _, *arguments = line = command_line(name, {})
+    steadfit_command(*line)
+    assert [list(map(str, paths)) for paths in seen] == [arguments]
+
+
+@pytest.mark.parametrize("text", ["", "y = a" + "/b" * 3000], ids=["empty", "many slashes"])
+def test_a_formula_is_not_taken_for_a_path(text, steadfit_command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    status, _, err = steadfit_command("formula", "absent.csv", text, "--out", "new.csv")
+    assert status == 2 and "absent.csv" in err

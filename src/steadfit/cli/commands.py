@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import steadfit
 from steadfit.cli.options import Command
 from steadfit.cli.printing import Printing, print_findings
 from steadfit.core.errors import SteadfitError
@@ -24,7 +25,6 @@ from steadfit.tables.options import ReadOptions
 from steadfit.workflow import tasks
 from steadfit.workflow.export import Exporting, export_model
 from steadfit.workflow.files import STANDARD_STREAM
-from steadfit.workflow.job import Job
 from steadfit.workflow.settings import FIGURE_OPTIONS, ColumnChoice, Outputs, Reading, WideLayout
 
 if TYPE_CHECKING:
@@ -75,17 +75,15 @@ def command(*settings: Mapping[str, Setting]) -> Callable[[Callable[..., None]],
 
 
 def _fit_and_report(
-    job: Job,
-    fit: "Callable[[Data, SettingTexts], Outcome]",
-    sources: Sequence[str],
-    other_inputs: Sequence[Path] = (),
+    fit: "Callable[[Data, SettingTexts], Outcome]", sources: Sequence[str], texts: SettingTexts
 ) -> None:
+    from steadfit.workflow.read import read_data
     from steadfit.workflow.write import write_outputs
 
-    outputs = Outputs.parse(job.texts)
-    with job.read(sources, other_inputs) as data:
-        summary = write_outputs(fit(data, job.texts), outputs)
-    Printing.parse(job.texts).print_summary(summary)
+    outputs = Outputs.parse(texts)
+    with read_data(sources, texts) as data:
+        summary = write_outputs(fit(data, texts), outputs)
+    Printing.parse(texts).print_summary(summary)
 
 
 @command(
@@ -108,7 +106,7 @@ def formula(
         ),
     ] = None,
     *,
-    job: Job,
+    texts: SettingTexts,
 ) -> None:
     """Fit your own formula to a table. It needs no starting values.
 
@@ -119,11 +117,9 @@ def formula(
     from steadfit.workflow.precompile import compile_on_two_cores
 
     more, last = (rest[:-1], rest[-1]) if rest else ([], None)
-    files = [Path(last)] if last and _names_a_file(last) else []
-    text = model_text(files[0]) if files else last
-    sources = [source, *more]
+    text = model_text(Path(last)) if last and _names_a_file(last) else last
     with compile_on_two_cores():
-        _fit_and_report(job, lambda data, texts: fit_formula(data, text, texts), sources, files)
+        _fit_and_report(lambda data, _: fit_formula(data, text, texts), [source, *more], texts)
 
 
 def _names_a_file(argument: str) -> bool:
@@ -137,7 +133,7 @@ def _names_a_file(argument: str) -> bool:
 
 
 @command(tasks.DISCOVERY, _FITTING, _LEVEL)
-def discover(source: TableArgument, *, job: Job) -> None:
+def discover(source: TableArgument, *, texts: SettingTexts) -> None:
     """Find a formula for a column, when you have the measurements but not the equation.
 
     --save and --out are for the best formula.
@@ -146,22 +142,22 @@ def discover(source: TableArgument, *, job: Job) -> None:
     """
     from steadfit.workflow.fit import discover_formula
 
-    _fit_and_report(job, discover_formula, [source])
+    _fit_and_report(discover_formula, [source], texts)
 
 
 @command(tasks.CASCADE, _FITTING, _LEVEL)
-def cascade(source: TableArgument, *, job: Job) -> None:
+def cascade(source: TableArgument, *, texts: SettingTexts) -> None:
     """Predict a column, of numbers or classes, from the others, with no equation and no tuning.
 
     Example: steadfit cascade houses.csv --target price --save houses.steadfit
     """
     from steadfit.workflow.fit import fit_cascade
 
-    _fit_and_report(job, fit_cascade, [source])
+    _fit_and_report(fit_cascade, [source], texts)
 
 
 @command(tasks.CLUSTER, _FITTING, Outputs.only("assign", "densities", "n_samples", "draw_out"))
-def cluster(source: TableArgument, *, job: Job) -> None:
+def cluster(source: TableArgument, *, texts: SettingTexts) -> None:
     """Find the groups that a table's rows fall into.
 
     The columns may hold measurements, counts, ratings or categories.
@@ -170,11 +166,11 @@ def cluster(source: TableArgument, *, job: Job) -> None:
     """
     from steadfit.workflow.fit import fit_mixture
 
-    _fit_and_report(job, fit_mixture, [source])
+    _fit_and_report(fit_mixture, [source], texts)
 
 
 @command(tasks.COMPARISON, _FITTING, _LEVEL)
-def compare(source: TableArgument, *, job: Job) -> None:
+def compare(source: TableArgument, *, texts: SettingTexts) -> None:
     """Score the mean, a line, formulas and cascades on the same folds, and recommend one.
 
     --save and --out are for the recommended model.
@@ -183,7 +179,7 @@ def compare(source: TableArgument, *, job: Job) -> None:
     """
     from steadfit.workflow.fit import compare_models
 
-    _fit_and_report(job, compare_models, [source])
+    _fit_and_report(compare_models, [source], texts)
 
 
 @command(
@@ -193,18 +189,19 @@ def compare(source: TableArgument, *, job: Job) -> None:
     Printing.declared(),
     ModelSettings.only("n_jobs"),
 )
-def predict(saved: ModelArgument, source: TableArgument, *, job: Job) -> None:
+def predict(saved: ModelArgument, source: TableArgument, *, texts: SettingTexts) -> None:
     """Apply a saved model to a table. Without --out, the rows and results are printed as CSV.
 
     Example: steadfit predict houses.steadfit new.csv --out priced.csv
     """
     from steadfit.workflow.apply import Prediction
+    from steadfit.workflow.read import read_data
     from steadfit.workflow.write import write_results
 
-    out, printing = Outputs.parse(job.texts).out, Printing.parse(job.texts)
-    model = job.load(saved, [source])
-    with job.read([source]) as data:
-        prediction = Prediction(model, data, job.texts)
+    out, printing = Outputs.parse(texts).out, Printing.parse(texts)
+    model = steadfit.load(saved)
+    with read_data([source], texts) as data:
+        prediction = Prediction(model, data, texts)
         if out:
             printing.print_summary(prediction.summary(write_results(out, data, prediction)))
         elif not printing.json:
@@ -219,7 +216,7 @@ def predict(saved: ModelArgument, source: TableArgument, *, job: Job) -> None:
 
 
 @command(_SHOWING)
-def show(saved: ModelArgument, *, job: Job) -> None:
+def show(saved: ModelArgument, *, texts: SettingTexts) -> None:
     """Print a saved model's summary and findings.
 
     Example: steadfit show houses.steadfit
@@ -227,17 +224,17 @@ def show(saved: ModelArgument, *, job: Job) -> None:
     from steadfit.workflow.fit import Outcome
     from steadfit.workflow.write import write_outputs
 
-    outputs, model = Outputs.parse(job.texts), job.load(saved)
-    Printing.parse(job.texts).print_summary(write_outputs(Outcome(model, model, None), outputs))
+    outputs, model = Outputs.parse(texts), steadfit.load(saved)
+    Printing.parse(texts).print_summary(write_outputs(Outcome(model, model, None), outputs))
 
 
 @command(Exporting.declared())
-def export(saved: ModelArgument, *, job: Job) -> None:
+def export(saved: ModelArgument, *, texts: SettingTexts) -> None:
     """Write a saved model in a form that needs no Steadfit.
 
     Example: steadfit export assay.steadfit --to python --out assay.py
     """
-    asked, model = Exporting.parse(job.texts), job.load(saved)
+    asked, model = Exporting.parse(texts), steadfit.load(saved)
     text, remarks = export_model(model, (asked.to or "").lower(), asked.out)
     print_findings(finding for finding in model.findings_ if finding.severity == "warning")
     for remark in remarks:
@@ -246,14 +243,14 @@ def export(saved: ModelArgument, *, job: Job) -> None:
 
 
 @command(Printing.only("json"))
-def shapes(*, job: Job) -> None:
+def shapes(*, texts: SettingTexts) -> None:
     """List the named shapes that a formula may use, such as gaussian(x) and hill(dose).
 
     Example: steadfit shapes
     """
     from steadfit.formula.language.shapes import SHAPES
 
-    if Printing.parse(job.texts).json:
+    if Printing.parse(texts).json:
         listing = {
             name: {
                 "parameters": shape.parameters,
@@ -281,7 +278,7 @@ def app(
     ] = 0,
     browser: Annotated[bool, typer.Option(help="Open the address in your browser.")] = True,
     *,
-    job: Job,
+    texts: SettingTexts,
 ) -> None:
     """Fit in your browser: paste a table, type a formula, and watch it fit.
 

@@ -1,9 +1,10 @@
 """A command's options, made from the declarations of its settings."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -11,7 +12,8 @@ import typer
 from steadfit.core.errors import SteadfitError
 from steadfit.core.settings import Setting
 from steadfit.core.settings.kinds import Names, Switch, Text
-from steadfit.workflow.job import Job
+from steadfit.workflow.files import refuse_overwriting
+from steadfit.workflow.settings import Outputs
 
 # These headings come last in the help, after those of the model's own settings.
 _COMMON_SECTIONS = ("Choosing the data", "Reading the file", "Output", "For a paper", "Running")
@@ -21,19 +23,24 @@ _COMMON_SECTIONS = ("Choosing the data", "Reading the file", "Output", "For a pa
 class Command:
     """A function with the command's arguments, and the settings that it takes as options."""
 
-    #: Its keyword `job` receives the `Job`.
+    #: Its keyword `texts` receives what the user typed for the settings.
     function: Callable[..., None]
     settings: Mapping[str, Setting]
 
     def for_typer(self) -> Callable[..., None]:
-        """Return a function whose signature shows Typer the arguments and every option."""
+        """Return a function whose signature shows Typer the arguments and every option.
+
+        It runs the command only if no output would replace a file that the command line names.
+        """
         own = inspect.signature(self.function).parameters
-        arguments = [one for name, one in own.items() if name != "job"]
+        arguments = [one for name, one in own.items() if name != "texts"]
 
         @wraps(self.function)
         def call(**values: Any) -> None:
-            job = Job(self.settings, self._given(values))
-            self.function(**{one.name: values[one.name] for one in arguments}, job=job)
+            given, texts = {one.name: values[one.name] for one in arguments}, self._given(values)
+            ending = f".{texts.get('plot_format', Outputs.plot_format)}"
+            refuse_overwriting(_possible_paths(given.values()), self.settings, texts, ending)
+            self.function(**given, texts=texts)
 
         options = [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hint)
@@ -59,6 +66,15 @@ class Command:
             elif value not in (None, [], [""]) and (value != "" or type(setting.kind) is Text):
                 texts[name] = value
         return texts
+
+
+def _possible_paths(arguments: Iterable[Any]) -> Iterator[str | Path]:
+    """Yield each argument that may name a file to read."""
+    for argument in arguments:
+        if isinstance(argument, list):
+            yield from argument
+        elif isinstance(argument, str | Path):
+            yield argument
 
 
 def _options(setting: Setting) -> Iterator[tuple[str, Any]]:

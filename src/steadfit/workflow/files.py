@@ -113,12 +113,13 @@ def _clash(path: Path, why: str) -> SteadfitError:
 
 
 def _input_identities(name: str) -> Iterator[Hashable]:
+    """Yield the identity of each file that an input names. A formula's text names none."""
     if name == STANDARD_STREAM:
         yield _stream_identity(sys.stdin)
     # A table's reader expands a leading ~, and the other readers do not.
     for path in {Path(name), Path(os.path.expanduser(name))}:  # noqa: PTH111
-        yield _identity(path)
-        if os.path.isdir(path):  # noqa: PTH112
+        if name and os.path.exists(path):  # noqa: PTH110
+            yield _identity(path)
             yield from map(_identity, path.rglob("*"))
 
 

@@ -15,6 +15,7 @@ from steadfit.core.data.sources import FrameTable, StreamedTable, Table
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding
 from steadfit.core.messages import WHERE, setting
+from steadfit.core.settings.fields import SettingTexts
 from steadfit.core.text import counted, listed, quoted
 from steadfit.tables import ReadOptions, TableFile, filter_rows, open_file
 from steadfit.workflow.settings import Reading
@@ -61,8 +62,9 @@ class Data:
 
 
 @contextmanager
-def read_data(sources: Sequence[str], options: ReadOptions, reading: Reading) -> Iterator[Data]:
+def read_data(sources: Sequence[str], texts: SettingTexts) -> Iterator[Data]:
     """Read one table, or join several. A Dask cluster is in use for the length of the block."""
+    options, reading = ReadOptions.parse(texts), Reading.parse(texts)
     if len(sources) == 1 and not reading.all_sheets:
         with _read_one(sources[0], options, reading) as data:
             yield data
