@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from starlette.exceptions import HTTPException
+
 #: Jobs that are running or waiting.
 MAX_JOBS = 8
 # Finished jobs that are kept, so that a reload finds its answers.
@@ -19,11 +21,8 @@ _LONGEST_REPLY = 256 << 20
 #: The seconds that each worker gets to stop a cancelled job before it is killed. A formula's fit
 #: stops at once unless it is compiling, which is worth the wait. Training may not stop by itself.
 CANCEL_SECONDS = {"tables": 5.0, "formula": 20.0, "training": 0.5}
+_TOO_BUSY = f"The app takes {MAX_JOBS} jobs at a time. Wait for one to end."
 _STOPPED = "The work stopped without an answer, perhaps for lack of memory. Try fewer rows."
-
-
-class TooBusy(Exception):
-    pass
 
 
 @dataclass
@@ -142,7 +141,7 @@ class Jobs:
         job = self._jobs.pop(key, None)
         if job is None or job.report["state"] in ("cancelled", "failed"):
             if sum(not one.ended.is_set() for one in self._jobs.values()) >= MAX_JOBS:
-                raise TooBusy(f"The app takes {MAX_JOBS} jobs at a time. Wait for one to end.")
+                raise HTTPException(429, _TOO_BUSY)
             job = Job(key, request, self._folder / f"job-{key}", slot)
             self._spawn(self._workers[worker].run(job))
         self._jobs[key], job.slot = job, slot

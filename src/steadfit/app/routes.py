@@ -20,7 +20,7 @@ from starlette.types import ASGIApp
 
 from steadfit.app.controls import describe_controls
 from steadfit.app.guard import Guard
-from steadfit.app.jobs import CANCEL_SECONDS, Job, Jobs, TooBusy
+from steadfit.app.jobs import CANCEL_SECONDS, Job, Jobs
 from steadfit.app.uploads import MAX_SETTINGS, MAX_UPLOAD, WORK_SUFFIX, UploadStore
 from steadfit.core.errors import SteadfitError
 
@@ -69,7 +69,7 @@ class Routes:
         ]
         app = Starlette(
             routes=[Mount(f"/{token}", routes=routes)],
-            exception_handlers={SteadfitError: _refusal, TooBusy: _refusal},
+            exception_handlers={SteadfitError: _refusal},
             lifespan=self._lifespan,
         )
         return Guard(app, token, port)
@@ -148,4 +148,4 @@ def _json(content: Any) -> Response:
 
 
 def _refusal(request: Request, error: Exception) -> Response:
-    return PlainTextResponse(str(error), 429 if isinstance(error, TooBusy) else 422)
+    return PlainTextResponse(str(error), 422)

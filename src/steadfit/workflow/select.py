@@ -1,9 +1,7 @@
 """Choosing the columns that a model sees, and stacking a wide table's samples."""
 
 from collections.abc import Iterable
-from functools import partial
-
-import pandas as pd
+from operator import itemgetter
 
 from steadfit import tables
 from steadfit.core.data.columns import find_column, unused_name
@@ -34,11 +32,7 @@ def select_columns(table: Table, texts: SettingTexts, keep: Iterable[str | None]
     offered = dict.fromkeys([*(choice.columns or table.head.columns), *needed])
     if not (names := [name for name in offered if name not in choice.drop]):
         raise SteadfitError(DROP + " leaves no column to fit.")
-    return table.map_parts(partial(_take_columns, names))
-
-
-def _take_columns(names: list[str], part: pd.DataFrame) -> pd.DataFrame:
-    return part[names]
+    return table.map_parts(itemgetter(names))
 
 
 def arrange_groups(

@@ -50,11 +50,9 @@ class FormulaPage:
     def readings(self) -> tuple[pd.DataFrame, LeftOut, str, str]:
         """Return the rows that are kept, those left out, and the plotted columns x and y."""
         head = self.data.table.head
-        entries = parse_settings(FormulaSettings.only("leave_out"), self._arranged, head).get(
-            "leave_out"
-        )
+        parsed = parse_settings(FormulaSettings.only("leave_out"), self._arranged, head)
         y = head.columns[-1] if self.wide else self._state["y"]
-        left_out = LeftOut.of(entries, self.data.table, None, None)
+        left_out = LeftOut.of(parsed.get("leave_out"), self.data.table, None, None)
         return left_out.rest(self.data.table).head, left_out, self._state["x"], y
 
     def texts(self, equation: Equation) -> dict[str, Any]:
