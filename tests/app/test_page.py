@@ -283,6 +283,21 @@ def test_predicting_from_a_file_to_priced_rows(page, examples, run_copied):
     assert "garden" not in load("again.steadfit").used_columns
 
 
+def test_a_target_that_is_classified_has_no_loss_to_choose(page):
+    pd.DataFrame({"age": range(30), "left": [0, 1] * 15}).to_csv("staff.csv", index=False)
+    open_table(page, "staff.csv")
+    press(page, "Predict a column")
+    loss, classify = page.get_by_label("Aim for"), page.locator("[name=classify]")
+    expect(classify).to_be_visible()
+    assert loss.is_hidden()
+    classify.select_option(label="No")
+    expect(loss).to_be_visible()
+    classify.select_option(label="Decide from the data")
+    expect(loss).to_be_hidden()
+    page.get_by_label("Column to predict").select_option("age")
+    expect(loss).to_be_visible()
+
+
 def test_clustering_from_a_file_to_labelled_rows(page, examples, run_copied):
     open_table(page, shutil.copy(examples / "birds.csv", "."))
     press(page, "Find clusters")

@@ -16,6 +16,8 @@ from steadfit.core.findings import warnings_first
 from steadfit.tables.formats.workbook import sheet_names
 
 _PAGE_ROWS, _FIRST_LINES = 100, 15
+# This many rows nearly always show a third distinct value, which saves counting in all of them.
+_FIRST_LOOK = 1000
 
 
 def describe(request: Mapping[str, Any], context: Context) -> dict[str, Any]:
@@ -44,7 +46,9 @@ def _column(column: pd.Series, context: Context) -> dict[str, Any]:
             refuse_if_ambiguous(column)
     except SteadfitError as error:
         problem = context.refusal_view(error)
-    return {"name": column.name, "kind": kind, "problem": problem}
+    few = kind == "number" and column.head(_FIRST_LOOK).nunique() <= 2
+    is_binary = few and column.nunique() == 2
+    return {"name": column.name, "kind": kind, "is_binary": is_binary, "problem": problem}
 
 
 def page_of_rows(request: Mapping[str, Any], context: Context) -> dict[str, Any]:

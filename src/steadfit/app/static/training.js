@@ -33,8 +33,10 @@ export function predictView(table) {
       "Choose the column to predict, and press Train. Steadfit needs no equation and no tuning, and it measures its error on rows that it did not learn from.",
     first: [field(declared("predict", "y").label, menu(settings, "target", names)), classes],
     update() {
-      classes.hidden = table.columns.find((column) => column.name === settings.target).kind !== "number";
-      loss.hidden = classes.hidden || Boolean(settings.classify);
+      const target = table.columns.find((column) => column.name === settings.target);
+      classes.hidden = target.kind !== "number";
+      // Two values are classified unless the user says otherwise, or has chosen a loss for numbers.
+      loss.hidden = classes.hidden || (settings.classify ?? (target.is_binary && !settings.loss));
     },
     last: [effort, loss, group, time],
     controls,
