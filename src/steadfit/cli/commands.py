@@ -118,7 +118,7 @@ def formula(
 
     more, last = (rest[:-1], rest[-1]) if rest else ([], None)
     text = model_text(Path(last)) if last and _names_a_file(last) else last
-    with compile_on_two_cores():
+    with compile_on_two_cores(ModelSettings.parse(texts).n_jobs):
         _fit_and_report(lambda data, _: fit_formula(data, text, texts), [source, *more], texts)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from numba.core import event
 
+from steadfit.core.compute.threads import thread_count
 from steadfit.core.findings import quietly
 from steadfit.formula.model import FormulaModel
 
@@ -26,26 +27,29 @@ def fit_small_decay() -> tuple[FormulaModel, pd.DataFrame]:
 
 
 @contextmanager
-def compile_on_two_cores() -> Iterator[None]:
+def compile_on_two_cores(n_jobs: int | None) -> Iterator[None]:
     """If this block has to compile the integrator, have another process compile the solver.
 
-    Numba compiles one function at a time, so a second core needs a second process.
+    Numba compiles one function at a time, so a second core needs a second process. None is
+    started if `n_jobs`, or the machine, allows only one core.
     """
-    with ExitStack() as stack, event.install_listener("numba:run_pass", _Starter(stack)):
+    with ExitStack() as stack, event.install_listener("numba:run_pass", _Starter(stack, n_jobs)):
         yield
 
 
 class _Starter(event.Listener):
     """Starts the other process once, and leaves it to `stack` to end."""
 
-    def __init__(self, stack: ExitStack) -> None:
-        self._stack, self._started = stack, False
+    def __init__(self, stack: ExitStack, n_jobs: int | None) -> None:
+        self._stack, self._n_jobs, self._started = stack, n_jobs, False
 
     def on_start(self, compiler_pass: Any) -> None:
-        if compiler_pass.data["module"] == _FIRST_OF_RATES and not self._started:
-            self._started, quiet = True, subprocess.DEVNULL
+        if self._started or compiler_pass.data["module"] != _FIRST_OF_RATES:
+            return
+        self._started = True
+        if thread_count(self._n_jobs) > 1:
+            command, quiet = [sys.executable, "-P", "-m", __name__], subprocess.DEVNULL
             with suppress(OSError):  # This process can compile it all, only more slowly.
-                command = [sys.executable, "-P", "-m", __name__]
                 other = subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet)
                 self._stack.callback(self._stack.enter_context(other).kill)
 
