@@ -128,6 +128,7 @@ def test_no_output_replaces_another(refused, command, first, second, exists):
         ["formula", "table.csv", "model.tex", "--params-table", "model.tex"],
         ["formula", "sub", "y = a*x", "--params-out", "sub/a.parquet"],
         ["formula", "sub", "y = a*x", "--out", "sub/new.parquet"],
+        ["formula", "", "y = a*x", "--out", "new.parquet"],
         ["formula", "table.csv", "y = a*x", "--save", "sub/fit.svg", "--plots", "sub"],
         ["formula", "table.csv", "y = a*x", "--out", "New.csv", "--params-out", "new.csv"],
         ["formula", "table.csv", "y = a*x", "--out", "-", "--params-out", "-"],

@@ -72,7 +72,8 @@ def _possible_paths(arguments: Iterable[Any]) -> Iterator[str | Path]:
     """Yield each argument that may name a file to read."""
     for argument in arguments:
         if isinstance(argument, list):
-            yield from argument
+            # An empty formula, which comes last, must not be taken for the current folder.
+            yield from argument[:-1] if argument[-1:] == [""] else argument
         elif isinstance(argument, str | Path):
             yield argument
 

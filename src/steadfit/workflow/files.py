@@ -118,7 +118,7 @@ def _input_identities(name: str) -> Iterator[Hashable]:
         yield _stream_identity(sys.stdin)
     # A table's reader expands a leading ~, and the other readers do not.
     for path in {Path(name), Path(os.path.expanduser(name))}:  # noqa: PTH111
-        if name and os.path.exists(path):  # noqa: PTH110
+        if os.path.exists(path):  # noqa: PTH110
             yield _identity(path)
             yield from map(_identity, path.rglob("*"))
 
