@@ -1,4 +1,6 @@
+import gc
 import pickle
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -266,3 +268,21 @@ def test_a_model_with_an_altered_array_is_refused(decays, tmp_path):
 def test_refusals(decays, settings, words):
     with pytest.raises(SteadfitError, match=words):
         fit_groups(table=decays([9, 9]), **{"formula": DECAY, "by": "g"} | settings)
+
+
+def test_a_dropped_fit_frees_its_rows_without_the_garbage_collector():
+    rng = np.random.default_rng(0)
+    x, centres = np.tile(np.linspace(0, 10, 100), 1000), rng.uniform(3, 7, 1000).repeat(100)
+    y = peak(x, 3, centres, 1, 0.5) + rng.normal(0, 0.1, len(x))
+    table = pd.DataFrame({"g": np.arange(len(x)) // 100, "x": x, "y": y})
+    start = {"a": 2, "m": 3, "s": 0.5, "b": 0}  # From here, some widths turn negative on the way.
+    fit_groups(PEAK, table, "g", start=start)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        fit_groups(PEAK, table, "g", start=start)
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held < x.nbytes / 2

@@ -145,7 +145,7 @@ class Equivalents:
                 break
             groups, before = groups[penalties > 0], penalties[penalties > 0]
             penalties = before.copy()
-            for move in self._moves:
+            for move in self._moves():
                 rows, moved = self._try_move(move, params[groups], cost[groups], groups, downhill)
                 after = self.penalties(moved, groups[rows])
                 better = after < penalties[rows] - _UNSORTED / 2
@@ -247,8 +247,8 @@ class Equivalents:
     def _waves(self) -> list[Wave]:
         return waves_of(self.problem, self.start)
 
-    @cached_property
     def _moves(self) -> list[Move]:
+        # Cached, these bound methods would form a cycle that kept the rows alive after the fit.
         symmetries = self._symmetries
         return [
             # A square, such as sin², repeats itself every half turn.
