@@ -10,7 +10,7 @@ from scipy.stats import multivariate_normal
 from sklearn.model_selection import train_test_split
 
 from steadfit import CascadeRegressor, FitWarning, FormulaRegressor, load, remember_inputs
-from steadfit.core.novelty import RangeDetector
+from steadfit.core.novelty import RangeDetector, unfamiliar_findings
 from steadfit.core.novelty.density import negative_pmi
 from steadfit.core.novelty.detector import defer_detector
 from steadfit.core.novelty.em import Density, fit_gaussian_mixture
@@ -168,3 +168,19 @@ def test_remember_inputs_teaches_combinations_to_a_model_that_was_stored_without
     older = type(model).from_state(state, 3)
     assert not older.predict_table(odd)["unfamiliar"].any()
     assert remember_inputs(older, train).predict_table(odd)["unfamiliar"].all()
+
+
+@pytest.mark.parametrize(
+    ("flagged", "n_rows", "code"),
+    [
+        (1, 1, "unfamiliar_rows"),
+        (1, 2, "unfamiliar_rows"),
+        (2, 10, "unfamiliar_rows"),
+        (90, 1000, "unfamiliar_rows"),
+        (3, 3, "table_moved"),
+        (110, 1000, "table_moved"),
+    ],
+)
+def test_it_takes_several_rows_to_show_that_a_table_has_moved(flagged, n_rows, code):
+    (finding,) = unfamiliar_findings({"x has an unseen category": flagged}, n_rows)
+    assert finding.code == code

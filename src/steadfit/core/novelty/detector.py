@@ -19,6 +19,8 @@ NoveltyDetector = RangeDetector | DensityDetector
 # A few percent of rows like the training rows are flagged. Far more means that the data drifted.
 _USUAL_SHARE = 0.03
 _MOVED_SHARE = 0.10
+# One or two odd rows are a large share of a short table, but show nothing about the whole of it.
+_MOVED_ROWS = 3
 
 
 class LazyDetector:
@@ -80,7 +82,7 @@ def unfamiliar_findings(counts: Mapping[str, int], n_rows: int) -> list[Finding]
         f"{max(counts, key=counts.__getitem__)}."
     )
     by_chance = _USUAL_SHARE * n_rows + 3 * np.sqrt(_USUAL_SHARE * n_rows)
-    if flagged > max(_MOVED_SHARE * n_rows, by_chance):
+    if flagged >= _MOVED_ROWS and flagged > max(_MOVED_SHARE * n_rows, by_chance):
         advice = "The table as a whole has moved, so fit again on rows like these."
         return [warning("table_moved", f"{share} {advice}")]
     return [note("unfamiliar_rows", f"{share} Trust their predictions less.")]
