@@ -1,9 +1,10 @@
 """Converting a grid of text cells to DataFrames, with the file's conventions decided once."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 
 import pandas as pd
 import pyarrow as pa
@@ -288,16 +289,16 @@ def vote_decimal_mark(columns: list[InferredColumn], separator: str) -> DecimalM
 
 def _column_names(headings: tuple[str, ...]) -> list[str]:
     """Return unique names: c3 for a third column without a heading, and x_2 for a second x."""
-    reserved, names = set(headings), []
-    uses: Counter[str] = Counter()
+    taken, unclaimed, names = set(headings), set(headings), []
+    suffixes: dict[str, Iterator[int]] = defaultdict(lambda: count(2))
     for position, heading in enumerate(headings, 1):
         name = stem = heading or f"c{position}"
-        uses[stem] += 1
-        if uses[stem] > 1 or not heading:
-            while name in reserved:
-                uses[stem] = max(uses[stem], 2) + (name != stem)
-                name = f"{stem}_{uses[stem]}"
-            reserved.add(name)
+        if heading and heading in unclaimed:
+            unclaimed.remove(heading)
+        else:
+            while name in taken:
+                name = f"{stem}_{next(suffixes[stem])}"
+            taken.add(name)
         names.append(name)
     return names
 
