@@ -22,13 +22,13 @@ def quoted(value: object) -> str:
     return f"'{text}'" if len(text) <= _LONGEST_QUOTE else f"'{text[:_LONGEST_QUOTE]}...'"
 
 
-def listed(values: Iterable[object], most: int = 8, quote: bool = True) -> str:
-    """Return the values as `'a', 'b' and 'c'`, cut short after `most` of them."""
+def listed(values: Iterable[object], most: int = 8, quote: bool = True, last: str = "and") -> str:
+    """Return the values as `'a', 'b' and 'c'`, cut short after `most`. `last` may be "or"."""
     items = list(values)
     words = [quoted(item) if quote else str(item) for item in items[:most]]
     if len(items) > most:
         words.append(f"{len(items) - most:,} more")
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+    return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

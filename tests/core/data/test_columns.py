@@ -7,6 +7,7 @@ from steadfit.core.data.cells import is_identifier, kind_of, labels, matrix, num
 from steadfit.core.data.columns import as_frame, find_column, select
 from steadfit.core.data.inputs import open_table
 from steadfit.core.data.origin import Origin, deferred_error
+from steadfit.core.data.targets import rows_left_out
 from steadfit.core.messages import setting
 
 AMBIGUOUS = deferred_error(SteadfitError("Give " + setting("decimal") + "."))
@@ -115,3 +116,8 @@ def test_a_column_matched_by_letter_case_keeps_the_readers_objection():
     Origin("a.csv", refusals={"A": AMBIGUOUS}).attach(frame)
     with pytest.raises(SteadfitError, match="decimal="):
         matrix(select(frame, ["a"]), ["a"])
+
+
+def test_the_note_of_rows_left_out_spells_each_column_as_it_is():
+    (finding,) = rows_left_out(5, 4, ["R and D", "sales"])
+    assert "an empty cell in 'R and D' or 'sales'." in finding.message

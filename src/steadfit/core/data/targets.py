@@ -69,7 +69,7 @@ def rows_left_out(n_read: int, n_kept: int, columns: list[str]) -> list[Finding]
         note(
             "rows_left_out",
             f"Left out {n_read - n_kept:,} of {counted(n_read, 'row')} for an empty cell in "
-            f"{listed(columns).replace(' and ', ' or ')}. Fill the cells to use those rows.",
+            f"{listed(columns, last='or')}. Fill the cells to use those rows.",
             columns=columns,
         )
     ]
