@@ -101,3 +101,15 @@ def test_notes(codes, read, text, code):
 def test_a_late_label_among_many_repeats_is_tidied(read, late, expected):
     table = read("site,y\n" + "a,1\nb,2\n" * 30_000 + f"{late},3\n")
     assert table["site"].fillna("?").iloc[-1] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "marker", "empty"),
+    [
+        ("x,y\n1,1\n1000,2\n2.5,3\n", "1,000", [False, True, False]),
+        ("x;y\n1;1\n1000;2\n2,5;3\n", "1,000", [True, False, False]),
+        ("x,y\n1,1\n1000,2\n2.5,3\n", "2,5", [False, False, True]),
+    ],
+)
+def test_a_comma_in_a_marker_means_what_it_would_in_the_file(read, text, marker, empty):
+    assert read(text, missing=marker)["x"].isna().tolist() == empty

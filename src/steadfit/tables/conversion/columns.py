@@ -248,16 +248,21 @@ def _parse_numeric_dates(name: str, values: np.ndarray) -> ParsedColumn | None:
     return None
 
 
-def marker_values(markers: tuple[str, ...]) -> np.ndarray:
-    """Return the markers that are numbers as floats, so that -200 also matches -200.0."""
-    texts = pd.Series([marker.replace(",", ".") for marker in markers], dtype=object)
-    return np.asarray(pd.to_numeric(texts, errors="coerce").dropna(), dtype=float)
+def marker_values(markers: tuple[str, ...], mark: str = ".") -> np.ndarray:
+    """Return the markers that are numbers as floats, so that -200 also matches -200.0.
+
+    A marker may have either decimal mark, but 9,999 is in thousands if the file's `mark` is ".".
+    """
+    texts = pd.Series(markers, dtype=object)
+    if mark == ".":
+        texts = texts.str.replace(r"^(-?[1-9]\d{0,2}),(\d{3})$", r"\1\2", regex=True)
+    return np.asarray(pd.to_numeric(texts.str.replace(",", "."), errors="coerce").dropna(), float)
 
 
 def _without_markers(values: np.ndarray, conventions: Conventions) -> np.ndarray:
     if not conventions.markers:
         return values
-    marked = np.isin(values, marker_values(conventions.markers))
+    marked = np.isin(values, marker_values(conventions.markers, conventions.decimal.mark))
     return np.where(marked, np.nan, values) if marked.any() else values
 
 
