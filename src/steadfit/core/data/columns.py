@@ -8,7 +8,7 @@ import pandas as pd
 
 from steadfit.core.data.origin import origin_of
 from steadfit.core.errors import SteadfitError
-from steadfit.core.text import folded, listed, matched_names, nearest, quoted
+from steadfit.core.text import listed, matched_names, nearest, quoted
 
 
 def has_names(X: Any) -> bool:
@@ -96,10 +96,8 @@ def find_column(name: str, columns: pd.DataFrame | Iterable[str], role: str = ""
     known = list(columns)
     if name in known:
         return name
-    key = folded(str(name)).strip().casefold()
-    matches = [other for other in known if folded(other).casefold() == key]
-    if len(matches) == 1:
-        return matches[0]
+    if found := matched_names([str(name).strip()], known):
+        return found.popitem()[1]
     raise SteadfitError(no_such_column(str(name), columns, role), columns=[str(name)])
 
 
