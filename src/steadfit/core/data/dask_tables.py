@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -95,7 +95,9 @@ class DaskTable(Table):
     def rows(
         self, prepare: Prepare, n_jobs: int | None, chunk_rows: int = CHUNK_ROWS
     ) -> Iterator[Rows]:
-        to_rows = partial(_prepare_partition, prepare, chunk_rows)
+        def to_rows(part: pd.DataFrame) -> MemoryRows:
+            return MemoryRows(prepare(part), chunk_rows=chunk_rows, n_read=len(part))
+
         with one_blas_thread():
             yield _DaskRows(dask.persist(*delay_per_partition(to_rows, self._partitions)))
 
@@ -154,26 +156,18 @@ def _take_from_partitions(partitions: list[Any], lengths: list[int], indices: np
 def map_partitions(X: Any, function: Callable[[Any], Any]) -> Any:
     """Apply a row-by-row function to a Dask table, and return a Dask DataFrame or array."""
     table = DaskTable.of(X)
-    of_part = partial(_apply_to_partition, function, table.named)
-    example = of_part(table.head.iloc[:1])
-    results = delay_per_partition(partial(_or_empty, of_part, example[:0]), table._partitions)
-    if isinstance(example, pd.DataFrame):
-        return dask.dataframe.from_delayed(results, meta=example[:0])
+    named = table.named
+
+    def of_part(part: pd.DataFrame) -> Any:
+        return function(part if named else part.set_axis(range(part.shape[1]), axis=1))
+
+    empty = of_part(table.head.iloc[:1])[:0]
+    results = delay_per_partition(lambda p: of_part(p) if len(p) else empty, table._partitions)
+    if isinstance(empty, pd.DataFrame):
+        return dask.dataframe.from_delayed(results, meta=empty)
     lengths = X.chunks[0] if isinstance(X, dask.array.Array) else table._lengths
     blocks = [
-        dask.array.from_delayed(result, (length, *example.shape[1:]), example.dtype)
+        dask.array.from_delayed(result, (length, *empty.shape[1:]), empty.dtype)
         for result, length in zip(results, lengths, strict=True)
     ]
     return dask.array.concatenate(blocks)
-
-
-def _prepare_partition(prepare: Prepare, chunk_rows: int, part: pd.DataFrame) -> MemoryRows:
-    return MemoryRows(prepare(part), chunk_rows=chunk_rows, n_read=len(part))
-
-
-def _apply_to_partition(function: Callable[[Any], Any], named: bool, part: pd.DataFrame) -> Any:
-    return function(part if named else part.set_axis(range(part.shape[1]), axis=1))
-
-
-def _or_empty(function: Callable[[Any], Any], empty: Any, part: pd.DataFrame) -> Any:
-    return function(part) if len(part) else empty
