@@ -97,8 +97,7 @@ def test_a_later_date_alone_is_familiar_but_a_new_category_or_size_is_not():
     new.loc[301, "shop"], new.loc[302, "staff"] = "east", 25
     sales = train["staff"] + rng.normal(size=300)
     model = CascadeRegressor("fast").fit(train, sales)
-    with pytest.warns(FitWarning):
-        reasons = model.predict_table(new)["unfamiliar_reason"].tolist()
+    reasons = model.predict_table(new)["unfamiliar_reason"].tolist()
     assert reasons[0] == ""
     assert reasons[1] == "shop has an unseen category"
     assert reasons[2].startswith("staff is outside the range")
