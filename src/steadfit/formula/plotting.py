@@ -55,6 +55,8 @@ class Readings:
 
     def take(self, rows: Array) -> Self:
         """Return the readings at these positions, or where this mask is true."""
+        if rows.dtype == bool and rows.all():  # Copying a million readings outlasts their fit.
+            return self
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         return replace(self, **{name: values.take(rows) for name, values in vars(self).items()})
 

@@ -130,9 +130,8 @@ class Chart:
     ) -> Self:
         """Return the chart of two columns of a table, before there is a fit."""
         x, y = find_column(x, table, "along x"), find_column(y, table, "along y")
-        kept, *excluded = (
-            _complete_readings(one, x, y) for one in (table, left_out) if one is not None
-        )
+        both = (Readings.unfitted(one, one[y], {}) for one in (table, left_out) if one is not None)
+        kept, *excluded = (one.take(~np.isnan(one.x(x) + one.y)) for one in both)
         return cls(x, y, *_scales([kept, *excluded], x, log_x, log_y), [Series("", kept)], excluded)
 
     @property
@@ -142,12 +141,6 @@ class Chart:
     @property
     def n_readings(self) -> int:
         return sum(len(one.readings) for one in self.series)
-
-
-def _complete_readings(table: pd.DataFrame, x: str, y: str) -> Readings:
-    readings = Readings.unfitted(table, table[y], {})
-    empty = np.isnan(readings.x(x)) | np.isnan(readings.y)
-    return readings.take(~empty) if empty.any() else readings
 
 
 def _scales(
