@@ -64,6 +64,39 @@ def test_a_sigmoid_is_ranked_unless_its_terms_cancel(midpoint, is_kept):
     assert bool(rank_candidates([probit], {"x": x}, Target.homoscedastic(y))) == is_kept
 
 
+def test_a_fast_wave_does_not_interpolate_the_few_values_of_a_column():
+    rng = np.random.default_rng(2)
+    v, errors = np.sort(rng.uniform(10, 300, 9)), rng.normal(1, 0.04, 9)
+    table = pd.DataFrame({"v": v.repeat(3), "load": np.tile([20, 50, 100], 9)})
+    table["y"] = table.eval("30*v/load") * errors.repeat(3) * rng.normal(1, 0.01, 27)
+    assert search(table).best.formula == "y = a*v/load"
+
+
+def test_a_long_formula_does_not_win_by_luck_on_eight_rows():
+    rng = np.random.default_rng(8)
+    table = pd.DataFrame(rng.uniform(1, 5, (8, 3)), columns=["x", "z", "idle"])
+    table["y"] = table.eval("x + 2*z") * rng.normal(1, 0.05, 8)
+    assert search(table).best.formula == "y = a1*z + a2*x"
+
+
+@pytest.mark.slow
+def test_a_formula_that_follows_the_errors_of_samples_is_doubted_and_averaging_mends_it():
+    rng, x = np.random.default_rng(0), np.arange(1.0, 6)
+    samples = 3 * x * rng.normal(1, 0.04, 5)
+    table = pd.DataFrame({"x": x.repeat(4), "y": samples.repeat(4) + rng.normal(0, 0.1, 20)})
+    (doubt,) = [one for one in search(table).findings_ if one.code == "few_distinct_values"]
+    assert (doubt.severity, doubt.columns) == ("warning", ("x",))
+    assert search(table.groupby("x", as_index=False).mean()).best.formula == "y = slope*x"
+
+
+def test_a_true_law_at_a_few_replicated_values_is_not_doubted():
+    x = np.repeat([0.25, 0.5, 1, 2, 4, 8], 3)
+    y = 3 * x / (1 + x) + np.random.default_rng(0).normal(0, 0.02, len(x))
+    found = search(pd.DataFrame({"x": x, "y": y}))
+    assert found.best.formula == "y = top*x/(K + x)"
+    assert "few_distinct_values" not in codes(found)
+
+
 def test_exact_rows_give_the_law_and_no_warning():
     found = search(pd.DataFrame({"x": range(-4, 9), "y": [2.5 * x * x for x in range(-4, 9)]}))
     assert (found.best.formula, found.best.params_) == ("y = a*x^2", {"a": pytest.approx(2.5)})

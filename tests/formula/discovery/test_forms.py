@@ -72,6 +72,24 @@ def test_forms_that_are_equal_by_algebra_have_one_key():
     )
 
 
+@pytest.mark.parametrize(
+    ("x", "function", "power", "is_resolved"),
+    [
+        (np.arange(1, 20) * 3.0, "sin", 1.0, True),
+        (np.arange(1, 20) * 3.3, "sin", 1.0, False),
+        (np.arange(1, 20).repeat(9) * 3.3 + np.linspace(0, 0.01, 171), "sin", 1.0, False),
+        (np.arange(1, 20) * 3.0, "cos", 2.0, False),
+        (np.arange(1, 20) * 3.0, "tan", 1.0, False),
+        (np.arange(1, 20) * 3.3, "tanh", 1.0, True),
+        (np.r_[1:10, 500:510] * 1.0, "sin", 1.0, True),
+    ],
+)
+def test_a_wave_needs_two_distinct_values_a_period(x, function, power, is_resolved):
+    variables = Variables(x[None])
+    wave = Factor(function, (Term(variables.scales[0], (1.0,)),), power)
+    assert variables.resolves((Term(1, (0.0,), (wave,)),)) == is_resolved
+
+
 def test_forms_that_share_a_skeleton_are_each_fitted_to_their_own_columns():
     target = Target.homoscedastic(np.random.default_rng(2).normal(size=len(ROWS)))
     forms = [(Term(1, (p, 0.0)), Term(1, (0.0, q))) for p, q in [(1.0, 2.0), (-1.0, 0.5)]]

@@ -70,6 +70,17 @@ class Target:
     def cost(self, curve: Array) -> float:
         return float(np.sum((self.weight * (self.y - curve)) ** 2))
 
+    def split_cost(self, curve: Array, levels: Array, shape: Array | float) -> Array:
+        """Return the part of the cost that a multiple of `shape` for each level fits, and the rest.
+
+        `levels` numbers each row's level from 0.
+        """
+        residuals, effect = self.weight * (self.y - curve), self.weight * shape
+        slopes = np.bincount(levels, effect * residuals) / np.bincount(levels, effect**2)
+        shared = np.nan_to_num(slopes)[levels] * effect
+        parts = np.sum(shared**2), np.sum((residuals - shared) ** 2)
+        return np.maximum(parts, self._rounding_cost)
+
     def is_exact(self, cost: float) -> bool:
         return cost <= self._rounding_cost
 
@@ -88,12 +99,17 @@ class Target:
         return self.deviance(cost) + self.penalty(n_parameters, complexity)
 
     def penalty(self, n_parameters: int, complexity: float) -> float:
-        """Return the penalty for parameters and structure, with AICc's correction for few rows."""
+        """Return the penalty for parameters and structure, corrected for few rows as AICc is.
+
+        AICc multiplies AIC's penalty by n/(n − k − 1), since a lucky fit gains that much more when
+        few rows are left over. So does the luckiest of many structures, so the complexity is
+        multiplied too.
+        """
         dof = len(self.y) - n_parameters - 1
         if dof <= 0:
             return math.inf
         small_sample = 2 * n_parameters * (n_parameters + 1) / dof
-        structure = complexity + _NON_CONSTANT_PENALTY if complexity else 0
+        structure = complexity * len(self.y) / dof + _NON_CONSTANT_PENALTY if complexity else 0
         return n_parameters * self.parameter_penalty + structure + small_sample
 
     @cached_property

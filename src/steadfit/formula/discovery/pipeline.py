@@ -31,6 +31,7 @@ from steadfit.formula.discovery.verdicts import (
     is_as_good,
     lack_of_fit_findings,
     largest_disagreement,
+    pseudoreplication_findings,
     ranking_findings,
 )
 from steadfit.formula.estimators import FormulaRegressor
@@ -112,6 +113,7 @@ def discover(
         ranks = [rank for rank, one in enumerate(entries, 1) if one.verdict != "worse"]
         disagreement = largest_disagreement([ranking[rank - 1] for rank in ranks], inputs, target)
         findings += ranking_findings(name, best, ranks, disagreement, search.n_tried)
+        findings += pseudoreplication_findings(ranking, inputs, target)
         if not target.is_exact(best.cost):
             findings += lack_of_fit_findings(x[:, rows], (target.weight * (readings - curve))[rows])
         is_relative = target.floor < math.inf and _is_relative(target, curve)

@@ -220,8 +220,11 @@ class SymbolicRegression:
                 self._reweight()
 
     def _fit_law(self, law: NamedLaw, position: int) -> FittedLaw | None:
-        late = self._out_of_time()
-        return None if late else fit_law(law, self.x, position, self.target, self.seed)
+        """Return a law's fit, or None if time is up, it fails, or its wave is not resolved."""
+        if self._out_of_time():
+            return None
+        fit = fit_law(law, self.x, position, self.target, self.seed)
+        return fit if fit and self.variables.resolves(self.to_form(fit)) else None
 
     def _try_sums(self) -> None:
         affordable = int((self._max_penalty() - _MARGIN) / (self.target.parameter_penalty + 2))

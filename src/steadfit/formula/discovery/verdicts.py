@@ -110,6 +110,55 @@ def ranking_findings(
         yield note("rival_formulas", message, columns=gap.place)
 
 
+def pseudoreplication_findings(
+    ranking: Sequence[Candidate], columns: Mapping[str, Array], target: Target
+) -> Iterator[Finding]:
+    """Yield a warning if the best formula beats a smaller one only on a column's few values.
+
+    The score counts each row as independent evidence. Where a column's values repeat, each smaller
+    formula is compared with the best again, as if rows with one value shared an error.
+    """
+    best, doubts = ranking[0], []
+    for name in best.expression.names("column"):
+        values, levels = np.unique(columns[name], return_inverse=True)
+        if 2 * len(values) > len(levels):
+            continue
+        for rank, one in enumerate(ranking, 1):
+            if one.n_parameters < best.n_parameters:
+                lead = _lead_with_shared_errors(best, one, levels, columns, target)
+                doubts.append((lead, rank, name, len(values)))
+    if doubts and min(doubts)[0] < 0:
+        _, rank, name, count = min(doubts)
+        yield warning(
+            "few_distinct_values",
+            f"The best formula beats the shorter formula {rank} only by following the {count} "
+            f"distinct values of {quoted(name)}, and may not hold between them. If rows with "
+            "one value share an error, as readings of one sample do, its extra terms may fit only "
+            f"that error. Use formula {rank}, or average such readings and search again.",
+            columns=[name],
+        )
+
+
+def _lead_with_shared_errors(
+    best: Candidate, smaller: Candidate, levels: Array, columns: Mapping[str, Array], target: Target
+) -> float:
+    """Return the best formula's lead in score, if the rows of each of the `levels` share an error.
+
+    As in a split-plot analysis of variance, the sums of squares between and within levels each
+    count by their own degrees of freedom. The error may be an offset or a factor, and the lesser
+    of the two leads is returned.
+    """
+    curves, n_levels = [smaller.at(columns), best.at(columns)], levels.max() + 1
+    extra = best.n_parameters - smaller.n_parameters
+    dof = np.array([max(n_levels - extra - 1, 0), len(levels) - n_levels])
+    gains = []
+    for shape in 1.0, curves[1]:
+        before, after = (target.split_cost(curve, levels, shape) for curve in curves)
+        gains.append(dof @ np.log(before / after))
+    penalties = [target.penalty(one.n_parameters, one.complexity) for one in (smaller, best)]
+    return float(min(gains) + penalties[0] - penalties[1])
+
+
 def lack_of_fit_findings(x: Array, residuals: Array) -> Iterator[Finding]:
     """Yield a warning if a smoother predicts much of the best formula's residuals."""
     unexplained_share, n_rows = RidgeSmoother(x).unexplained_share(residuals), len(residuals)

@@ -89,6 +89,16 @@ class Variables:
             found = found * function_value(function, self.value(inner)) ** float(power)
         return found
 
+    def resolves(self, terms: Terms) -> bool:
+        """Return whether the rows sample each periodic function in a form finely enough."""
+        return all(
+            _meets_nyquist(self.term_value(part), period)
+            for term in all_terms(terms)
+            for factor in term.factors
+            if (period := factor.period)
+            for part in factor.inner
+        )
+
     def fittable_columns(self, term: Term) -> list[int]:
         """Return the columns whose exponents in this term can be fitted."""
         powers = enumerate(term.powers)
@@ -126,6 +136,18 @@ class Variables:
         return found
 
 
+def _meets_nyquist(angles: Array, period: float) -> bool:
+    """Return whether these angles trace a wave, by Nyquist's condition of two values a period.
+
+    A faster wave can be tuned to pass near any few points, whatever lies between them. Uneven rows
+    may have gaps, so the condition need hold only over half of the range, or over two periods: one
+    to show the wave, and one to show that it repeats.
+    """
+    steps = np.diff(np.unique(angles))
+    traced = steps[steps < period / 2].sum()
+    return bool(traced >= min(steps.sum() / 2, 2 * period))
+
+
 def function_value(function: str, inside: Array) -> Array:
     return evaluate(_VALUES[function], {}, {"u": inside}) if function else inside
 
@@ -160,7 +182,10 @@ def fit_forms(
     threads: Threads,
     out_of_time: Callable[[], bool],
 ) -> list[FittedForm]:
-    """Fit canonical forms by least squares, from their current values. Drop non-finite fits."""
+    """Fit canonical forms by least squares, from their current values.
+
+    A fit is dropped if it is not finite, or has a wave that is too fast for the rows to resolve.
+    """
     alike: dict[tuple[Skeleton, tuple[bool, ...]], list[_Layout]] = defaultdict(list)
     for terms in forms:
         layout = _Layout(terms, variables)
@@ -186,6 +211,8 @@ def fit_forms(
         found = []
         for i in np.flatnonzero((solved.cost < np.inf) & np.isfinite(params).all(axis=1)):
             terms, cost = with_parameters(members[i].terms, params[i]), float(solved.cost[i])
+            if not variables.resolves(terms):
+                continue
             size = form_size(terms)
             penalty = target.penalty(size.n_parameters, size.complexity)
             score = target.deviance(cost) + penalty

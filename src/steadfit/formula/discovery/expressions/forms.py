@@ -28,6 +28,13 @@ class Factor(NamedTuple):
     inner: "Terms"
     power: float = 1.0
 
+    @property
+    def period(self) -> float | None:
+        """Return the period in the function's argument, or None if it is not periodic."""
+        if self.function in WAVES:
+            return 2 * math.pi if self.power % 2 else math.pi
+        return math.pi if self.function == "tan" else None
+
 
 class Term(NamedTuple):
     weight: float

@@ -147,8 +147,9 @@ class Library:
         variables, quarter = self.variables, math.pi / 2
         count, steps = len(variables), quarter / np.ptp(variables.values, axis=1)
         most = min(_QUARTERS_ALONE if count == 1 else _QUARTERS_EACH, 2 * variables.values.shape[1])
-        for i in range(count):
-            yield [variables.column_powers(i)], steps[i] * np.arange(1, most)[:, None]
+        for i, values in enumerate(variables.values):
+            nyquist = 2 * len(np.unique(values))
+            yield [variables.column_powers(i)], steps[i] * np.arange(1, min(most, nyquist))[:, None]
         squares = [variables.column_powers(i, 2.0) for i in range(count)]
         for powers in [*self._products, *squares]:
             if reach := np.quantile(np.abs(variables.monomial(powers)), 0.9):
