@@ -83,21 +83,14 @@ class TargetEncoding:
     more_columns: Sequence[int] = ()
     more_means: Sequence[np.ndarray] = ()
 
-    @cached_property
-    def _table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return all tables of means in one array, and each table's column and start in it."""
-        runs = [*self.means, *self.more_means]
-        starts = np.cumsum([0, *map(len, runs[:-1])])
-        return np.concatenate(runs), np.array([*self.columns, *self.more_columns]), starts
-
     def apply(self, X: np.ndarray) -> np.ndarray:
         if not self.columns:
             return X
-        table, sources, starts = self._table
-        means, count = table[X[:, sources].astype(int) + starts], len(self.columns)
         marks = X[:, self.indicators[:, 0]] == self.indicators[:, 1]
-        expanded = np.concatenate([X, marks, means[:, count:]], axis=1, dtype=np.float32)
-        expanded[:, sources[:count]] = means[:, :count]
+        more = zip(self.more_columns, self.more_means, strict=True)
+        expanded = append_columns(X, marks, *(means[X[:, at].astype(int)] for at, means in more))
+        for column, means in zip(self.columns, self.means, strict=True):
+            expanded[:, column] = means[X[:, column].astype(int)]
         return expanded
 
 

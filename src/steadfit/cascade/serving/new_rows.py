@@ -54,8 +54,7 @@ def column_warnings(
     for column in encoding.columns:
         if (importance[column.name] or 0) >= _MAIN_SHARE:
             yield from _emptied_warning(column, cells := frame[column.name])
-            enough = len(cells) >= _VALUES_TO_TELL
-            if enough and isinstance(column, NumberColumn) and not column.time_of_day:
+            if isinstance(column, NumberColumn) and not column.time_of_day:
                 yield from _rescaled_warning(column, numbers(cells))
 
 
