@@ -172,6 +172,4 @@ def test_the_forest_that_is_kept_is_the_one_that_was_scored():
     trial = node.fit(train, test, 0, Budget())
     assert len(trial.stages) > 10
     for stage, scored in enumerate(trial.stages):
-        assert node.truncate(trial.predictor, stage).predict(test.X) == pytest.approx(
-            scored, abs=1e-5
-        )
+        assert trial.at_stage(stage).predict(test.X) == pytest.approx(scored, abs=1e-5)

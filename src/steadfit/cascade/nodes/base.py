@@ -1,7 +1,7 @@
 """The interface of a node (a base learner), and the fitted nodes and layers of a cascade."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 
@@ -30,11 +30,13 @@ class NodeFit:
     """Holds what a node learned from one fold.
 
     A node that learns in stages, such as boosting rounds, gives its held-out predictions after each
-    stage, shape (stages, n), so that all folds can stop early at the same stage.
+    stage, shape (stages, n), so that all folds can stop early at the same stage. `at_stage` then
+    returns the predictor as it was at that stage.
     """
 
     predictor: Predictor
     stages: np.ndarray | None = None
+    at_stage: Callable[[int], Predictor] | None = None
     timed_out: bool = False
 
 
@@ -65,10 +67,6 @@ class CascadeNode(ABC):
     @abstractmethod
     def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> NodeFit:
         """Fit a standardised target. The `held_out` rows serve only for early stopping."""
-
-    def truncate(self, predictor: Predictor, stage: int) -> Predictor:
-        """Return the predictor as it was at one of the stages of its fit."""
-        return predictor
 
     def tuned_from(self, predictor: Predictor) -> "CascadeNode":
         """Return this node with the hyperparameters that `predictor` found, for later fits."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import getitem
 from typing import Any, cast
 
 import numpy as np
@@ -45,16 +47,6 @@ class LinearSpline:
 
 
 @dataclass(frozen=True)
-class _RegularisationPath:
-    """Holds one fit for each penalty, and predicts by the last until a penalty is chosen."""
-
-    fits: list[LinearSpline]
-
-    def predict(self, X: np.ndarray) -> np.ndarray:
-        return self.fits[-1].predict(X)
-
-
-@dataclass(frozen=True)
 class Ridge(CascadeNode):
     """Fits ridge regression or a penalised GLM. With `n_knots` it is an additive model."""
 
@@ -90,10 +82,7 @@ class Ridge(CascadeNode):
             losses.append(held_out.weights @ by_row)
             if stage - np.argmin(losses) >= 2:
                 break
-        return NodeFit(_RegularisationPath(fits), np.array(stages))
-
-    def truncate(self, predictor: Predictor, stage: int) -> Predictor:
-        return predictor.fits[stage] if isinstance(predictor, _RegularisationPath) else predictor
+        return NodeFit(fits[-1], np.array(stages), partial(getitem, fits))
 
     def tuned_from(self, predictor: Predictor) -> CascadeNode:
         return replace(self, refit_stage=cast(LinearSpline, predictor).stage)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -85,10 +86,7 @@ class Booster(CascadeNode):
         forest = lightgbm_forest(booster)
         forest = replace(forest, feature=columns[forest.feature].astype(np.int32))
         trees = ClassForests.of(forest, train.y.shape[1]) if train.y.ndim > 1 else forest
-        return NodeFit(trees, stages, timed_out)
-
-    def truncate(self, predictor: Predictor, stage: int) -> Predictor:
-        return cast(Forest, predictor).head(_CHECKPOINTS[stage])
+        return NodeFit(trees, stages, partial(_at_checkpoint, trees), timed_out)
 
     def tuned_from(self, predictor: Predictor) -> CascadeNode:
         rounds = round(_MORE_ROUNDS * cast(Forest, predictor).n_trees)
@@ -152,6 +150,10 @@ class Booster(CascadeNode):
             "seed": seed,
             "verbosity": -1,
         }
+
+
+def _at_checkpoint(trees: Forest | ClassForests, stage: int) -> Predictor:
+    return trees.head(_CHECKPOINTS[stage])
 
 
 def _boost(booster: Any, n_trees: int, budget: Budget) -> bool:

@@ -12,7 +12,7 @@ from steadfit.cascade.budget import Budget, OutOfTime, Resources
 from steadfit.cascade.data.encoding import Standardiser
 from steadfit.cascade.data.features import NodeRows, fit_target_encoding
 from steadfit.cascade.data.folds import Fold, held_out_rows, leave_each_out
-from steadfit.cascade.nodes.base import CascadeNode, CubeRoot, NodeEnsemble, NodeModel
+from steadfit.cascade.nodes.base import CascadeNode, CubeRoot, NodeEnsemble, NodeFit, NodeModel
 from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.objectives.classification import MulticlassObjective, PlattScaling
 from steadfit.cascade.objectives.regression import SQUARED
@@ -152,7 +152,7 @@ class FoldResult(NamedTuple):
     member: NodeModel
     stages: np.ndarray
     losses: np.ndarray
-    timed_out: bool
+    fit: NodeFit
 
 
 @dataclass(frozen=True)
@@ -208,7 +208,7 @@ def _fit_on_fold(
     if number == ALL_ROWS:
         fit = node.fit(train, None, seed, budget)
         member = NodeModel(categories, fit.predictor, target)
-        return FoldResult(member, np.empty((0, 0)), np.empty(0), fit.timed_out)
+        return FoldResult(member, np.empty((0, 0)), np.empty(0), fit)
 
     test = problem.folds[number].test
     X = categories.apply(problem.X[test])
@@ -220,7 +220,7 @@ def _fit_on_fold(
     else:
         by_stage = ((target.undo(s) - target.undo(y[test])) ** 2 for s in stages)
     losses = np.array([np.sum(held_out.weights @ part) for part in by_stage])
-    return FoldResult(NodeModel(categories, fit.predictor, target), stages, losses, fit.timed_out)
+    return FoldResult(NodeModel(categories, fit.predictor, target), stages, losses, fit)
 
 
 def _follows_objective(problem: LearningProblem, node: CascadeNode) -> bool:
@@ -248,9 +248,9 @@ def early_stop_folds(
     longest = max(len(result.losses) for result in results)
     total = sum(np.pad(r.losses, (0, longest - len(r.losses)), "edge") for r in results)
     members, parts = [], []
-    for member, stages, _, _ in results:
+    for member, stages, _, fit in results:
         stage = min(int(np.argmin(total)), len(stages) - 1)
-        members.append(replace(member, predictor=node.truncate(member.predictor, stage)))
+        members.append(replace(member, predictor=fit.at_stage(stage)) if fit.at_stage else member)
         parts.append(member.target.undo(stages[stage].astype(float)))
     predicted, ensemble = np.concatenate(parts), NodeEnsemble(members)
     if not _follows_objective(problem, node):  # It was fitted by least squares.
@@ -259,7 +259,7 @@ def early_stop_folds(
             root, predicted = _undo_with_smearing(problem, root, predicted)
         calibration, predicted = problem.calibrate(predicted)
         ensemble = NodeEnsemble(members, root, calibration)
-    return ValidatedNode(node, ensemble, predicted, any(result.timed_out for result in results))
+    return ValidatedNode(node, ensemble, predicted, any(result.fit.timed_out for result in results))
 
 
 def _undo_with_smearing(

@@ -100,7 +100,7 @@ def refit_on_all_rows(
     refitted = [v for v in nodes if not (v.timed_out or (may_average and v.node.averages_folds))]
     tasks = [(v.node.tuned_from(v.ensemble.members[-1].predictor), ALL_ROWS) for v in refitted]
     results = run_tasks(problem, tasks, resources).items()
-    whole = {name: [result.member] for (name, _), result in results if not result.timed_out}
+    whole = {name: [result.member] for (name, _), result in results if not result.fit.timed_out}
     fallback_folds = np.s_[:] if problem.partitioned else np.s_[-1:]
     return [
         replace(v.ensemble, members=whole.get(v.node.name, v.ensemble.members[fallback_folds]))
