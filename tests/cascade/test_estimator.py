@@ -261,6 +261,7 @@ def test_a_table_too_large_for_memory_is_refused_with_a_way_out(
         ({"loss": "absolute", "max_layers": 2}, "only for squared"),
         ({"exposure": "a"}, "needs `loss='poisson'`"),
         ({"exposure": "a", "loss": "poisson"}, "An exposure is above zero"),
+        ({"loss": "poisson", "exposure": "a", "time": "a"}, "both the time and the exposure"),
         ({"monotone": {"a": 2}}, "or -1"),
         ({"monotone": {"site": 1}}, "columns of numbers"),
         ({"monotone": {"a": 1}, "nodes": [SVR()]}, "could not be kept"),

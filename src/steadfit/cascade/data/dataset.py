@@ -121,10 +121,9 @@ def read_dataset(
     exposure = settings.exposure and resolve(settings.exposure, "exposure")
     categorical = [resolve(name, "categorical") for name in as_list(settings.categorical)]
     monotone = {resolve(name, "monotone"): way for name, way in settings.directions.items()}
-    if time in categorical:
-        raise SteadfitError(
-            f"{quoted(time)} cannot be both the time and categorical.", columns=[time]
-        )
+    if time and time in (*categorical, exposure):
+        other = "categorical" if time in categorical else "the exposure"
+        raise SteadfitError(f"{quoted(time)} cannot be both the time and {other}.", columns=[time])
 
     frame, positions, findings = _load_rows(table, settings)
     roles = (time, group, exposure, *categorical)
