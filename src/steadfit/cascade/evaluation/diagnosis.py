@@ -11,7 +11,7 @@ from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.features import rank_by_correlation, sample_positions
 from steadfit.cascade.evaluation.dependent_rows import dependence_findings
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
-from steadfit.cascade.evaluation.summary import SCORES
+from steadfit.cascade.evaluation.summary import SCORES, constant_name
 from steadfit.cascade.nodes.forest import fill_missing
 from steadfit.cascade.settings import CascadeSettings
 from steadfit.cascade.training.offsets import find_time_axis
@@ -91,10 +91,11 @@ def _no_signal(oof: OutOfFold, recipe: str) -> Iterator[Finding]:
     if recipe != "default":
         advice = "The default recipe may find what this one does not."
     ours, baseline = (number(oof.truth.error(own), 3) for own in (oof.predicted, oof.constant))
+    rival = f"the {constant_name(oof.objective.name)}" if oof.data.classes is None else "guessing"
     message = (
-        f"The model found no signal: it predicts {quoted(oof.data.target)} no better than "
-        f"{'the plain mean' if oof.data.classes is None else 'guessing'} does, beyond chance "
-        f"(held-out {SCORES[oof.objective.key]} {ours} against {baseline}). {advice}"
+        f"The model found no signal: it predicts {quoted(oof.data.target)} no better than {rival} "
+        f"does, beyond chance (held-out {SCORES[oof.objective.key]} {ours} against {baseline}). "
+        f"{advice}"
     )
     yield warning("no_signal", message, columns=[oof.data.target])
 

@@ -166,7 +166,7 @@ def _answer(record: Mapping[str, Any]) -> str:
             f"right for {_of_a_hundred(actual.max())}."
         )
     key = "rmse" if measure_of(record) == "deviance" else measure_of(record)
-    names = {"mean": constant_name(record), **_BASELINES}
+    names = {"mean": constant_name(record.get("loss")), **_BASELINES}
     rivals = {names[name]: own[key] for name, own in record["baselines"].items() if name in names}
     return error_in_words(record["target"], record["scores"][key], rivals, key == "log_rmse")
 
@@ -216,14 +216,13 @@ def _overview(record: Mapping[str, Any]) -> Section:
     return Facts("", facts | {name: fact for name, fact in where_they_apply.items() if fact})
 
 
-def constant_name(record: Mapping[str, Any]) -> str:
-    """Return what the baseline that ignores every column is called."""
-    names = {"absolute": "plain median", "log": "class shares"}
-    return names.get(record.get("loss", ""), "plain mean")
+def constant_name(loss: str | None) -> str:
+    """Return what the baseline that ignores every column is called under this loss."""
+    return {"absolute": "plain median", "log": "class shares"}.get(loss or "", "plain mean")
 
 
 def _score_section(record: Mapping[str, Any]) -> Section:
-    names = {"mean": constant_name(record), **_BASELINES, "cascade": "its cascade"}
+    names = {"mean": constant_name(record.get("loss")), **_BASELINES, "cascade": "its cascade"}
     models = {_model_name(record): record["scores"]}
     models |= {names[key]: scores for key, scores in reversed(record["baselines"].items())}
     return replace(score_grid(f"Held-out error ({record['validation']})", models), workings=True)

@@ -126,7 +126,7 @@ def _importance_plot(shares: Mapping[str, float], of_remainder: bool) -> Plot:
 
 def _layer_plot(summary: Mapping[str, Any]) -> Plot:
     layers, key = summary["layers"], measure_of(summary)
-    names = [constant_name(summary), *(layer["name"] for layer in layers[1:])]
+    names = [constant_name(summary.get("loss")), *(layer["name"] for layer in layers[1:])]
     errors = [layer[key] or 0.0 for layer in layers]
     colours = [MUTED, *(BLUE if layer["kept"] else GREY for layer in layers[1:])]
     figure, axes = _bar_chart(names, errors, list(map(number, errors)), colours)
