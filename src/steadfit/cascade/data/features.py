@@ -32,8 +32,10 @@ _FAR = 6.0
 class NodeRows:
     """Holds a node's rows: X of shape (n, d) in single precision, y, and weights that average 1.
 
-    Columns that encode the same category column share a number in `families`. `directions` has each
-    column's monotone constraint: 1 for increasing, −1 for decreasing and 0 for none.
+    `families` gives one number to the one-hot columns of a category column, and another to its
+    target means. Columns with the same number enter a subspace together, and share a kernel's
+    length scale. `directions` has each column's monotone constraint: 1 for increasing, −1 for
+    decreasing and 0 for none.
     """
 
     X: np.ndarray

@@ -55,7 +55,11 @@ def make_folds(
 
 
 def _deal_to_folds(sizes: Any, n_folds: int, seed: int) -> np.ndarray:
-    """Return each group's fold. Groups are dealt largest first, back and forth, to even sizes."""
+    """Return each group's fold. Groups are dealt largest first, back and forth, to even sizes.
+
+    Given each row's class in place of a size, it deals out one class after another, and so
+    stratifies the folds.
+    """
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
     order = shuffled[np.argsort(-sizes[shuffled], kind="stable")]
     turns = np.concatenate([np.arange(n_folds), np.arange(n_folds)[::-1]])

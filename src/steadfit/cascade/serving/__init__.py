@@ -1,1 +1,1 @@
-"""A fitted cascade at work: predicting new rows, checking them, and being saved."""
+"""A fitted cascade at work: predicting and checking new rows, explaining, and distilling."""

@@ -86,7 +86,7 @@ class LearningProblem:
 
     @cached_property
     def held_out_folds(self) -> list[Fold]:
-        """The same folds as positions in `held_out`, for cross-validating a stacked model."""
+        """The folds, given as positions in `held_out`, for cross-validating a stacked model."""
         sizes = [len(fold.test) for fold in self.folds]
         return leave_each_out(np.repeat(np.arange(len(sizes)), sizes))
 

@@ -94,7 +94,7 @@ def refit_on_all_rows(
     """Return each node refitted to all rows, or else as the average of its fold models.
 
     The fold models are kept where they do as well, or time is short. If the folds do not partition
-    the rows, only the last fold's model is kept.
+    the rows, a node that is not refitted keeps only its last fold's model.
     """
     may_average = problem.partitioned and not problem.offsets and len(problem.y) <= _ROWS_TO_AVERAGE
     refitted = [v for v in nodes if not (v.timed_out or (may_average and v.node.averages_folds))]
