@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from operator import getitem
 from typing import Any, cast
 
 import numpy as np
@@ -82,7 +80,7 @@ class Ridge(CascadeNode):
             losses.append(held_out.weights @ by_row)
             if stage - np.argmin(losses) >= 2:
                 break
-        return NodeFit(fits[-1], np.array(stages), partial(getitem, fits))
+        return NodeFit(fits[-1], np.array(stages), fits.__getitem__)
 
     def tuned_from(self, predictor: Predictor) -> CascadeNode:
         return replace(self, refit_stage=cast(LinearSpline, predictor).stage)
