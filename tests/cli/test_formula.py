@@ -115,8 +115,6 @@ def test_unknown_errors_are_null_and_fail_under_strict(assay, steadfit_command):
                 ([], "--target"),
                 (["y = a*x", "--start", "a"], "NAME=VALUE"),
                 (["y = a*x", "--bounds", "a=3"], "LOWER:UPPER"),
-                (["y = a*x", "--relative-sigma"], "needs --sigma"),
-                (["y = a*x", "--no-intercept"], "linear model"),
             ]
         ),
     ],

@@ -71,8 +71,6 @@ def test_the_model_equals_its_estimator_and_loads_as_one(kind, by, decays, tmp_p
         (DECAY, {"parallel": True}, {"parallel", "by"}),
         (DECAY, {"by": "g", "parallel": True, "shared": ["c"]}, {"parallel", "shared", "random"}),
         (DECAY, {"by": "g", "solver": "gd"}, {"solver"}),
-        (DECAY, {"absolute_sigma": False}, {"absolute_sigma", "sigma", "loss"}),
-        (DECAY, {"intercept": False}, {"intercept"}),
         (DECAY, {"leave_out": [999]}, {"leave_out"}),
         (DECAY, {"leave_out": ["x > -1"]}, {"leave_out"}),
         (None, {}, {"y"}),
@@ -84,9 +82,17 @@ def test_settings_that_do_not_go_together_are_named(formula, settings, named, de
     assert set(caught.value.settings) == named
 
 
-def test_an_estimator_accepts_a_setting_that_has_no_effect(decay):
-    idle = FormulaRegressor(DECAY, absolute_sigma=False, intercept=False).fit(decay)
-    assert idle.stderr_ == FormulaRegressor(DECAY).fit(decay).stderr_
+@pytest.mark.parametrize("kind", [FormulaModel, FormulaRegressor])
+@pytest.mark.parametrize("name", ["absolute_sigma", "intercept"])
+def test_a_setting_that_has_no_effect_gets_a_note(kind, name, decay):
+    idle = kind(DECAY, **{name: False}).fit(decay)
+    assert_frame_equal(idle.parameter_table(), kind(DECAY).fit(decay).parameter_table())
+    assert finding(idle, "idle_setting").settings[name] is False
+
+
+def test_a_relative_sigma_may_be_given_to_fit(decay):
+    model = FormulaRegressor(DECAY, absolute_sigma=False).fit(decay, sigma=0.1)
+    assert "idle_setting" not in all_codes(model)
 
 
 def test_groups_need_a_key(decay):

@@ -48,9 +48,7 @@ class FormulaModel(Regressor):
     _fit: FormulaFit
 
     def __init__(self, formula: Any = None, **settings: Any) -> None:
-        checked = FormulaSettings(formula=formula, **settings)
-        checked.refuse_idle_settings()
-        vars(self).update(vars(checked))
+        vars(self).update(vars(FormulaSettings(formula=formula, **settings)))
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the formula, as `FormulaRegressor.fit` describes."""

@@ -341,18 +341,6 @@ class FormulaSettings(ModelSettings):
         vars(twin).update(vars(self), **values)
         return twin
 
-    def refuse_idle_settings(self) -> None:
-        """Refuse a setting that would have no effect, since something else was probably meant."""
-        if not self.absolute_sigma and self.sigma is None:
-            need = setting("absolute_sigma", False) + " needs " + setting("sigma")
-            advice = "For noise in proportion to the curve, give " + setting("loss", "relative")
-            raise SteadfitError(need + ". " + advice + ".")
-        if not self.intercept and self.formula is not None:
-            raise SteadfitError(
-                setting("intercept", False) + " is for the linear model. A formula has what you "
-                "write."
-            )
-
 
 #: The settings that only a fit by groups has, and those that only a single fit has.
 GROUP_SETTINGS = [

@@ -93,6 +93,8 @@ FINDINGS = [
     ("outliers", case(y=FALLING + (np.arange(40) == 7), loss="cauchy"), {"y": FALLING}),
     ("target_reached", case(solver="adam", target_mape=0.5), {"target_mape": None}),
     ("e_is_a_parameter", case("y = a*e^(-x/3)"), {"formula": "y = a*exp(-x/3)"}),
+    ("idle_setting", case(absolute_sigma=False), {"sigma": 0.01}),
+    ("idle_setting", case(intercept=False), {"intercept": True}),
     ("too_few_rows", two(FALLING[:1]), {"shared": ["tau"]}),
     ("not_finite", two(FALLING, formula="y = a*log(x-g)"), {"formula": "y = a*log(x+g)"}),
     ("noisy_group", two(FALLING + 9 * (np.arange(40) == 7)), {"loss": "cauchy"}),

@@ -1,7 +1,7 @@
 """Turning the arguments of `fit` into a table and a specification of what to fit to it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -88,10 +88,11 @@ def read_inputs(settings: FormulaSettings, X: Any, y: Any, sample_weight: Any) -
 
     # Every array must be a column before any row is left out.
     table, x_sigma = _add_sigma(table, settings.x_sigma, "x_sigma")
-    findings, entries = list[Finding](), None
+    findings, entries = list(_idle_setting_notes(settings)), None
     if settings.leave_out is not None:
         left_out = LeftOut.of(settings.leave_out, table, formula, None if y is None else observed)
-        table, findings, entries = left_out.rest(table), left_out.findings(), left_out.entries
+        table, entries = left_out.rest(table), left_out.entries
+        findings += left_out.findings()
     if equation is None:
         equation, notes = _linear_model(table, target, variables, settings.intercept)
         findings += notes
@@ -115,6 +116,17 @@ def model_text(formula: Any) -> Any:
     except (OSError, UnicodeError) as error:
         reason = getattr(error, "strerror", "it is not UTF-8 text")
         raise SteadfitError(f"Cannot read the model file {quoted(formula)}: {reason}.") from None
+
+
+def _idle_setting_notes(settings: FormulaSettings) -> Iterator[Finding]:
+    """Yield a note on each setting that has no effect, since something else may have been meant."""
+    if not settings.absolute_sigma and settings.sigma is None:
+        cause = setting("absolute_sigma", False) + " has no effect without " + setting("sigma")
+        advice = "For noise in proportion to the curve, give " + setting("loss", "relative")
+        yield note("idle_setting", cause + ". " + advice + ".")
+    if not settings.intercept and settings.formula is not None:
+        cause = setting("intercept", False) + " is for the linear model, and has no effect here."
+        yield note("idle_setting", cause + " A formula has the terms that you write.")
 
 
 def _concatenate_tables(X: Any, by: Any) -> Any:
