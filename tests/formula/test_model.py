@@ -208,11 +208,26 @@ def test_rows_are_left_out_of_an_array_of_errors_in_x(decay):
 
 
 @pytest.mark.parametrize("by", [None, "g"])
-def test_only_empty_cells_are_counted_as_rows_left_out(by, decay):
+@pytest.mark.parametrize("fit_range", [None, {"x": (0, 9)}])
+def test_only_empty_cells_are_counted_as_rows_left_out(by, fit_range, decay):
     table = decay.assign(g=1, w=np.r_[0, 0, np.ones(len(decay) - 2)])
     table.loc[table.index[5], "y"] = np.nan
-    note = finding(FormulaModel(DECAY, by=by).fit(table, sample_weight="w"), "rows_left_out")
+    model = FormulaModel(DECAY, by=by, fit_range=fit_range).fit(table, sample_weight="w")
+    note = finding(model, "rows_left_out")
     assert note.message.startswith("Left out 1 of") and list(note.columns) == ["y"]
+
+
+@pytest.mark.parametrize("by", [None, "g"])
+def test_rows_left_out_of_a_rate_equation_are_not_called_empty(by):
+    table, model = chain_run(0.2, 1).assign(g=1), FormulaModel(CHAIN, by=by, leave_out=[3, 4])
+    assert all_codes(model.fit(table)) & {"rows_excluded", "rows_left_out"} == {"rows_excluded"}
+    table.loc[9, "B"] = np.nan
+    assert finding(model.fit(table), "rows_left_out").message.startswith("Left out 1 of 25")
+
+
+def test_a_rate_equation_with_no_weight_says_so():
+    with pytest.raises(SteadfitError, match="weight is zero"):
+        FormulaModel(CHAIN).fit(chain_run(0.2, 1), sample_weight=np.zeros(25))
 
 
 def test_an_error_points_to_its_cell(decay):

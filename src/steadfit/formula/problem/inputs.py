@@ -42,6 +42,8 @@ class FitInputs(NamedTuple):
     #: X's own columns, without the target.
     given: list[str]
     findings: Sequence[Finding]
+    #: The positions of rows that stay in the table, but whose readings `leave_out` has emptied.
+    emptied: Sequence[int]
 
 
 def read_inputs(settings: FormulaSettings, X: Any, y: Any, sample_weight: Any) -> FitInputs:
@@ -88,11 +90,12 @@ def read_inputs(settings: FormulaSettings, X: Any, y: Any, sample_weight: Any) -
 
     # Every array must be a column before any row is left out.
     table, x_sigma = _add_sigma(table, settings.x_sigma, "x_sigma")
-    findings, entries = list(_idle_setting_notes(settings)), None
+    findings, entries, emptied = list(_idle_setting_notes(settings)), None, []
     if settings.leave_out is not None:
         left_out = LeftOut.of(settings.leave_out, table, formula, None if y is None else observed)
         table, entries = left_out.rest(table), left_out.entries
         findings += left_out.findings()
+        emptied = np.flatnonzero(left_out.positions >= 0).tolist() if left_out.emptied else []
     if equation is None:
         equation, notes = _linear_model(table, target, variables, settings.intercept)
         findings += notes
@@ -103,7 +106,7 @@ def read_inputs(settings: FormulaSettings, X: Any, y: Any, sample_weight: Any) -
     predicted = equation.targets if y is None else [named]
     given = [name for name in names if name not in predicted]
     spec = specify(equation, observed, settings, weight, signature)
-    return FitInputs(table, spec, by, given, findings)
+    return FitInputs(table, spec, by, given, findings, emptied)
 
 
 def model_text(formula: Any) -> Any:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
@@ -179,7 +178,7 @@ def read_rows(inputs: FitInputs, needed: int, seed: int) -> Iterator[FitRows]:
     """
     spec, table = inputs.spec, inputs.table
     if inputs.by:
-        yield _read_groups(spec, table, inputs.by, needed)
+        yield _read_groups(inputs, needed)
         return
     if spec.by_group:
         cause = f"{listed(spec.by_group)} has a value for each group, so give "
@@ -189,7 +188,7 @@ def read_rows(inputs: FitInputs, needed: int, seed: int) -> Iterator[FitRows]:
         table = FrameTable(spec.fill_inputs(whole, np.zeros(len(whole), np.intp)), table.named)
     if table.in_memory and not is_streamed(spec, len(table.head)):
         frame, rows = table.head, spec.prepare(table.head, by_position=True)
-        findings = _count_lost_rows(spec, frame, [], len(rows.y))
+        findings = _count_lost_rows(inputs, frame, len(rows.y))
         _require_enough_rows(spec, len(rows.y))
         batch = _copy_as_batch(rows)
         if not spec.curve.pointwise:
@@ -199,7 +198,7 @@ def read_rows(inputs: FitInputs, needed: int, seed: int) -> Iterator[FitRows]:
     prepare = partial(spec.prepare, by_position=table.in_memory)
     with table.rows(prepare, spec.settings.n_jobs, chunk_rows(spec)) as stream:
         if table.in_memory:
-            findings = _count_lost_rows(spec, table.head, [], stream.n_rows)
+            findings = _count_lost_rows(inputs, table.head, stream.n_rows)
         else:
             columns = [*spec.needed_columns, *filter(None, [spec.noise.weight])]
             findings = rows_left_out(stream.n_read, stream.n_rows, columns)
@@ -232,8 +231,9 @@ def _copy_as_batch(rows: Observations, edges: Array | None = None) -> Batch:
     return rows._replace(x=rows.x.copy("F"), y=rows.y.copy()).batch(edges)
 
 
-def _read_groups(spec: Specification, table: Table, by: list[str], needed: int) -> FitRows:
+def _read_groups(inputs: FitInputs, needed: int) -> FitRows:
     """Collect the columns that the fit uses in memory, and sort their rows by group."""
+    spec, table, by = inputs.spec, inputs.table, inputs.by
     used = list(dict.fromkeys([*by, *spec.needed_columns, *spec.noise.columns]))
     frame = table.head if table.in_memory else table.map_parts(itemgetter(used)).collect()
     keys, codes = Keys.of(frame, by)
@@ -241,9 +241,7 @@ def _read_groups(spec: Specification, table: Table, by: list[str], needed: int) 
         keys.position(spec.settings.reference, "reference")
     frame = spec.fill_inputs(frame, codes)
     batch, groups, sizes = _sort_into_groups(spec, frame, codes, len(keys), needed)
-    findings = _count_lost_rows(spec, frame, by, int(sizes.sum()))
-    if (spec.is_system or spec.settings.fit_range) and codes.min() < 0:
-        findings = rows_left_out(len(frame), int((codes >= 0).sum()), by) + findings
+    findings = _count_lost_rows(inputs, frame, int(sizes.sum()))
     if len(groups) == 0:
         advice = "Check " + setting("by") + ", or " + FEWER_PARAMETERS
         raise SteadfitError(
@@ -305,44 +303,40 @@ def _values_by_group(spec: Specification, keys: Keys) -> Array:
     return values
 
 
-def _count_lost_rows(
-    spec: Specification, frame: pd.DataFrame, by: list[str], n_usable: int
-) -> list[Finding]:
-    """Return findings on the rows dropped for an empty cell. Rows of zero weight do not count."""
-    if spec.is_system or spec.settings.fit_range:
-        return _count_lost_readings(spec, frame)
-    if n_usable == len(frame):
-        return []
-    columns = list(dict.fromkeys([*by, *spec.needed_columns]))
-    empty = np.column_stack([_is_empty(frame[name]) for name in columns])
-    if complete := int((~empty.any(axis=1)).sum()):
-        require_weight(n_usable)
-    return rows_left_out(len(frame), complete, list(compress(columns, np.any(empty, axis=0))))
+def _count_lost_rows(inputs: FitInputs, frame: pd.DataFrame, n_usable: int) -> list[Finding]:
+    """Return a note on the rows dropped for an empty cell, or refuse a table with no usable row.
 
-
-def _count_lost_readings(spec: Specification, frame: pd.DataFrame) -> list[Finding]:
-    """Return findings on the readings dropped for an empty cell, in a system or with `fit_range`.
-
-    Not every empty cell counts, as a row may rightly hold only one response, or only a dose.
+    Rows that the user left out, by a weight of zero, `fit_range` or `leave_out`, do not count. Nor
+    does every empty cell, as a system's row may rightly hold only one response, or only a dose.
     """
-    fitted = spec.prepare(frame, by_position=True).label
-    empty = {name: _is_empty(frame[name]) for name in spec.needed_columns}
-    inside = spec.in_range(frame)
-    if not inside.any():
+    spec = inputs.spec
+    if n_usable == len(frame) * len(spec.each):
+        return []
+    if not (wanted := spec.in_range(frame)).any():
         ranged = list(spec.settings.fit_range or ())
         message = "No row lies within " + setting("fit_range") + f" for {listed(ranged)}."
         raise SteadfitError(message, columns=ranged)
-    readings = np.array([~empty[one.observed] & inside for one in spec.each])
-    for one, own in zip(spec.each, readings, strict=True):
-        rows_left_out(len(frame), int(own.sum()), [one.observed])
-    lost = np.bincount(fitted, minlength=len(frame)) < readings.sum(axis=0)
-    if len(spec.curve.columns) == 1 or not spec.equation.processes:
-        lost |= inside & ~readings.any(axis=0)
+    wanted[inputs.emptied] = False
+    empty = {name: _is_empty(frame[name]) for name in [*inputs.by, *spec.needed_columns]}
+    may_hold_only_inputs = spec.equation.processes and len(spec.curve.columns) > 1
+    lost, complete, has_reading = np.zeros((3, len(frame)), bool)
+    for one in spec.each:
+        readings = wanted & ~empty[one.observed]
+        rows_left_out(len(frame), int(readings.sum()), [one.observed])  # It refuses a count of 0.
+        unread = set(spec.curve.columns) - set(one.equation.own_columns)
+        needed = [*inputs.by, *(name for name in one.needed_columns if name not in unread)]
+        has_gap = np.any([empty[name] for name in needed], axis=0)
+        lost |= readings & has_gap
+        complete |= readings & ~has_gap
+        has_reading |= readings
+    if not may_hold_only_inputs:
+        lost |= wanted & ~has_reading
+    for name in inputs.by:  # A row with no key is lost to its group even as a dose or an input.
+        lost |= empty[name]
     columns = [name for name, cells in empty.items() if (cells & lost).any()]
-    if not columns and len(fitted):
-        return []
-    kept = len(frame) - int(lost.sum()) if len(fitted) else 0
-    return rows_left_out(len(frame), kept, columns or spec.needed_columns)
+    findings = rows_left_out(len(frame), int((~lost).sum()) if complete.any() else 0, columns)
+    require_weight(n_usable)
+    return findings
 
 
 def _is_empty(column: pd.Series) -> Array:
