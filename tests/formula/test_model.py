@@ -15,7 +15,7 @@ import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
-from steadfit import FormulaRegressor, GroupFits, SteadfitError, fit_groups, load
+from steadfit import FitWarning, FormulaRegressor, GroupFits, SteadfitError, fit_groups, load
 from steadfit.formula.model import FormulaModel
 from steadfit.formula.settings import FormulaSettings
 
@@ -98,6 +98,21 @@ def test_a_relative_sigma_may_be_given_to_fit(decay):
 def test_groups_need_a_key(decay):
     with pytest.raises(SteadfitError, match="tells the groups apart"):
         GroupFits(DECAY, None).fit(decay)
+
+
+def test_a_mistyped_group_gets_a_suggestion_by_every_route(decay):
+    model = fit_groups(DECAY, {"control": decay, "treated": decay}, "g")
+    new = pd.DataFrame({"g": ["contrl", "treated", "placebo", None], "x": 1.0, "y": 1.0})
+    for texts in (model.predict_table(new)["unfamiliar_reason"], model.invert_table(new)["flag"]):
+        assert ["did you mean" in text for text in texts] == [True, False, False, False]
+    with pytest.warns(FitWarning, match="did you mean 'control'"):
+        model.predict(new)
+
+
+def test_a_new_number_is_not_taken_for_a_mistyped_group(decay):
+    model = fit_groups(DECAY, {1000: decay, 2000: decay}, "g")
+    (reason,) = model.predict_table(pd.DataFrame({"g": [1001], "x": 1.0}))["unfamiliar_reason"]
+    assert reason == "its group is not one of those fitted"
 
 
 def test_parallel_curves_share_all_but_the_dose_scale(plate, tmp_path):

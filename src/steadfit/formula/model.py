@@ -246,7 +246,7 @@ class FormulaModel(Regressor):
         """Return each response's prediction, and warn of rows that are extrapolated or get none."""
         forecasts = [fit.forecast(frame) for fit in self._fit.each]
         pairs = zip(self._fit.each, forecasts, strict=True)
-        found = (finding for fit, one in pairs for finding in fit.findings_for(one))
+        found = (finding for fit, one in pairs for finding in fit.findings_for(frame, one))
         emit(dict.fromkeys(found), stacklevel=5)
         return forecasts
 
@@ -276,7 +276,7 @@ class FormulaModel(Regressor):
         y, sides = censored_numbers(column, spec.settings.censored or {})
         groups = fit.groups_of(frame)
         sigmas = np.broadcast_to(spec.noise.of_new_rows(frame), len(y))
-        no_curve = fit.no_curve_reasons(groups)
+        no_curve = fit.no_curve_reasons(frame, groups)
         found, flags = invert(spec, fit.curves, (groups, sigmas, y), sides, no_curve, level)
         names, values = [*columns, "lower", "upper", "flag"], [*found, pd.array(flags, dtype="str")]
         table = table_of(zip(names, values, strict=True)).set_axis(frame.index)

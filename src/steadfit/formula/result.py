@@ -198,8 +198,8 @@ class FormulaFit:
         """Return the number of each new row's group, or −1 if the group is unknown."""
         return np.zeros(len(frame), np.intp)
 
-    def no_curve_reasons(self, groups: Array) -> Array:
-        """Return why each of these groups has no curve, or ""."""
+    def no_curve_reasons(self, frame: pd.DataFrame, groups: Array) -> Array:
+        """Return why each new row has no curve, or "". `groups` is what `groups_of` gives."""
         return np.full(len(groups), "")
 
     def forecast(self, frame: pd.DataFrame) -> Prediction:
@@ -207,7 +207,7 @@ class FormulaFit:
         spec, groups = self.spec, self.groups_of(frame)
         return Prediction(spec, self.curves, groups, spec.inputs(spec.fill_inputs(frame, groups)).T)
 
-    def findings_for(self, forecast: Prediction) -> list[Finding]:
+    def findings_for(self, frame: pd.DataFrame, forecast: Prediction) -> list[Finding]:
         """Return warnings of extrapolation, and of rows where the equations have no solution."""
         findings = []
         for position, (name, rows) in enumerate(forecast.beyond_range().items()):
@@ -376,15 +376,20 @@ class GroupedFit(FormulaFit):
             return np.where((groups >= 0) & self.fits.fitted[groups], groups, len(self.keys))
         return groups
 
-    def no_curve_reasons(self, groups: Array) -> Array:
+    def no_curve_reasons(self, frame: pd.DataFrame, groups: Array) -> Array:
         reasons = np.full(len(self.keys) + 1, "", dtype=object)
         reasons[-1] = "" if self.population else _UNKNOWN
         for code in UNFITTED.keys() & self.warnings.keys():
             reasons[:-1][self.warnings[code]] = UNFITTED[code]
-        return reasons[groups]
+        reasons = reasons[groups]
+        if len(unknown := np.flatnonzero(groups < 0)):
+            guesses = self.keys.guess_keys(select(frame.take(unknown), self.keys.by))
+            for name in set(guesses) - {""}:
+                reasons[unknown[guesses == name]] += f" (did you mean {quoted(name)}?)"
+        return reasons
 
-    def findings_for(self, forecast: Prediction) -> list[Finding]:
-        no_curve = self.no_curve_reasons(forecast.groups)
+    def findings_for(self, frame: pd.DataFrame, forecast: Prediction) -> list[Finding]:
+        no_curve = self.no_curve_reasons(frame, forecast.groups)
         findings = [
             warning(
                 "no_curve",
@@ -393,14 +398,15 @@ class GroupedFit(FormulaFit):
             )
             for reason, count in Counter(no_curve[no_curve != ""]).items()
         ]
-        return findings + super().findings_for(forecast)
+        return findings + super().findings_for(frame, forecast)
 
     def novelty_reasons(self, frame: pd.DataFrame, reasons: Array) -> Array:
         forecast = self.forecast(frame)
         for name, rows in forecast.beyond_range().items():
             reasons[rows & (reasons == "")] = f"{name} is outside the range seen in its group"
-        is_new, no_curve = forecast.groups == len(self.keys), self.no_curve_reasons(forecast.groups)
+        is_new = forecast.groups == len(self.keys)
         reasons[is_new] = "its group is new, and gets the population's curve"
+        no_curve = self.no_curve_reasons(frame, forecast.groups)
         return np.where(no_curve == "", reasons, no_curve)
 
     def table_with_keys(

@@ -27,6 +27,8 @@ from steadfit.formula.specification import Specification
 
 # A chunk is long, so that threads seldom wait for Python, but its Jacobian has a bounded size.
 _CHUNK_ROWS, _CHUNK_CELLS = 65_536, 2**21
+# Comparing two keys takes some 20 µs, so guessing at typos stays within a fifth of a second.
+_MOST_TYPOS, _MOST_KEYS_SEARCHED = 5, 2000
 _FIXED = setting("fixed")
 #: What to do about a group that has fewer rows than parameters.
 FEWER_PARAMETERS = "leave fewer parameters with " + setting("shared") + " or " + _FIXED + "."
@@ -76,6 +78,19 @@ class Keys:
         dated = [name for name, own in self.frame.items() if own.dtype.kind == "M"]
         keys = table[self.by].assign(**{name: as_dates(table[name]) for name in dated})
         return self.labels.get_indexer(_as_labels(keys))
+
+    def guess_keys(self, table: pd.DataFrame) -> Array:
+        """Return the name of the group that each row's unknown key is probably a typo of, or "".
+
+        Only text is guessed at, and only a few keys, as many unknown ones are new groups.
+        """
+        unknown, codes = self.of(table, self.by)
+        is_text = any(dtype.kind == "O" for dtype in self.frame.dtypes)
+        if not is_text or len(unknown) > _MOST_TYPOS or len(self) > _MOST_KEYS_SEARCHED:
+            return np.full(len(table), "")
+        known = self.names(range(len(self)))
+        guesses = [nearest(name, known) or "" for name in unknown.names(range(len(unknown)))]
+        return np.array([*guesses, ""])[codes]
 
     def position(self, key: Any, source: str) -> int:
         """Return the number of the group with this `key`. An error names the setting `source`."""
