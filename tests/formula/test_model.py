@@ -95,6 +95,11 @@ def test_a_relative_sigma_may_be_given_to_fit(decay):
     assert "idle_setting" not in all_codes(model)
 
 
+def test_a_derived_quantity_cannot_hold_a_convolution(decay):
+    with pytest.raises(SteadfitError, match="only in the formula"):
+        FormulaModel(DECAY, derived={"q": "convolve(a, tau, c)"}).fit(decay)
+
+
 def test_groups_need_a_key(decay):
     with pytest.raises(SteadfitError, match="tells the groups apart"):
         GroupFits(DECAY, None).fit(decay)

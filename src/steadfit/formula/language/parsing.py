@@ -152,8 +152,9 @@ class Translator:
         )
 
     def _call(self, name: str, args: Sequence[ast.expr]) -> Node:
-        function = FUNCTIONS.get(name) or self.shapes.get(name)
-        if function is None or (name == "convolve" and self.what != "formula"):
+        if name == "convolve" and self.what != "formula":
+            raise self._error("'convolve' can be used only in the formula")
+        if (function := FUNCTIONS.get(name) or self.shapes.get(name)) is None:
             close = nearest(name, [*FUNCTIONS, *self.shapes])
             known = listed(sorted(FUNCTIONS.keys() - _SYNONYMS.keys()), len(FUNCTIONS), quote=False)
             advice = f"Did you mean {quoted(close)}?" if close else f"The functions are {known}."
