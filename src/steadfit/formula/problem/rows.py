@@ -332,13 +332,14 @@ def _count_lost_rows(inputs: FitInputs, frame: pd.DataFrame, n_usable: int) -> l
         message = "No row lies within " + setting("fit_range") + f" for {listed(ranged)}."
         raise SteadfitError(message, columns=ranged)
     wanted[inputs.emptied] = False
-    empty = {name: _is_empty(frame[name]) for name in [*inputs.by, *spec.needed_columns]}
+    empty = {name: frame[name].isna().to_numpy() for name in inputs.by}
+    empty |= {name: _is_empty(frame[name]) for name in spec.needed_columns}
     may_hold_only_inputs = spec.equation.processes and len(spec.curve.columns) > 1
     lost, complete, has_reading = np.zeros((3, len(frame)), bool)
     for one in spec.each:
         readings = wanted & ~empty[one.observed]
         rows_left_out(len(frame), int(readings.sum()), [one.observed])  # It refuses a count of 0.
-        unread = set(spec.curve.columns) - set(one.equation.own_columns)
+        unread = set(spec.curve.columns) - set(one.equation.own_columns) if spec.is_system else ()
         needed = [*inputs.by, *(name for name in one.needed_columns if name not in unread)]
         has_gap = np.any([empty[name] for name in needed], axis=0)
         lost |= readings & has_gap
