@@ -31,7 +31,7 @@ from steadfit.formula.language.expression import (
     substitute,
 )
 from steadfit.formula.language.parsing import parse_expression
-from steadfit.formula.language.processes import columns_in
+from steadfit.formula.language.processes import columns_in, process_nodes
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.settings import FormulaSettings
 from steadfit.formula.solvers.irls import STEP_LIMIT
@@ -189,8 +189,7 @@ class Specification:
 
     def grid(self, frame: pd.DataFrame) -> Array:
         """Return the `inputs` of every row that the integration passes through, fitted or not."""
-        nodes = (node for process in self.equation.processes for node in process.nodes)
-        return self.inputs(frame, columns_in(*nodes))
+        return self.inputs(frame, columns_in(*process_nodes(self.equation.processes)))
 
     def in_range(self, frame: pd.DataFrame) -> Array:
         """Return which rows lie within the setting `fit_range`."""
@@ -279,7 +278,7 @@ class Specification:
         """Return an expression with its fixed and eliminated parameters substituted."""
         values = {parameter(name): constant(value) for name, value in self.fixed.items()}
         values |= {parameter(name): tie for name, tie in self.eliminated.items()}
-        return substitute(node, values) if values else node
+        return substitute(node, values)
 
     def quantity(self, text: str, others: Mapping[str, Node]) -> Node:
         """Parse a derived quantity, such as "log(2)*tau", into an expression of free parameters.

@@ -109,8 +109,6 @@ class Equation:
             values = values[np.isfinite(values)]
             return replace(process, anchor=process.anchor_in(values) if len(values) else 0.0)
 
-        if not self.processes:
-            return self
         responses = tuple(one.with_anchors(anchors) for one in self.responses)
         return replace(self, processes=tuple(map(with_anchor, self.processes)), responses=responses)
 

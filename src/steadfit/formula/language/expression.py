@@ -8,7 +8,6 @@ has a large offset, and lets the search for starting values see that `c` is a lo
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
 from threading import RLock
 from typing import Any
 from weakref import WeakValueDictionary
@@ -210,7 +209,6 @@ def operands(node: Node, ops: tuple[str, ...]) -> list[Node]:
     return found
 
 
-@lru_cache(maxsize=128)
 def linear_parameters(root: Node) -> tuple[str, ...]:
     """Return parameters that the expression is jointly linear in, for variable projection."""
     nonlinear: set[str] = set()

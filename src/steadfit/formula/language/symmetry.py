@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import NamedTuple
 
 from steadfit.formula.language.automatic_differentiation import gradient
@@ -24,7 +23,6 @@ class Period(NamedTuple):
         return bool(self.length.parameters)
 
 
-@lru_cache(maxsize=128)
 def periods(root: Node) -> dict[str, Period]:
     """Return the period of each parameter that shifts a sine, cosine or tangent."""
     found = {}

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from numbers import Real
 from typing import Any
 
@@ -121,10 +121,7 @@ def _curve(
 
     `box` (p, 2) holds their bounds, and `given` names the parameters that are fixed by group.
     """
-
-    def filled(node: Node) -> Node:
-        return substitute(node, unknowns.values) if unknowns.values else node
-
+    filled = partial(substitute, replacements=unknowns.values)
     rights = [filled(one.right) for one in equation.each if one.right]
     proxy = filled(equation.proxy) if equation.proxy else rights[0]
     if not (equation.processes or equation.proxy or unknowns.inequalities or of_several):
