@@ -1,7 +1,6 @@
 """A formula as a model that predicts, inverts, summarises and saves, with no scikit-learn."""
 
 from collections.abc import Mapping
-from copy import copy
 from dataclasses import fields
 from os import PathLike
 from typing import Any, Literal, Self
@@ -68,14 +67,6 @@ class FormulaModel(Regressor):
         """Return the result of the fit, for other packages of Steadfit to read."""
         self._require_fit()
         return self._fit
-
-    @property
-    def by_response(self) -> list[Self]:
-        """Return, for each response, a view of this model that predicts only that response."""
-        views = [copy(self) for _ in self.fitted.each]
-        for view, fit in zip(views, self._fit.each, strict=True):
-            view._fit = fit
-        return views
 
     def summary(self) -> Summary:
         return summarise(self.fitted, self.findings_)

@@ -66,14 +66,18 @@ NO_READINGS = Readings.unfitted(pd.DataFrame(), pd.Series(dtype=float), {})
 
 
 def _fitted_readings(
-    model: FormulaModel, table: pd.DataFrame | None, y: Array | None, column: str | None
+    model: FormulaModel,
+    fit: FormulaFit,
+    table: pd.DataFrame | None,
+    y: Array | None,
+    column: str | None,
 ) -> tuple[Readings, str]:
-    """Return a model's readings in the complete rows of a table, and what to call the residuals.
+    """Return the readings in the complete rows of a table, and what to call the residuals.
 
-    The model has one response, whose values are `y` or are in the table. `column` lies along the
-    horizontal axis.
+    `fit` is that of one of the model's responses, whose values are `y` or are in the table.
+    `column` lies along the horizontal axis.
     """
-    fit, spec = model.fitted, model.fitted.spec
+    spec = fit.spec
     if table is None or not len(table) or (y is None and spec.observed not in table.columns):
         return NO_READINGS, ""
     inputs, observed = model.select_inputs(table), table[spec.observed] if y is None else y
@@ -141,29 +145,30 @@ class Response:
     readings: Readings
     residual_name: str
     _model: FormulaModel
+    _fit: FormulaFit
     _table: pd.DataFrame | None
     #: The values at which a partial effect holds the other columns.
     _held: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls, model: FormulaModel, table: pd.DataFrame | None, y: Array | None, has_others: bool
+        cls, model: FormulaModel, fit: FormulaFit, table: pd.DataFrame | None, y: Array | None
     ) -> Self:
-        """Return the plot data of a one-response model. `has_others` says it is one of several."""
-        spec, equation = model.fitted.spec, model.fitted.spec.equation
+        """Return the plot data of the response whose view of the model's fit is `fit`."""
+        spec, equation = fit.spec, fit.spec.equation
         times = {one.along for one in equation.processes if not isinstance(one, ImplicitRoot)}
         axes = times or set(equation.own_columns)
         column = next(iter(axes)) if len(axes) == 1 else None
-        is_system, has_peaks = has_others or bool(times), bool(peaks_of(spec))
-        readings, residual_name = _fitted_readings(model, table, y, column)
+        is_system, has_peaks = bool(model.fitted.spec.responses or times), bool(peaks_of(spec))
+        readings, residual_name = _fitted_readings(model, fit, table, y, column)
         facts = equation.target, spec.curve.columns, column, is_system, has_peaks
-        return cls(*facts, readings, residual_name, model, table)
+        return cls(*facts, readings, residual_name, model, fit, table)
 
     def left_out_readings(self, rows: pd.DataFrame | None) -> Readings:
         """Return the readings in rows that were not fitted."""
         # A row may have been left out for the very reason that it holds no number to draw.
         with suppress(SteadfitError):
-            return _fitted_readings(self._model, rows, None, self.column)[0]
+            return _fitted_readings(self._model, self._fit, rows, None, self.column)[0]
         return NO_READINGS
 
     def readings_of(self, group: int) -> Readings:
@@ -171,7 +176,7 @@ class Response:
 
     def fitted_range(self, group: int, column: str) -> Array:
         """Return the least and the greatest value of a column that a group was fitted to."""
-        return np.asarray(self._model.fitted.fits.ranges[group, self.columns.index(column)])
+        return np.asarray(self._fit.fits.ranges[group, self.columns.index(column)])
 
     def partial_effect(self, column: str) -> Self:
         """Return the partial effect of one column in an ungrouped fit, with partial residuals.
@@ -186,13 +191,13 @@ class Response:
             if name != column
         }
         if readings:
-            curve = self._model.fitted.forecast(readings.inputs.assign(**held)).values()
+            curve = self._fit.forecast(readings.inputs.assign(**held)).values()
             readings = replace(readings, y=curve + readings.y - readings.fitted)
         return replace(self, column=column, readings=readings, _table=None, _held=held)
 
     def trace(self, group: int, grid: Array) -> Trace | None:
         """Return a group's curve and bands on the grid, or on the table's rows if it needs them."""
-        fit, column = self._model.fitted, self.column
+        fit, column = self._fit, self.column
         if column is None or not fit.fits.fitted[group]:
             return None
         if (rows := self._trace_rows(group, column, grid)) is None:
@@ -204,7 +209,7 @@ class Response:
 
     def peaks(self, x: Array) -> tuple[Array, list[Array]]:
         """Return a single fit's baseline at `x`, and each peak alone on top of that baseline."""
-        spec, params = self._model.fitted.spec, self._model.fitted.fits.params
+        spec, params = self._fit.spec, self._fit.fits.params
         named = spec.curve.by_name(params)
         peaks = [evaluate(peak.curve, named, {self.columns[0]: x}) for peak in peaks_of(spec)]
         baseline = spec.curve.values(params, Batch.at(x[None])) - np.sum(peaks, axis=0)
@@ -213,7 +218,7 @@ class Response:
 
     @cached_property
     def _groups(self) -> Array:
-        fit, inputs = self._model.fitted, self.readings.inputs
+        fit, inputs = self._fit, self.readings.inputs
         return fit.keys.find(inputs) if isinstance(fit, GroupedFit) else np.zeros(len(inputs))
 
     def _trace_rows(self, group: int, column: str, grid: Array) -> pd.DataFrame | None:
@@ -221,7 +226,7 @@ class Response:
 
         The grid serves, unless the curve reads inputs or doses, or looks at neighbouring rows.
         """
-        fit, equation = self._model.fitted, self._model.fitted.spec.equation
+        fit, equation = self._fit, self._fit.spec.equation
         on_grid = pd.DataFrame({**self._held, column: grid})
         if isinstance(fit, GroupedFit):
             (key,) = fit.keys.frame.iloc[[group]].to_dict("records")
@@ -267,8 +272,8 @@ class FitView:
 
     @classmethod
     def of(cls, model: FormulaModel, table: pd.DataFrame | None, y: Array | None) -> Self:
-        fit, each = model.fitted, model.by_response
-        responses = [Response.of(one, table, y, len(each) > 1) for one in each]
+        fit = model.fitted
+        responses = [Response.of(model, one, table, y) for one in fit.each]
         return cls(responses, len(fit.fits), isinstance(fit, GroupedFit), fit.history, fit)
 
     @property
