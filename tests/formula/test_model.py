@@ -4,6 +4,7 @@ import copy
 import pickle
 import subprocess
 import sys
+import threading
 from dataclasses import fields
 from inspect import signature
 
@@ -192,6 +193,19 @@ def test_a_new_combination_of_usual_values_is_unfamiliar_by_every_route(by, rng)
     first, second = (FormulaModel("y = a*u + b*v", by=by).fit(X) for X in (table, streamed))
     assert first.predict_table(new)["unfamiliar"].tolist() == [False, True]
     assert_frame_equal(first.predict_table(table), second.predict_table(table))
+
+
+def test_an_opaque_function_is_called_in_one_thread_on_a_streamed_table(rng):
+    callers = set()
+
+    def line(x, a):
+        callers.add(threading.get_ident())
+        return a * np.asarray(x, float)
+
+    x = rng.uniform(0, 1, 150_000)
+    table = pyarrow.dataset.dataset(pa.table({"x": x, "y": 2 * x + rng.normal(0, 0.1, len(x))}))
+    model = FormulaRegressor(line, n_jobs=2).fit(table, "y")
+    assert model.params_["a"] == pytest.approx(2, abs=0.01) and len(callers) == 1
 
 
 def test_a_summary_opens_with_the_parameters(decay):

@@ -211,7 +211,7 @@ def read_rows(inputs: FitInputs, needed: int, seed: int) -> Iterator[FitRows]:
         yield _one_group(table, Samples.of_batch(batch, spec.curve, seed), findings)
         return
     prepare = partial(spec.prepare, by_position=table.in_memory)
-    with table.rows(prepare, spec.settings.n_jobs, chunk_rows(spec)) as stream:
+    with table.rows(prepare, spec.n_jobs, chunk_rows(spec)) as stream:
         if table.in_memory:
             findings = _count_lost_rows(inputs, table.head, stream.n_rows)
         else:
