@@ -73,6 +73,7 @@ def test_the_model_equals_its_estimator_and_loads_as_one(kind, by, decays, tmp_p
         (DECAY, {"by": "g", "parallel": True, "shared": ["c"]}, {"parallel", "shared", "random"}),
         (DECAY, {"by": "g", "solver": "gd"}, {"solver"}),
         (DECAY, {"leave_out": [999]}, {"leave_out"}),
+        (DECAY, {"leave_out": [np.array([1, 2])]}, {"leave_out"}),
         (DECAY, {"leave_out": ["x > -1"]}, {"leave_out"}),
         (None, {}, {"y"}),
     ],

@@ -1,6 +1,6 @@
 """The setting `leave_out`: rows that are not fitted, but are still stated and drawn."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, Self
@@ -113,7 +113,8 @@ def _matching_rows(entry: Any, frame: pd.DataFrame) -> Any:
     """Return an indexer of the rows that one entry leaves out."""
     if _is_test(entry, frame):
         return filter_rows(frame, entry)
-    if isinstance(entry, bool | np.bool_ | list) or entry not in frame.index:
+    may_be_label = isinstance(entry, Hashable) and not isinstance(entry, bool | np.bool_)
+    if not may_be_label or entry not in frame.index:
         raise SteadfitError(
             _LEAVE_OUT + f" has {quoted(entry)}, which is neither a row's index label nor a test "
             "such as 'x > 20'."
