@@ -44,7 +44,7 @@ def describe_groups(fitted: GroupedFit) -> tuple[str, dict[str, Any], list[Secti
         sections = _population_sections(fitted, found)
     if len(keys) > _SCREEN_GROUPS:
         sections.append(_spread_grid(fitted))
-    sections += [_groups_grid(fitted), Facts("Fit", _facts(fitted), workings=True)]
+    sections += [_groups_grid(fitted), Facts("Fit", _facts(fitted, data), workings=True)]
     if test is not None:
         data["f_test"] = test._asdict()
         verdict = "too few rows or groups to tell" if np.isnan(test.p) else test.text()
@@ -196,21 +196,21 @@ def _groups_grid(fitted: GroupedFit) -> Grid:
     return Grid(title, columns, rows, on_screen, _PAGE_GROUPS, len(order) - len(rows))
 
 
-def _facts(fitted: GroupedFit) -> dict[str, Cell]:
-    quality = fitted.fits.quality
+def _facts(fitted: GroupedFit, data: dict[str, Any]) -> dict[str, Cell]:
+    """Return the figures on all groups together, most of which the summary's `data` holds."""
+    quality, (statistic, word) = fitted.fits.quality, fitted.spec.loss.statistic
     facts: dict[str, Cell] = {
-        "groups": len(fitted.keys),
-        "fitted": int(fitted.fits.fitted.sum()),
+        "groups": data["n_groups"],
+        "fitted": int(data["n_fitted"]),
         "with a warning": int((fitted.codes != "").sum()),
-        "rows": int(quality.n_rows.sum()),
-        "RSS": float(np.nansum(quality.rss)),
+        "rows": data["n_rows"],
+        "RSS": data["rss"],
     }
-    totals, (statistic, word) = fitted.totals(), fitted.spec.loss.statistic
     if fitted.spec.variance_known:
-        facts[word.removeprefix("the ")] = totals[statistic]
-        facts["degrees of freedom"] = round(np.nansum(quality.residual_dof))
-    if np.isfinite(totals["aic"]):
-        facts["AIC"] = f"{totals['aic']:,.1f}"
+        facts[word.removeprefix("the ")] = data[statistic]
+        facts["degrees of freedom"] = data["dof"]
+    if np.isfinite(data["aic"]):
+        facts["AIC"] = f"{data['aic']:,.1f}"
     if fitted.spec.loss.name != SQUARED.name:
         facts["loss"] = fitted.spec.loss.name
     if (tested := quality.lack_of_fit.p[~np.isnan(quality.lack_of_fit.p)]).size:
