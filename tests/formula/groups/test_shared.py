@@ -142,3 +142,10 @@ def test_a_shared_parameter_at_a_bound_or_confounded(decays, grouped, warned):
     assert confounded.table[["a_stderr", "b_stderr"]].isna().all(axis=None)
     plain = grouped(DECAY, table, "g", ["tau"])
     assert_allclose(confounded.table["tau_stderr"], plain.table["tau_stderr"], rtol=1e-4)
+
+
+def test_the_criteria_count_a_pooled_correlation_once(decays, grouped):
+    table = decays([30] * 5)
+    totals = grouped(DECAY, table, "g", ["tau", "c"], correlation="ar1").fitted.totals()
+    # BIC − AIC = k·(log n − 2), for five amplitudes, tau, c, one variance and one correlation.
+    assert (totals["bic"] - totals["aic"]) / (np.log(len(table)) - 2) == pytest.approx(9)

@@ -170,14 +170,15 @@ class Quality:
     def criteria(self, spec: Specification, pooled: bool = False) -> dict[str, float]:
         """Return the AIC, AICc and BIC of all groups together.
 
-        Each estimated noise variance counts as a parameter. With `pooled`, the groups share them.
+        The noise's estimated parameters count too: once if `pooled`, and else once for each group.
         """
         fitted = ~np.isnan(self.rss)
         n_rows, deviance = float(self.n_rows[fitted].sum()), float(self.deviance[fitted].sum())
         levels = len(spec.responses) if spec.has_own_levels else not spec.variance_known
         variances = levels * (1 if pooled else int(fitted.sum()))
         counted = n_rows - float(self.residual_dof[fitted].sum()) + variances
-        counted += spec.loss.count_noise_parameters(self.nuisance[fitted])
+        nuisance = self.nuisance[fitted]
+        counted += spec.loss.count_noise_parameters(nuisance[:1] if pooled else nuisance)
         dof = n_rows - counted - 1
         return {
             "aic": deviance + 2 * counted,

@@ -137,8 +137,7 @@ class AutomaticNoise(AdaptiveLoss):
         return -2 * totals.log_factors
 
     def count_noise_parameters(self, nuisance: Array) -> float:
-        counts = np.floor(_N_PARAMETERS[self.with_estimates(nuisance)._chosen()])
-        return float(counts[0] if self.is_pooled else counts.sum())
+        return float(np.floor(_N_PARAMETERS[self.with_estimates(nuisance)._chosen()]).sum())
 
     def band(self, fitted: Array, curve_variance: Array, noise: Array, quantile: Any) -> Array:
         tails, level = _TAILS[self._chosen()], special.ndtr(quantile)

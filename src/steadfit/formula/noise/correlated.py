@@ -146,7 +146,7 @@ class AR1Noise(AdaptiveLoss):
         return residual_dof * (1 - correlation) / (3 + correlation + absorbed)
 
     def count_noise_parameters(self, nuisance: Array) -> float:
-        return 1.0 if self.is_pooled else float(len(nuisance))
+        return float(len(nuisance))
 
     def named_estimates(self, nuisance: Array) -> dict[str, Array]:
         return {"autocorrelation": nuisance[:, 0]}

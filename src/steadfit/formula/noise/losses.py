@@ -135,7 +135,7 @@ class Loss:
         return self
 
     def count_noise_parameters(self, nuisance: Array) -> float:
-        """Return how many parameters the noise adds to an AIC, beside its variance."""
+        """Return how many parameters these estimates (groups, k) add to an AIC, beside variance."""
         return 0.0
 
     def named_estimates(self, nuisance: Array) -> dict[str, Array]:
