@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.dataset
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from scipy.optimize import curve_fit
 
 from steadfit import FitWarning, SteadfitError, fit_groups, load
@@ -287,3 +288,15 @@ def test_a_dropped_fit_frees_its_rows_without_the_garbage_collector():
         tracemalloc.stop()
         gc.enable()
     assert held < x.nbytes / 2
+
+
+def test_an_estimate_of_exactly_zero_has_fiellers_interval(grouped):
+    x, noise = np.array([-1.0, -1, 1, 1]), np.array([0.25, -0.25, 0.25, -0.25])
+    table = pd.DataFrame({"g": [0] * 4 + [1] * 4, "x": [*x, *x], "y": [*(4 * x + noise), *noise]})
+    fits = grouped("y = b*x", table, "g")
+    assert fits.table["b"][1] == 0
+    # Both slopes have the variance s²/4, so the ends solve (4·r)² = t²·(1 + r²)·s²/4.
+    spread = stats.t.ppf(0.975, 3) ** 2 * (noise @ noise / 3) / 4
+    reach = np.sqrt(spread / (16 - spread))
+    assert_allclose(fits.ratios()[["ratio", "lower", "upper"]], [[0, -reach, reach]])
+    assert_allclose(fits.ratios(reference=1)[["lower", "upper"]], [[-np.inf, np.inf]])

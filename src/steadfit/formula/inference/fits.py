@@ -85,19 +85,19 @@ def ratios(
     any other quantity, such as an EC50, the interval is symmetric in the logarithm.
     """
     with np.errstate(all="ignore"):
-        ratio = found.value / found.value[reference]
-        own = (found.stderr / found.value) ** 2
+        base, dof = found.value[reference], uncertainty.dof
+        ratio, own = found.value / base, (found.stderr / base) ** 2
         other, common = own[reference], _relative_covariances(uncertainty, found, shared, reference)
-        dof = uncertainty.dof
-        if not shared.any():  # Each group has its own noise, so this is Welch's approximation.
-            dof = (own + other) ** 2 / (own**2 / dof + other**2 / dof[reference])
+        of_base = ratio**2 * other  # The reference's part in the ratio's variance.
+        if base and not shared.any():  # Each group has its own noise: Welch's approximation.
+            dof = (own + of_base) ** 2 / (own**2 / dof + of_base**2 / dof[reference])
         squared = special.stdtrit(dof, (1 + level) / 2) ** 2
         if linear:
             ends = fieller_interval(ratio, own, other, common, squared)
         else:
-            reach = np.sqrt(squared * np.maximum(own + other - 2 * common, 0))
+            reach = np.sqrt(squared * np.maximum(own + of_base - 2 * ratio * common, 0)) / ratio
             ends = np.where(ratio > 0, ratio * np.exp([-reach, reach]), np.nan)
-    return np.vstack([ratio, np.sort(ends, axis=0)])
+    return np.vstack([ratio, ends])
 
 
 def fieller_interval(
@@ -107,25 +107,25 @@ def fieller_interval(
 
     It holds each r for which a t-test cannot tell a − r·b from zero, so its ends solve a quadratic.
     It is (−inf, inf) if b itself cannot be told from zero. The variances and the covariance are
-    relative: divided by a², b² and a·b. For a negative ratio, the upper end may come first.
+    given divided by b².
     """
-    lead, middle = 1 - t_squared * variance_b, 1 - t_squared * covariance
-    reach = np.sqrt(middle**2 - lead * (1 - t_squared * variance_a))
-    ends = ratio * np.array([middle - reach, middle + reach]) / lead
+    lead, middle = 1 - t_squared * variance_b, ratio - t_squared * covariance
+    reach = np.sqrt(middle**2 - lead * (ratio**2 - t_squared * variance_a))
+    ends = np.array([middle - reach, middle + reach]) / lead
     return np.where(lead <= 0, [[-np.inf], [np.inf]], ends)
 
 
 def _relative_covariances(
     uncertainty: Uncertainty, found: Estimates, shared: Array, reference: int
 ) -> Array:
-    """Return the covariance of each group's value with the reference's, over their product.
+    """Return the covariance of each group's value with the reference's, over the latter squared.
 
     Two groups' estimates are correlated only through the shared parameters.
     """
     of_shared = np.nan_to_num(uncertainty.root[:, shared])
     scale = np.linalg.norm(of_shared[reference], axis=1)
     of_shared = of_shared[:, scale > 0] / scale[scale > 0, None]
-    relative = np.einsum("gp,gpk->gk", found.slopes / found.value[:, None], uncertainty.root)
+    relative = np.einsum("gp,gpk->gk", found.slopes / found.value[reference], uncertainty.root)
     with_shared = np.einsum("gsk,gk->gs", of_shared, relative)
     among_shared = of_shared[reference] @ of_shared[reference].T
     return with_shared @ np.linalg.pinv(among_shared, hermitian=True) @ with_shared[reference]
