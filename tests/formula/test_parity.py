@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from steadfit import SteadfitError, load
+from steadfit.formula.groups.findings import TESTED
 
 X = np.linspace(0.2, 10, 36)
 FAMILIES = {
@@ -58,7 +59,7 @@ def assert_same(fits, group, alone, accuracy=1e-4):
     # Among several groups, an alarm that chance explains is named in a note instead.
     excused = [f.message for f in fits.findings_ if f.code == "chance_alarms"]
     assert flagged <= expected
-    assert all(any(code in said for said in excused) for code in expected - flagged)
+    assert all(any(TESTED[code] in said for said in excused) for code in expected - flagged)
 
 
 @pytest.mark.parametrize(("formula", "settings"), CASES, ids=str)

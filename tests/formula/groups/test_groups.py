@@ -300,3 +300,15 @@ def test_an_estimate_of_exactly_zero_has_fiellers_interval(grouped):
     reach = np.sqrt(spread / (16 - spread))
     assert_allclose(fits.ratios()[["ratio", "lower", "upper"]], [[0, -reach, reach]])
     assert_allclose(fits.ratios(reference=1)[["lower", "upper"]], [[-np.inf, np.inf]])
+
+
+def test_a_chance_alarm_is_told_in_words_with_the_number_of_groups(grouped, single):
+    x, noise = np.arange(12.0), np.tile([1.0, -1, -1, 1], 3)
+    # The line leaves `noise` whole, so the first group's χ² has p = 0.003.
+    sizes = np.array([np.sqrt(stats.chi2.isf(0.003, 10) / 12), 1, 1.1, 1.2, 1.1, 1])
+    y = (2 * x + sizes[:, None] * noise).ravel()
+    table = pd.DataFrame({"g": np.arange(6).repeat(12), "x": np.tile(x, 6), "y": y})
+    assert "misfit" in {one.code for one in single("y = a + b*x", table[:12], sigma=1).findings_}
+    (finding,) = grouped("y = a + b*x", table, "g", sigma=1).findings_
+    assert finding.code == "chance_alarms"
+    assert "more scatter than the known noise, but in 6 groups" in finding.message

@@ -27,6 +27,13 @@ _NAMED_GROUPS = 6
 _EXCESS_VARIANCE = 50  # A group with this many times the usual variance does not follow the curve.
 _SLIGHT = 2.5e-5  # Residuals below this share of the data's variance matter little.
 _FAMILYWISE_ERROR = 0.005  # The probability of a false alarm in the whole table.
+#: What each significance test warns of, by the code of its finding.
+TESTED = {
+    "lack_of_fit": "a curve that misses the replicates' means",
+    "misfit": "more scatter than the known noise",
+    "residual_pattern": "a pattern in the residuals",
+    "uneven_noise": "residuals that grow with the curve",
+}
 #: Why a group has no curve, by the code of its finding.
 UNFITTED = {
     "too_few_rows": "its group had too few rows to be fitted",
@@ -102,17 +109,17 @@ def merge_flags(flags: Iterable[Flag], is_odd: Array) -> list[Flag]:
         finding = flag.finding
         key = (finding.code, finding.severity) if flag.has_figures else finding
         alike.setdefault(key, []).append(flag)
-    found, false_alarms = [], list[Flag]()
+    found, false_alarms, count = [], list[Flag](), len(is_odd)
     for same in alike.values():
-        count, level = len(is_odd), same[0].level
+        level = same[0].level
         real = np.array([one.p_value <= level / count or is_odd[one.groups[0]] for one in same])
         # By a binomial test, more groups than chance would flag are evidence together.
         real |= special.bdtrc((~real).sum() - 1, count, level) < _FAMILYWISE_ERROR
         found += [_union(list(compress(same, real)))] if real.any() else []
         false_alarms += [one for one in compress(same, ~real) if one.finding.severity == "warning"]
     if false_alarms:
-        codes = listed(dict.fromkeys(flag.finding.code for flag in false_alarms), quote=False)
-        message = f"Alone they would be warned of {codes}, but among so many that is chance."
+        faults = " or ".join(dict.fromkeys(TESTED[flag.finding.code] for flag in false_alarms))
+        message = f"A single fit would warn of {faults}, but in {count:,} groups that is chance."
         found.append(Flag(note("chance_alarms", message), _union(false_alarms).groups))
     return found
 
