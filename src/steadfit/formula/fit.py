@@ -25,7 +25,7 @@ from steadfit.formula.fitting.rate_constants import (
     mark_bounded,
 )
 from steadfit.formula.fitting.remedies import add_remedy
-from steadfit.formula.groups.findings import gather_groups, name_groups, warned_groups
+from steadfit.formula.groups.findings import gather_groups, locate_finding, warned_groups
 from steadfit.formula.groups.mixed_effects import fit_mixed_effects
 from steadfit.formula.groups.separate import Solution, fit_separately
 from steadfit.formula.groups.shared import fit_shared
@@ -64,7 +64,7 @@ def fit_formula(inputs: FitInputs) -> tuple[FormulaFit, list[Finding], Array]:
         *rows.findings,
         *check_names(spec, fits, others),
         *solution.findings,
-        *(name_groups(flag, rows.keys) if rows.keys else flag.finding for flag in flags),
+        *(locate_finding(flag, spec.loss, rows) for flag in flags),
         *outlier_findings(outliers, fits, head),
     ]
 

@@ -36,3 +36,18 @@ def test_the_advice_of_a_loss_keeps_its_settings():
     assert Message(LOSSES["relative"].remedy).settings == {"loss": "squared"}
     assert Message(LOSSES["squared"].excess[1]).settings == {"absolute_sigma": False}
     assert Message(LOSSES["huber"].conflict(False, False, True)).settings == {"solver": "lm"}
+
+
+def test_findings_about_censoring_list_the_censored_rows(single, grouped):
+    few, many = ["<1", "<1", 2, 3, ">3.5", ">3.5"], ["<1", 1.1, 2, 3.1, 3.9, 5.2]
+    table = pd.DataFrame({"g": [*"uuuuuuvvvvvv"], "x": [*range(6)] * 2, "y": many + few})
+    table.index += 100
+
+    def rows(model):
+        return {one.code: one.rows for one in model.findings_ if "censored" in one.code}
+
+    assert rows(single(LINE, table[:6])) == {"censored_readings": (100,)}
+    assert rows(grouped(LINE, table, "g")) == {
+        "censored_readings": (100, 106, 107, 110, 111),
+        "mostly_censored": (106, 107, 110, 111),
+    }

@@ -13,12 +13,14 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from steadfit.core.errors import row_labels
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import REPORT, setting
 from steadfit.core.text import counted, listed
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import Flag, flag_groups
 from steadfit.formula.fitting.batch import BatchFit
+from steadfit.formula.noise.losses import Loss
 from steadfit.formula.problem.rows import FEWER_PARAMETERS, FitRows, Keys
 from steadfit.formula.solvers.records import assemble_groups
 from steadfit.formula.solvers.residuals import ResidualSums, lower_median
@@ -138,7 +140,16 @@ def warned_groups(flags: Iterable[Flag], count: int) -> dict[str, Array]:
     return warned
 
 
-def name_groups(flag: Flag, keys: Keys) -> Finding:
+def locate_finding(flag: Flag, loss: Loss, rows: FitRows) -> Finding:
+    """Return the flag's finding with its groups named and, if it is about censoring, its rows."""
+    finding, batch = _name_groups(flag, rows.keys) if rows.keys else flag.finding, rows.batch
+    if finding.code not in ("censored_readings", "mostly_censored") or batch.labels is None:
+        return finding
+    censored = batch.per_row(np.isin(rows.groups, flag.groups)) & ~loss.is_exact(batch)
+    return replace(finding, rows=row_labels(rows.index_labels(np.unique(batch.labels[censored]))))
+
+
+def _name_groups(flag: Flag, keys: Keys) -> Finding:
     """Return the flag's finding, with the first few of its groups named."""
     groups = flag.groups
     names = [*keys.names(groups[:_NAMED_GROUPS]), *groups[_NAMED_GROUPS:]]
