@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from steadfit import FormulaRegressor, SteadfitError, fit_groups, read_table, report
+from steadfit.report.chart import Chart
 
 pytestmark = pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
 
@@ -120,3 +121,11 @@ def test_bad_flags_are_refused(steadfit_command, examples, tmp_path, monkeypatch
     status, _, err = steadfit_command("formula", examples / "assay.csv", RATE, *flags)
     assert (status, words in err) == (2, True)
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(("loss", "name"), [("relative", "residual, %"), ("squared", "residual")])
+def test_the_residuals_have_a_short_label(assay, loss, name):
+    _, table = assay
+    model = FormulaRegressor(RATE, loss=loss).fit(table)
+    assert report.paper_figure(model, table).axes[1].get_ylabel() == name
+    assert Chart.of(model, table).residual_name == name + " of the curve" * (loss == "relative")

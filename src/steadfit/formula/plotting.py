@@ -25,7 +25,7 @@ from steadfit.formula.result import USUAL_LEVEL, FormulaFit, GroupedFit
 
 @dataclass(frozen=True)
 class Readings:
-    """The observations of one response. Each field has one entry a row, with NaN if unknown."""
+    """The observations of one response. Each array has one entry a row, with NaN if unknown."""
 
     #: The columns that the model reads, under the table's index.
     inputs: pd.DataFrame
@@ -38,6 +38,8 @@ class Readings:
     sigma: Array
     x_sigma: Array
     outlying: Array
+    #: What the residuals are called where an axis has little room.
+    short_residual_name: str = ""
 
     @classmethod
     def unfitted(cls, inputs: pd.DataFrame, y: pd.Series, censored: Mapping[str, str]) -> Self:
@@ -58,7 +60,8 @@ class Readings:
         if rows.dtype == bool and rows.all():  # Copying a million readings outlasts their fit.
             return self
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-        return replace(self, **{name: values.take(rows) for name, values in vars(self).items()})
+        arrays = {name: one for name, one in vars(self).items() if not isinstance(one, str)}
+        return replace(self, **{name: values.take(rows) for name, values in arrays.items()})
 
 
 #: The empty readings of a model that is plotted without its table.
@@ -93,22 +96,22 @@ def _fitted_readings(
         outlying=table.index.isin(fit.outliers),
     )
     with np.errstate(all="ignore"):
-        residuals, name = _scaled_residuals(fit, readings)
+        residuals, name, detail = _scaled_residuals(fit, readings)
         if spec.noise.weight in table.columns:
             residuals = residuals * np.sqrt(numbers(table[spec.noise.weight]))
             name = f"weighted {name}"
     # A sigma known only up to a factor scales the residuals, but is not drawn as an error bar.
     sigma = np.where(spec.noise.absolute, readings.sigma, np.nan)
     complete = ~np.isnan(curve.x).any(axis=0) & spec.in_range(inputs)
-    readings = replace(readings, residuals=residuals, sigma=sigma)
-    return readings.take(complete & np.isfinite(readings.y)), name
+    readings = replace(readings, residuals=residuals, sigma=sigma, short_residual_name=name)
+    return readings.take(complete & np.isfinite(readings.y)), name + detail
 
 
-def _scaled_residuals(fit: FormulaFit, readings: Readings) -> tuple[Array, str]:
-    """Return the residuals scaled to equal variance under the noise model, and an axis label."""
+def _scaled_residuals(fit: FormulaFit, readings: Readings) -> tuple[Array, str, str]:
+    """Return residuals scaled to equal variance, their name, and what a long label adds to it."""
     equation, residuals = fit.spec.equation, readings.y - readings.fitted
     if np.isfinite(readings.sigma).any():
-        return residuals / readings.sigma, "residual / σ"
+        return residuals / readings.sigma, "residual / σ", ""
     if equation.transformed:
         columns = {name: readings.x(name) for name in fit.spec.curve.columns}
         observed, fitted = (
@@ -117,7 +120,7 @@ def _scaled_residuals(fit: FormulaFit, readings: Readings) -> tuple[Array, str]:
         )
         lefts = [re.split("[=~]", text)[0].strip() for text in statement_texts(equation.text)]
         left = next((left for left in lefts if equation.target in left), lefts[-1])
-        return observed - fitted, f"residual of {left}"
+        return observed - fitted, f"residual of {left}", ""
     loss = fit.spec.loss.with_estimates(fit.curves.quality.nuisance[fit.groups_of(readings.inputs)])
     return loss.scale_residuals(residuals, readings.fitted)
 

@@ -80,7 +80,7 @@ class AdaptiveLoss(Loss, ABC):
     def relative_sd(self, fitted: Array) -> Any:
         return self.base.relative_sd(fitted)
 
-    def scale_residuals(self, residuals: Array, fitted: Array) -> tuple[Array, str]:
+    def scale_residuals(self, residuals: Array, fitted: Array) -> tuple[Array, str, str]:
         return self.base.scale_residuals(residuals, fitted)
 
     def adapted_trial(self, trial: Evaluation) -> Evaluation:

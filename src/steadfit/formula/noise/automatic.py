@@ -144,8 +144,9 @@ class AutomaticNoise(AdaptiveLoss):
         widening = np.where(tails < np.inf, special.stdtrit(tails, level) / quantile, 1)
         return super().band(fitted, curve_variance, noise * widening**2, quantile)
 
-    def scale_residuals(self, residuals: Array, fitted: Array) -> tuple[Array, str]:
-        return residuals / self.relative_sd(fitted) / self.nuisance[:, 2], "residual / its noise"
+    def scale_residuals(self, residuals: Array, fitted: Array) -> tuple[Array, str, str]:
+        scaled = residuals / self.relative_sd(fitted) / self.nuisance[:, 2]
+        return scaled, "residual / its noise", ""
 
     def named_estimates(self, nuisance: Array) -> dict[str, Array]:
         chosen = self.with_estimates(nuisance)._chosen()

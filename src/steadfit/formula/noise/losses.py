@@ -221,9 +221,9 @@ class Loss:
         reach = quantile * np.sqrt(curve_variance + noise * self.relative_sd(fitted) ** 2)
         return np.column_stack([fitted - reach, fitted + reach])
 
-    def scale_residuals(self, residuals: Array, fitted: Array) -> tuple[Array, str]:
-        """Return the residuals scaled to have equal spread, and the label for their plot."""
-        return residuals, "residual"
+    def scale_residuals(self, residuals: Array, fitted: Array) -> tuple[Array, str, str]:
+        """Return residuals scaled to equal spread, their name, and what a long label adds to it."""
+        return residuals, "residual", ""
 
 
 class Heteroscedastic(Loss):
@@ -261,8 +261,8 @@ class Relative(Heteroscedastic):
     def invalid_readings(self, y: Array) -> tuple[Array, str]:
         return y == 0, "a relative error needs values that are not zero"
 
-    def scale_residuals(self, residuals: Array, fitted: Array) -> tuple[Array, str]:
-        return 100 * residuals / np.abs(fitted), "residual, % of the curve"
+    def scale_residuals(self, residuals: Array, fitted: Array) -> tuple[Array, str, str]:
+        return 100 * residuals / np.abs(fitted), "residual, %", " of the curve"
 
 
 class Poisson(Heteroscedastic):
@@ -321,8 +321,8 @@ class Poisson(Heteroscedastic):
         tails = special.ndtr(np.array([[-1], [1]]) * quantile)
         return nbinom.ppf(tails, mean**2 / extra, mean / (mean + extra)).T
 
-    def scale_residuals(self, residuals: Array, fitted: Array) -> tuple[Array, str]:
-        return residuals / np.sqrt(fitted), "residual / √curve"
+    def scale_residuals(self, residuals: Array, fitted: Array) -> tuple[Array, str, str]:
+        return residuals / np.sqrt(fitted), "residual / √curve", ""
 
 
 SQUARED = Loss()
