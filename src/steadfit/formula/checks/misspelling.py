@@ -9,8 +9,6 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import setting
 from steadfit.core.text import folded, listed, nearest, quoted
-from steadfit.core.types import Array
-from steadfit.formula.curves.curve import Curve, cached_per_curve
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import parameter, walk
@@ -60,17 +58,13 @@ def check_names(spec: Specification, fits: Fits, columns: Sequence[str]) -> list
     if not isinstance(spec.settings.formula, str):
         return []
     curve, confounded = spec.curve, fits.uncertainty.confounded
-    undeclared = np.isnan(spec.start) & _unbounded(curve, spec.equation.parameters)
+    unbounded = np.isinf(curve.lower) & np.isinf(curve.upper)
+    undeclared = curve.among(spec.equation.parameters) & unbounded & np.isnan(spec.start)
     columns = [name for name in columns if name not in spec.equation.targets]
     if np.count_nonzero(confounded):
         everywhere = confounded[fits.fitted].all(axis=0)
         _refuse_misspelling(curve.named(undeclared & everywhere), columns)
     return list(_name_findings(spec.equation, curve.named(undeclared), columns))
-
-
-@cached_per_curve
-def _unbounded(curve: Curve, names: tuple[str, ...]) -> Array:
-    return curve.among(names) & np.isinf(curve.lower) & np.isinf(curve.upper)
 
 
 def _refuse_misspelling(undetermined: Collection[str], columns: Sequence[str]) -> None:

@@ -6,7 +6,6 @@ a pattern, so each test is made under the likeliest variance function.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
@@ -103,15 +102,15 @@ def _test_groups(
 ) -> tuple[Array, Array, Array]:
     """Fit a variance function to the `growing` groups, then test the scaled residuals for patterns.
 
-    Return the p-values of `_pattern_tests`, and the `gain` and `excess` of `NoiseGrowth`. `root` is
-    a square root of the parameters' covariance.
+    Return the p-values of `_pattern_tests`, and the gain and excess of `_fit_variance_function`.
+    `root` is a square root of the parameters' covariance.
     """
     whole, kept = at_fit.downweighted, at_fit.loss.nearly_normal(at_fit.trial)
     if len(whole.x) > _MANY_COLUMNS:
         kept &= subsample_mask(whole, _NEIGHBOUR_ROWS, 0)
     batch = whole.select(kept)
     trial = Evaluation(at_fit.problem.curve, whole, at_fit.params)
-    derivatives = _keep_rows(trial.derivatives, kept)
+    derivatives = trial.derivatives.compress(kept, axis=1)
     fitted, jacobian = derivatives[0], batch.weighted(derivatives[1:])
     residuals = batch.weighted(batch.y - fitted)
     residuals /= batch.per_row(batch.group_max(np.abs(residuals)))
@@ -120,32 +119,18 @@ def _test_groups(
     gain, excess = np.zeros((2, len(batch)))
     growing &= (batch.sizes > len(jacobian) + 2) & (not at_fit.loss.is_likelihood)
     for groups, rows in batch.by_size():
-        found = root[groups].mT @ _by_group(jacobian, rows)
+        found = root[groups].mT @ jacobian.take(rows, axis=1).swapaxes(0, 1)
         found *= 1 / np.fmax(np.abs(found).max(axis=(1, 2), keepdims=True, initial=0), 1e-300)
-        for whole_row, part in zip(basis, found.swapaxes(0, 1), strict=True):
-            whole_row[rows] = part
+        basis[:, rows] = found.swapaxes(0, 1)
         if (own := growing[groups]).any():
             groups, rows = groups[own], rows[own]
-            uneven = NoiseGrowth.of(residuals[rows], found[own], fitted[rows], root[groups])
+            uneven = _fit_variance_function(residuals[rows], found[own], fitted[rows], root[groups])
             noise[rows], gain[groups], excess[groups] = uneven
     if gain.any():
         kept = noise > _FAINT * batch.per_row(batch.group_max(noise))
         batch = batch.select(kept)
-        residuals, basis, fitted = (
-            _keep_rows(one, kept) for one in (residuals / noise, basis / noise, fitted)
-        )
+        residuals, basis, fitted = (residuals / noise)[kept], (basis / noise)[:, kept], fitted[kept]
     return _pattern_tests(batch, residuals, basis, fitted, poor), gain, excess
-
-
-def _keep_rows(values: Array, kept: Array) -> Array:
-    return values if kept.all() else values.compress(kept, axis=-1)
-
-
-def _by_group(values: Array, rows: Array) -> Array:
-    """Return the values (p, all rows) of groups of one size as an array (groups, p, size)."""
-    is_all = rows.size == values.shape[1]
-    own = values.reshape(len(values), *rows.shape) if is_all else values.take(rows, axis=1)
-    return own.swapaxes(0, 1)
 
 
 def _pattern_tests(
@@ -163,7 +148,7 @@ def _pattern_tests(
     for groups, rows in batch.by_size():
         if enough[groups[0]]:
             # What a fit would leave, to first order, were its rows weighted for this noise.
-            own, left = _by_group(basis, rows), residuals[rows]
+            own, left = basis.take(rows, axis=1).swapaxes(0, 1), residuals[rows]
             products = own @ own.mT
             absorbed = own.mT @ covariance_roots(products, products.diagonal(0, 1, 2) > 0)[0]
             residuals[rows] = left = left - np.matvec(absorbed, np.vecmat(left, absorbed))
@@ -293,57 +278,48 @@ def _pattern_flags(
     yield from flag_significant(np.where(share < _SLIGHT, 1, p_values), _SIGNIFICANCE, clear)
 
 
-class NoiseGrowth(NamedTuple):
-    """The likeliest of a few variance functions for each group's residuals."""
+def _fit_variance_function(
+    residuals: Array, basis: Array, fitted: Array, root: Array
+) -> tuple[Array, Array, Array]:
+    """Choose among a few variance functions by restricted likelihood (REML), for groups of n rows.
 
-    noise: Array  # (groups, n): each row's relative standard deviation
-    #: Twice the gain in restricted log-likelihood over constant variance.
-    gain: Array
-    #: The largest factor by which assuming constant variance understates a standard error.
-    excess: Array
-
-    @classmethod
-    def of(cls, residuals: Array, basis: Array, fitted: Array, root: Array) -> Self:
-        """Compare the variance functions by restricted likelihood (REML), for groups of n rows.
-
-        `basis` (groups, p, n) is (weighted Jacobian · `root`)ᵀ.
-        """
-        sizes = np.abs(fitted) / np.fmax(np.abs(fitted).max(axis=1, keepdims=True), 1e-300)
-        # One lucky row where the curve is nearly nothing must not decide, nor a reading that is
-        # zero by definition, as at the time of a dose.
-        least = np.partition(sizes, _LOWEST, axis=1)[:, _LOWEST, None]
-        usual = sizes.mean(axis=1, keepdims=True)
-        sizes = np.where(residuals == 0, usual, np.maximum(sizes, least))
-        unused, size = ~basis.any(axis=2), basis.shape[1]
-        rank = size - unused.sum(axis=1)
-        dof, whole = sizes.shape[1] - rank, np.concatenate([basis, residuals[:, None]], axis=1)
-        noises, room = np.empty((len(_GROWTHS), *sizes.shape)), np.empty(whole.shape)
-        products = np.empty((len(_GROWTHS), len(whole), size + 1, size + 1))
-        for law, (floor, power) in enumerate(_GROWTHS):
-            noises[law] = noise = (floor + sizes) ** power
-            products[law] = np.multiply(whole, (1 / noise**2)[:, None], room) @ whole.mT
-        products[..., range(size), range(size)] += unused
-        volume, both = (np.linalg.slogdet(m)[1] for m in (products[..., :size, :size], products))
-        deviances = dof * (both - volume) + volume + 2 * np.log(noises).sum(axis=2)
-        gains = np.nan_to_num(deviances[0] - deviances, posinf=0)
-        best = np.where(gains.max(axis=0) > _LIKELIER, gains.argmax(axis=0), 0)
-        groups = np.arange(len(best))
-        noise = noises[best, groups]
-        # Compare the sandwich estimate of the errors with the one that assumes constant variance.
-        even, uneven = products[0, :, :size, :size], basis * noise[:, None] ** 2 @ basis.mT
-        even[:, range(size), range(size)] -= unused
-        absorbed = rank * np.linalg.trace(uneven) / np.linalg.trace(even)
-        claimed = np.sqrt((np.vecdot(noise, noise) - absorbed) / dof)
-        unit = root / lengths(root)[..., None]
-        ratios = np.sqrt(np.vecdot(unit @ uneven, unit) / np.vecdot(unit @ even, unit))
-        return cls(noise, gains.max(axis=0), np.fmax.reduce(ratios, axis=1, initial=0) / claimed)
+    `basis` (groups, p, n) is (weighted Jacobian · `root`)ᵀ. Return each row's relative standard
+    deviation (groups, n), each group's gain and its excess. The gain is twice the rise in
+    restricted log-likelihood over constant variance. The excess is the largest factor by which
+    assuming constant variance understates a standard error.
+    """
+    sizes = np.abs(fitted) / np.fmax(np.abs(fitted).max(axis=1, keepdims=True), 1e-300)
+    # One lucky row where the curve is nearly nothing must not decide, nor a reading that is
+    # zero by definition, as at the time of a dose.
+    least = np.partition(sizes, _LOWEST, axis=1)[:, _LOWEST, None]
+    usual = sizes.mean(axis=1, keepdims=True)
+    sizes = np.where(residuals == 0, usual, np.maximum(sizes, least))
+    unused, size = ~basis.any(axis=2), basis.shape[1]
+    rank = size - unused.sum(axis=1)
+    dof, whole = sizes.shape[1] - rank, np.concatenate([basis, residuals[:, None]], axis=1)
+    noises = np.array([(floor + sizes) ** power for floor, power in _GROWTHS])
+    products = np.array([whole * (1 / noise**2)[:, None] @ whole.mT for noise in noises])
+    products[..., range(size), range(size)] += unused
+    volume, both = (np.linalg.slogdet(m)[1] for m in (products[..., :size, :size], products))
+    deviances = dof * (both - volume) + volume + 2 * np.log(noises).sum(axis=2)
+    gains = np.nan_to_num(deviances[0] - deviances, posinf=0)
+    best = np.where(gains.max(axis=0) > _LIKELIER, gains.argmax(axis=0), 0)
+    noise = noises[best, np.arange(len(best))]
+    # Compare the sandwich estimate of the errors with the one that assumes constant variance.
+    even, uneven = products[0, :, :size, :size], basis * noise[:, None] ** 2 @ basis.mT
+    even[:, range(size), range(size)] -= unused
+    absorbed = rank * np.linalg.trace(uneven) / np.linalg.trace(even)
+    claimed = np.sqrt((np.vecdot(noise, noise) - absorbed) / dof)
+    unit = root / lengths(root)[..., None]
+    ratios = np.sqrt(np.vecdot(unit @ uneven, unit) / np.vecdot(unit @ even, unit))
+    return noise, gains.max(axis=0), np.fmax.reduce(ratios, axis=1, initial=0) / claimed
 
 
 def check_heteroscedasticity(gain: Array, excess: Array) -> Iterator[Flag]:
     """Flag noise that grows with the curve, by a likelihood-ratio test against constant variance.
 
-    `gain` and `excess` are those of `NoiseGrowth`. The finding is a warning if a standard error is
-    materially too small, and otherwise a note.
+    `gain` and `excess` come from `_fit_variance_function`. The finding is a warning if a standard
+    error is materially too small, and otherwise a note.
     """
     # The best of a few fixed alternatives passes a likelihood ratio about a tenth as often as
     # Markov's bound on one of them allows.
