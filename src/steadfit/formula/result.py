@@ -428,7 +428,7 @@ def _profile_intervals(spec: Specification, fits: Fits, rows: Batch, level: floa
         rows = cells.scaled(usual / cells.usual_weights)
     with threads(None) as pool:
         at_fit = Residuals.at(LeastSquares(spec.curve, rows, pool), spec.loss, fits.params)
-        return ProfileLikelihood.of(at_fit, fits.uncertainty, spec.curve.among(())).intervals(level)
+        return ProfileLikelihood(at_fit, fits.uncertainty, spec.curve.among(())).intervals(level)
 
 
 @np.errstate(all="ignore")

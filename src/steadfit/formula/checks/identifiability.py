@@ -25,17 +25,15 @@ _SATURATED = warning(
 
 def check_identifiability(context: CheckContext) -> Iterator[Flag]:
     """Flag parameters that are confounded, inert, at a bound, unbounded or highly correlated."""
-    confounded, optimum = context.fits.uncertainty.confounded, context.optimum
-    if np.count_nonzero(confounded):
+    if np.count_nonzero(confounded := context.fits.uncertainty.confounded):
         message: str = (
             f"The parameters {context.list_parameters(confounded)} cannot be told apart: a change "
             "in one can be undone by the others, so their values are arbitrary and their errors "
             "unknown. Merge them, or fix one with " + setting("fixed") + "."
         )
         yield from flag_groups(np.any(confounded, 1), warning("confounded_parameters", message))
-    if np.count_nonzero(optimum.inert):
+    if np.count_nonzero(context.optimum.uncertainty.held):
         yield from _check_zero_gradients(context)
-    if np.count_nonzero(optimum.at_bound):
         yield from _check_bounds(context)
     yield from flag_groups(context.fits.quality.residual_dof <= 0, _SATURATED)
     unbounded = _open_intervals(context)
@@ -114,7 +112,7 @@ def _open_intervals(context: CheckContext) -> Array:
     loose &= ~context.stopped_early[:, None] & ~context.random
     unbounded = loose & (fits.uncertainty.stderr > _UNLIMITED_ERROR * sizes)
     if context.samples.stream is None and loose.any():
-        profile = ProfileLikelihood.of(context.residuals, fits.uncertainty, shared | context.random)
+        profile = ProfileLikelihood(context.residuals, fits.uncertainty, shared | context.random)
         for index in np.flatnonzero(loose.any(axis=0) & ~shared):
             groups = np.flatnonzero(loose[:, index])
             unbounded[groups, index] = profile.is_open(int(index), groups, LEVEL)

@@ -32,6 +32,7 @@ _FAINT = 0.02  # In a tail with less than this share of the largest noise, the c
 _CORRELATED = 0.15  # A lag-1 autocorrelation below this hardly changes a standard error.
 _FAST_WAVE, _FAST_SCORE = 0.3, 5.0  # The least autocorrelation and z-score of a very short wave.
 _MOST_WAVES = 3
+_AR1 = setting("correlation", "ar1")
 _EXPLAINED, _SWINGS = 3.2, 6  # For AR(1): the innovations' largest z-score, and least n·(1 − ρ).
 # A group gets the full tests if a `SerialStats` score (serial, slow, growth) exceeds `_SCORES`, or
 # if it has under `_FEW_ROWS` rows. Among many groups the thresholds rise by `_MARGIN`, unless more
@@ -248,34 +249,26 @@ def _pattern_flags(
 ) -> Iterator[Flag]:
     """Yield a warning for each significant pattern, or a note if the residuals are tiny."""
 
-    def named(group: int) -> Sequence[str]:
-        return columns[along[group] : along[group] + 1]
-
-    def seen(group: int) -> str:
-        way = f"along {listed(named(group))}" if named(group) else f"across {listed(columns)}"
-        return f"The residuals follow a pattern {way}"
-
-    def slight(group: int) -> Finding:
-        return note(
-            "slight_pattern",
-            f"{seen(group)}, though they are only {share[group]:.2%} of the data's spread. The "
-            "formula is close but not exact, so take the errors as lower limits.",
-            columns=named(group) or columns,
+    def make_finding(group: int) -> Finding:
+        named = columns[along[group] : along[group] + 1]
+        way = f"along {listed(named)}" if named else f"across {listed(columns)}"
+        seen = f"The residuals follow a pattern {way}"
+        if share[group] < _SLIGHT:
+            message = (
+                f"{seen}, though they are only {share[group]:.2%} of the data's spread. The "
+                "formula is close but not exact, so take the errors as lower limits."
+            )
+            return note("slight_pattern", message, columns=named or columns)
+        message = (
+            f"{seen}: the formula misses part of the shape, or neighbouring rows share their "
+            "noise, and the errors are too small. Look at the residuals (" + REPORT + "), and add "
+            "what is missing."
         )
+        if drifts[group]:
+            message += " It looks like drift, which " + _AR1 + " allows for."
+        return warning("residual_pattern", message, columns=named or columns)
 
-    def clear(group: int) -> Finding:
-        drift = " It looks like drift, which " + setting("correlation", "ar1") + " allows for."
-        advice = "Look at the residuals (" + REPORT + "), and add what is missing."
-        advice += drift if drifts[group] else ""
-        return warning(
-            "residual_pattern",
-            f"{seen(group)}: the formula misses part of the shape, or neighbouring rows share "
-            "their noise, and the errors are too small. " + advice,
-            columns=named(group) or columns,
-        )
-
-    yield from flag_significant(np.where(share < _SLIGHT, p_values, 1), _SIGNIFICANCE, slight)
-    yield from flag_significant(np.where(share < _SLIGHT, 1, p_values), _SIGNIFICANCE, clear)
+    return flag_significant(p_values, _SIGNIFICANCE, make_finding)
 
 
 def _fit_variance_function(

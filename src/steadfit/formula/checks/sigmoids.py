@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from steadfit.core.findings import Finding, warning
+from steadfit.core.findings import warning
 from steadfit.core.messages import setting
 from steadfit.core.text import quoted
 from steadfit.core.types import Array
@@ -30,11 +30,21 @@ def check_sigmoid_coverage(context: CheckContext) -> Iterator[Flag]:
         (name,) = term.names("column")
         share = evaluate(level / (level + term), named, ends)
         least, most = share.min(axis=0), share.max(axis=0)
-        yield from flag_groups((least > 0.5) | (most < 0.5), _halfway_warning(name))
+        message = (
+            f"The curve's halfway point (EC50) lies outside the measured values of {quoted(name)}, "
+            "so it is an extrapolation. Measure on both sides of it."
+        )
+        outside = (least > 0.5) | (most < 0.5)
+        yield from flag_groups(outside, warning("ec50_outside", message, columns=[name]))
         if ((most < _REACHED) | (least > 1 - _REACHED)).any():
             at_one, at_zero = _free_plateaus(curve.nodes[-1], level, term, named, ends)
             short = (at_one & (most < _REACHED)) | (at_zero & (least > 1 - _REACHED))
-            yield from flag_groups(short, _plateau_warning(name))
+            message = (
+                f"The data ends less than {_REACHED:.0%} of the way to a plateau, so that plateau "
+                "and the halfway point (EC50) are poorly known. Measure a wider range of "
+                f"{quoted(name)}, or give the plateau with " + setting("fixed") + "."
+            )
+            yield from flag_groups(short, warning("plateau_not_reached", message, columns=[name]))
 
 
 @cached_per_curve
@@ -86,22 +96,3 @@ def _free_plateaus(
         for values in (named, nudged)
     )
     return np.abs(after - before) > _NEGLIGIBLE * np.abs(before[0] - before[1])
-
-
-def _halfway_warning(name: str) -> Finding:
-    return warning(
-        "ec50_outside",
-        f"The curve's halfway point (EC50) lies outside the measured values of {quoted(name)}, so "
-        "it is an extrapolation. Measure on both sides of it.",
-        columns=[name],
-    )
-
-
-def _plateau_warning(name: str) -> Finding:
-    return warning(
-        "plateau_not_reached",
-        f"The data ends less than {_REACHED:.0%} of the way to a plateau, so that plateau and the "
-        f"halfway point (EC50) are poorly known. Measure a wider range of {quoted(name)}, or give "
-        "the plateau with " + setting("fixed") + ".",
-        columns=[name],
-    )

@@ -158,12 +158,8 @@ def shared_coupling(residuals: Residuals, shared: Array) -> Coupling:
 
     Added to a group's own Hessian, it gives that group's covariance in the joint fit.
     """
-    curve, params = residuals.problem.curve, residuals.params
-    curvature = residuals.normal_equations.curvature.copy()
-    curvature[~np.isfinite(curvature).all(axis=(1, 2))] = 0
-    inside = (params > curve.lower) & (params < curve.upper)
-    reduced, _ = schur_complements(curvature, shared, inside)
-    prior, positions = np.zeros_like(curvature), np.flatnonzero(shared)
+    reduced, _ = schur_complements(residuals.normal_equations, residuals.problem.curve, shared)
+    prior, positions = np.zeros((len(reduced), len(shared), len(shared))), np.flatnonzero(shared)
     prior[:, positions[:, None], positions] = reduced.sum(axis=0) - reduced
     return Coupling(shared, prior, np.zeros_like(shared))
 
@@ -173,14 +169,17 @@ def search_sample(problem: LeastSquares, seed: int) -> LeastSquares:
     return problem.on(Samples.of_batch(problem.batch, problem.curve, seed).small)
 
 
-def schur_complements(curvature: Array, shared: Array, free: Array) -> tuple[Array, Array]:
+def schur_complements(fits: Solutions, curve: Curve, shared: Array) -> tuple[Array, Array]:
     """Return each group's Hessian of the shared parameters, with its own ones eliminated.
 
     These Schur complements have shape (groups, s, s). The second array (groups, p, s) is the
-    sensitivity of each parameter to the shared ones. Only those that are `free` (groups, p) adapt.
+    sensitivity of each parameter to the shared ones. A parameter at a bound does not adapt.
     """
+    is_finite = np.isfinite(fits.curvature).all(axis=(1, 2), keepdims=True)
+    curvature = np.where(is_finite, fits.curvature, 0)
+    free = (fits.params > curve.lower) & (fits.params < curve.upper) & ~shared
     diagonal = np.diagonal(curvature, axis1=1, axis2=2)
-    unit = np.where(free & ~shared & (diagonal > np.finfo(float).tiny), diagonal**-0.5, 0)
+    unit = np.where(free & (diagonal > np.finfo(float).tiny), diagonal**-0.5, 0)
     scaling = unit[:, :, None] * unit[:, None, :]
     own = np.nan_to_num(curvature * scaling, posinf=0, neginf=0)
     inverse = np.linalg.pinv(own, rcond=1e-14, hermitian=True) * scaling
@@ -210,8 +209,7 @@ class _ProfiledCost:
         cost = solved.cost.sum()
         if not np.isfinite(cost):
             return Point(self.curve, values, np.zeros((size, size)), np.zeros(size), np.inf, 0)
-        inside = (solved.params > problem.curve.lower) & (solved.params < problem.curve.upper)
-        reduced, sensitivities = schur_complements(solved.curvature, shared, inside)
+        reduced, sensitivities = schur_complements(solved, problem.curve, shared)
         seen = np.diagonal(reduced, axis1=1, axis2=2) > 0
         products = np.full((size + 1, size + 1), cost)
         products[:-1, :-1] = reduced.sum(axis=0)
@@ -238,7 +236,6 @@ class _ProfiledCost:
         better = again.cost < solved.cost[diverged]
         for values, retried in zip(solved, again, strict=True):
             values[diverged[better]] = retried[better]
-        solved.curvature[~np.isfinite(solved.curvature).all(axis=(1, 2))] = 0
         return solved
 
 

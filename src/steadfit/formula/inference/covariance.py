@@ -98,9 +98,8 @@ class Optimum(NamedTuple):
     #: The covariance if the weighted residuals have variance 1.
     uncertainty: Uncertainty
     rank: Array  # (groups,)
-    #: The parameters that have no effect on the curve, and those at a bound.
+    #: The parameters that have no effect on the curve.
     inert: Array  # (groups, p)
-    at_bound: Array  # (groups, p)
     #: Whether one more step promises a gain that matters.
     is_unconverged: Array  # (groups,)
 
@@ -122,7 +121,7 @@ class Optimum(NamedTuple):
         root /= point.scale[:, None]
         uncertainty = Uncertainty.of_unit_noise(root, null_space, point.scale[None], held[None])
         unconverged = _can_gain(point.gain, point.cost, n_rows - identified.sum(), point.rounding)
-        rest = identified.sum(), inert, point.at_bound, unconverged
+        rest = identified.sum(), inert, unconverged
         return cls(point.params[None], uncertainty, *(np.array([value]) for value in rest))
 
 
@@ -146,7 +145,7 @@ def optimum_at(residuals: Residuals, steps: Array, prior: Array | None = None) -
     gain = np.einsum("gk,gk->g", step, step)
     unconverged = _can_gain(gain, found.cost, working.batch.sizes - rank, working.rounding_cost)
     uncertainty = Uncertainty.of_unit_noise(root, np.zeros(root.shape), scale, held)
-    optimum = Optimum(params, uncertainty, rank, inert, at_bound, unconverged)
+    optimum = Optimum(params, uncertainty, rank, inert, unconverged)
     negligible = ~curve.linear & ~inert & (diagonal * params**2 < working.rounding_cost[:, None])
     most = _MOST_IF_LINEAR if curve.is_linear and len(params) == 1 else _MOST_INFLATION
     needs_qr = (inflation > most) | (unconverged & (steps > 0))

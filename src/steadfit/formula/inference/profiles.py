@@ -1,11 +1,7 @@
 """Profile-likelihood intervals: how far a parameter can move while the others are refitted."""
 
-from dataclasses import dataclass
-from typing import Self
-
 import numpy as np
 
-from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.inference.covariance import Uncertainty
 from steadfit.formula.noise.losses import SQUARED
@@ -20,27 +16,21 @@ _ACCURACY = 1e-5  # An end is found to within this share of the quantile.
 _TRIES = 60
 
 
-@dataclass(frozen=True)
 class ProfileLikelihood:
     """The profile likelihood of a batch of fits. `shared` (p,) parameters are not moved.
 
     One parameter is held at a trial value and the others are fitted again. Its interval ends where
     the cost has risen by t² residual variances, or the deviance by t².
+
+    A loss that is a likelihood is profiled as it is. Any other loss is profiled as weighted least
+    squares, with the IRLS weights held at their values in the fit.
     """
 
-    fit: Residuals
-    uncertainty: Uncertainty
-    shared: Array
-
-    @classmethod
-    def of(cls, fit: Residuals, uncertainty: Uncertainty, shared: Array) -> Self:
-        """Return the profile of these fits.
-
-        A loss that is a likelihood is profiled as it is. Any other loss is profiled as weighted
-        least squares, with the IRLS weights held at their values in the fit.
-        """
+    def __init__(self, fit: Residuals, uncertainty: Uncertainty, shared: Array) -> None:
         objective = (fit.problem, fit.loss) if fit.loss.is_likelihood else (fit.working, SQUARED)
-        return cls(Residuals.at(*objective, fit.params), uncertainty, shared)
+        self.fit = fit = Residuals.at(*objective, fit.params)
+        self.uncertainty, self.shared = uncertainty, shared
+        self.least_cost = fit.cost if fit.loss.is_plain else fit.loss.deviance(fit.likelihood, True)
 
     def intervals(self, level: float) -> Array:
         """Return intervals (groups, p, 2). An end that the data leaves open is ±inf or a bound."""
@@ -127,7 +117,7 @@ class ProfileLikelihood:
     def _refit(self, index: int, groups: Array, starts: Array) -> tuple[Array, Array]:
         """Return the fits with one parameter held, and their rise in cost, in variances."""
         held = self.shared | (np.arange(starts.shape[1]) == index)
-        fit, least = self.fit, self._least_cost[groups]
+        fit, least = self.fit, self.least_cost[groups]
         solved = fit.working.solve(starts, groups, held=held, tolerance=1e-10)
         if fit.loss.is_plain:
             return solved.params, (solved.cost - least) / self.uncertainty.variance[groups]
@@ -136,8 +126,3 @@ class ProfileLikelihood:
         params = reweighted_least_squares(part, fit.loss, start, held).params
         deviance = fit.loss.deviance(Residuals.at(part, fit.loss, params).likelihood, True)
         return params, np.where(np.isnan(deviance), np.inf, deviance) - least
-
-    @cached_property
-    def _least_cost(self) -> Array:
-        fit = self.fit
-        return fit.cost if fit.loss.is_plain else fit.loss.deviance(fit.likelihood, True)

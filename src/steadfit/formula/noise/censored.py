@@ -111,9 +111,6 @@ class CensoredLikelihood(AdaptiveLoss):
         is_satisfied = batch.auxiliary[0] * (trial.fitted - batch.y) > 0
         return replace(batch, y=np.where(is_satisfied, trial.fitted, batch.y))
 
-    def knows_variance(self, sigma_is_given: bool) -> bool:
-        return self.is_known
-
     def variance_sums(self, trial: Evaluation) -> Array:
         """Return the variance times the number of rows, and the number of censored rows."""
         batch = trial.batch
