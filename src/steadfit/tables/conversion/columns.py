@@ -224,7 +224,11 @@ def _compose_accents(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def mask_missing(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.ChunkedArray:
     """Return the cells with null in place of NA and the like, and of the user's markers."""
-    is_empty = pc.is_in(cells, pa.array(MISSING_ANYWHERE + markers, cells.type))
+    markers = MISSING_ANYWHERE + markers
+    longest = max(len(marker.encode()) for marker in markers)
+    if len(cells) > _COMPARED_ROWS and (pc.min(pc.binary_length(cells)).as_py() or 0) > longest:
+        return cells
+    is_empty = pc.is_in(cells, pa.array(markers, cells.type))
     return pc.if_else(is_empty, None, cells) if pc.any(is_empty).as_py() else cells
 
 

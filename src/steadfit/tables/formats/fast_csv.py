@@ -64,7 +64,7 @@ def read_clean_csv(path: Path, grid: CellGrid, head: list[pa.ChunkedArray]) -> p
     ]
     if _has_irregular_numbers(columns):
         return None
-    lines = table.index.to_numpy() + grid.layout.data_line
+    lines = table.index + grid.layout.data_line
     return Converter(grid, is_whole=True).assemble(columns, Cells([], lines))[0]
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -29,7 +30,7 @@ class Cells:
     """A block of rows as columns of text, with line numbers and a record of irregular lines."""
 
     columns: list[pa.ChunkedArray]
-    lines: np.ndarray
+    lines: np.ndarray | pd.Index
     short_lines: tuple[int, ...] = ()
     comment_lines: tuple[int, ...] = ()
     totals: dict[int, str] = field(default_factory=dict)
@@ -89,8 +90,10 @@ def concatenate_cells(blocks: list[Cells]) -> Cells:
     )
 
 
-def line_runs(lines: np.ndarray, first_label: int) -> list[list[int]]:
+def line_runs(lines: np.ndarray | pd.Index, first_label: int) -> list[list[int]]:
     """Return (row label, line) at the start of each run of consecutive lines, for `Origin`."""
+    if isinstance(lines, pd.RangeIndex) and lines.step == 1:
+        return [[first_label, lines.start]]
     starts = np.flatnonzero(np.diff(lines, prepend=-1) != 1)
     runs: list[list[int]] = np.column_stack([starts + first_label, lines[starts]]).tolist()
     return runs
