@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import TapeCurve
 from steadfit.formula.curves.interpreter.instructions import Op
+from steadfit.formula.curves.systems import SystemCurve
 from steadfit.formula.curves.tape import record
 from steadfit.formula.language.expression import (
     OPERATIONS,
@@ -21,6 +22,7 @@ from steadfit.formula.language.expression import (
     parameter,
 )
 from steadfit.formula.language.parsing import parse_expression
+from steadfit.formula.language.processes import ImplicitRoot, internal_column
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.least_squares import LeastSquares
 
@@ -60,6 +62,18 @@ def test_each_operation_agrees_with_numpy(op, rng):
     found = TapeCurve(node, [], ["x", "z"], []).values([], Batch.at(np.array([x, z])))
     floor = 1e-15 if op.startswith("faddeeva") else 1e-300
     np.testing.assert_allclose(found, evaluate(node, {}, {"x": x, "z": z}), 3e-13, floor)
+
+
+@pytest.mark.parametrize("op", sorted(OPERATIONS.keys() - {"chain"}))
+def test_each_operation_on_one_row_agrees_with_numpy(op):
+    """A root finder runs the other interpreter, and the root of y = f(x, z) is f itself."""
+    arity = 3 if op == "where" else 2 if op in BINARY else 1
+    node, y = apply(op, *[column("x"), column("z"), column("x") + 1][:arity]), internal_column("y")
+    curve = SystemCurve([y], [ImplicitRoot("y", y, node)], None, [], ["x", "z"], [])
+    x, z = np.array([[0.3, 0.8, 1.7, -0.2], [0.6, 0.1, 2.0, 3.0]])
+    expected = evaluate(node, {}, {"x": x, "z": z})
+    expected = np.where(np.isfinite(expected), expected, np.nan)
+    np.testing.assert_allclose(curve.values([], Batch.at(np.array([x, z]))), expected, 1e-12, 1e-15)
 
 
 @pytest.mark.parametrize(

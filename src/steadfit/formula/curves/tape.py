@@ -1,33 +1,25 @@
 """Expressions are compiled to a tape, the list of instructions that the interpreter runs."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import chain
 
 import numpy as np
-from numba.extending import get_cython_function_address
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.curves.interpreter.blocks import Slot, run_blocks, run_rare
-from steadfit.formula.curves.interpreter.instructions import (
-    LAST_COMMON,
-    LAST_ELEMENTARY,
-    REGISTER,
-    VECTOR,
-    Op,
-)
-from steadfit.formula.curves.interpreter.one_row import run_one_row, run_rare_on_row
+from steadfit.formula.curves.interpreter.c_functions import address_of
+from steadfit.formula.curves.interpreter.instructions import LAST_COMMON, REGISTER, VECTOR, Op
+from steadfit.formula.curves.interpreter.one_row import run_one_row
 from steadfit.formula.curves.passes import CompiledPass
-from steadfit.formula.language.expression import ONE, SPECIAL, Node, apply, deferred, walk
+from steadfit.formula.language.expression import ONE, Node, apply, deferred, walk
 
 _LARGEST_EXPANDED_POWER = 64  # Up to here, repeated squaring is quicker and more exact than pow.
 _SECOND_PARTS = ("mul", "add", "chain")  # In each of these, the operands can change places.
-_HEADER = 7
+_HEADER = 6
 _LOG_BASES = {"log10": 10, "log2": 2}
 
 
@@ -46,13 +38,9 @@ class Tape:
     computing: int
 
     @cached_property
-    def _last_op(self) -> int:
-        return int(self.code[:, 0].max())
-
-    @cached_property
     def _slots(self) -> tuple[int, ...]:
         """Return the tape's own entries of a pass's context, from `Slot.FIRST` on."""
-        rare = run_rare() if self._last_op > LAST_COMMON else 0
+        rare = run_rare() if self.code[:, 0].max() > LAST_COMMON else 0
         lines = int((self.code[:, 0] == Op["constant"].value).sum()), self.uniform, len(self.code)
         return 0, self.code.ctypes.data, *lines, self.outputs, self.varying, rare
 
@@ -69,8 +57,7 @@ class Tape:
         """Return a program for `stage.run_row`: addresses and lengths, and then registers."""
         program = np.zeros(_HEADER + self.registers + VECTOR, np.intp)
         addresses = run_one_row(), self.code.ctypes.data, program[_HEADER:].ctypes.data
-        rare = run_rare_on_row() if self._last_op > LAST_ELEMENTARY else 0
-        program[:_HEADER] = *addresses, self.places.ctypes.data, self.uniform, self.computing, rare
+        program[:_HEADER] = *addresses, self.places.ctypes.data, self.uniform, self.computing
         return program
 
 
@@ -86,9 +73,9 @@ def record(outputs: Sequence[Node], parameters: Sequence[str], columns: Sequence
     positions = {name: i for i, name in enumerate(parameters)}
 
     def instruction(node: Node) -> list[int]:
-        if node.op in SPECIAL:
-            argument = registers[node.args[0]]
-            return [Op["call"], registers[node], argument, argument, _address_of(SPECIAL[node.op])]
+        if node.op not in Op.__members__:
+            a, b = registers[node.args[0]], registers[node.args[-1]]
+            return [Op["call"], registers[node], a, b, address_of(node.op)]
         if node.op == "constant":
             operands = [int(np.float64(node.value).view(np.intp))]
         elif node.op == "parameter":
@@ -107,17 +94,6 @@ def record(outputs: Sequence[Node], parameters: Sequence[str], columns: Sequence
     places = np.array([registers[node] for node in outputs], np.intp)
     sizes = len(prologue), len(outputs), count, count + len(uniform)
     return Tape(code, *sizes, places, len(code) - len(copies))
-
-
-@cache
-def _address_of(name: str) -> int:
-    """Return the address of the float64 version of a function in `scipy.special.cython_special`."""
-    from scipy.special import cython_special
-
-    for key, capsule in cython_special.__pyx_capi__.items():
-        if re.fullmatch(rf"(__pyx_fuse_\d)?{name}", key) and '"double (double,' in repr(capsule):
-            return int(get_cython_function_address(cython_special.__name__, key))
-    raise LookupError(name)
 
 
 def _allocate_registers(nodes: list[Node], outputs: Sequence[Node]) -> tuple[dict[Node, int], int]:

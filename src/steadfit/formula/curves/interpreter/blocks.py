@@ -21,6 +21,7 @@ from steadfit.core.compute.simd import (
     strip,
     vector,
 )
+from steadfit.formula.curves.interpreter.c_functions import call_c
 from steadfit.formula.curves.interpreter.elementary import absolute, exp, faddeeva, log, power, sine
 from steadfit.formula.curves.interpreter.instructions import (
     BLOCK,
@@ -31,7 +32,6 @@ from steadfit.formula.curves.interpreter.instructions import (
     WORDS,
     Op,
 )
-from steadfit.formula.curves.interpreter.one_row import call_special, scalar_function
 from steadfit.formula.curves.passes import call, pass_function
 
 _LEAST_STEP = math.ulp(0.0)
@@ -247,10 +247,7 @@ def run_rare(code: Any, work: Any, at: int, width: int, unused: Any, varying: in
     elif op <= Op.faddeeva_im:
         for i in range(0, width, STRIP):
             left, right = strip(work, a, i & mask_a), strip(work, b, i & mask_b)
-            store(work, target, i, faddeeva(left, right, op == Op.faddeeva_im))
-    elif op == Op.call:
-        for i in range(width):
-            work[target + i] = call_special(c, work[a + i])
+            store(work, target, i, faddeeva(left, absolute(right), op == Op.faddeeva_im))
     else:
         for i in range(width):
-            work[target + i] = scalar_function(op, work[a + (i & mask_a)], work[b + (i & mask_b)])
+            work[target + i] = call_c(c, work[a + (i & mask_a)], work[b + (i & mask_b)])

@@ -82,17 +82,18 @@ def sine(x: Any, shift: float) -> Any:
 
 @inlined
 def faddeeva(x: Any, y: Any, imaginary: bool) -> Any:
-    """Return the real or imaginary part of the Faddeeva function w(z), at z = x + i|y|.
+    """Return the real or imaginary part of the Faddeeva function w(z), at z = x + iy, y ≥ 0.
 
-    Weideman's form is w = (2p(Z)u + 1/√π)u, where u = 1/(L − iz) and Z = 2Lu − 1.
+    Weideman's form is w = (2p(Z)u + 1/√π)u, where u = 1/(L − iz) and Z = 2Lu − 1. It is only
+    arithmetic, so x and y may also be single numbers.
     """
-    along = FADDEEVA_SCALE + absolute(y)
+    along = FADDEEVA_SCALE + y
     inverse = 1.0 / (along * along + x * x)
     u_re, u_im = along * inverse, x * inverse
     z_re, z_im = 2 * FADDEEVA_SCALE * u_re - 1.0, 2 * FADDEEVA_SCALE * u_im
     # A real polynomial at a complex point needs only its remainder by a real quadratic.
     trace, norm = 2.0 * z_re, z_re * z_re + z_im * z_im
-    high = low = filled(x, 0.0)
+    high = low = 0.0 * x
     for coefficient in FADDEEVA_SERIES:
         high, low = trace * high + low, coefficient - norm * high
     p_re, p_im = z_re * high + low, z_im * high

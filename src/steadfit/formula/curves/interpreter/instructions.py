@@ -17,9 +17,7 @@ Op = IntEnum(
     "Op",
     "constant parameter column copy add sub mul div neg chain "
     "mul_mul sub_mul mul_add mul_chain exp log pow "
-    "abs sign min max lt le where sin cos sqrt faddeeva_re faddeeva_im "
-    "expm1 log1p tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh erf erfc "
-    "lambertw call",
+    "abs sign min max lt le where sin cos sqrt faddeeva_re faddeeva_im call",
 )
-#: Most formulas need no operation past "pow", and most rate equations none past "sqrt".
-LAST_COMMON, LAST_ELEMENTARY = Op["pow"], Op["sqrt"]
+#: Most formulas need no later operation than this.
+LAST_COMMON = Op["pow"]

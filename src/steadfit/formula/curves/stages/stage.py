@@ -86,7 +86,7 @@ def bind_job(function: Callable[[], int], layout: np.dtype[Any], **fields: Any) 
 def set_parameters(program: int, params: Any) -> None:
     """Run the part of a `Tape.for_one_row` that is the same in every row."""
     head = integers_at(program)
-    call(head[0], program, params, 0, head[4], head[2], 0)
+    call(head[0], head[1], params, 0, head[4], head[2], 0)
 
 
 @inner
@@ -96,7 +96,7 @@ def run_row(program: int, row: int) -> tuple[Any, Any]:
     The tape's output i is registers[places[i]].
     """
     head = integers_at(program)
-    call(head[0], program, 0, head[4], head[5], head[2], row)
+    call(head[0], head[1], 0, head[4], head[5], head[2], row)
     return doubles_at(head[2]), integers_at(head[3])
 
 
