@@ -55,7 +55,7 @@ class Tape:
 
     def for_one_row(self) -> Array:
         """Return a program for `stage.run_row`: addresses and lengths, and then registers."""
-        program = np.zeros(_HEADER + self.registers + VECTOR, np.intp)
+        program = np.zeros(_HEADER + self.registers, np.intp)
         addresses = run_one_row(), self.code.ctypes.data, program[_HEADER:].ctypes.data
         program[:_HEADER] = *addresses, self.places.ctypes.data, self.uniform, self.computing
         return program
@@ -84,13 +84,12 @@ def record(outputs: Sequence[Node], parameters: Sequence[str], columns: Sequence
             operands = [registers[arg] for arg in node.args] or [sources[node]]
         return [Op[node.op], registers[node], *(operands * 3)[:3]]
 
-    prologue = [instruction(node) for node in uniform]
-    copies = [
-        [Op["copy"], i, *[registers[node]] * 3]
-        for i, node in enumerate(outputs)
-        if registers[node] != i
-    ]
-    code = np.array([*prologue, *map(instruction, varying), *copies], dtype=np.intp)
+    prologue, body = [*map(instruction, uniform)], [*map(instruction, varying)]
+    copies: list[list[int]] = []
+    for i, node in enumerate(outputs):
+        if registers[node] != i:
+            (copies if node.varies else prologue).append([Op["copy"], i, *[registers[node]] * 3])
+    code = np.array([*prologue, *body, *copies], dtype=np.intp)
     places = np.array([registers[node] for node in outputs], np.intp)
     sizes = len(prologue), len(outputs), count, count + len(uniform)
     return Tape(code, *sizes, places, len(code) - len(copies))

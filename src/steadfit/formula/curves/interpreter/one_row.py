@@ -69,7 +69,7 @@ def run_one_row(code: Any, params: Any, first: int, end: int, work: Any, row: in
         elif op <= Op.column:
             value = params[a] if op == Op.parameter else doubles_at(row)[a]
         elif op <= Op.neg:
-            value = work[a] / work[b] if op == Op.div else -work[a]
+            value = work[a] / work[b] if op == Op.div else -work[a] if op == Op.neg else work[a]
         elif LAST_COMMON < op <= Op.where:
             value = _scalar_selection(op, work[a], work[b], work[c])
         elif op <= Op.sqrt:
