@@ -20,7 +20,6 @@ from steadfit.formula.search.equivalents import waves_of
 from steadfit.formula.search.roles import PLACES
 from steadfit.formula.search.starts import Sampler
 from steadfit.formula.search.structure import distinguishing_parameters, structure_of
-from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.records import replace_groups, select_groups
 from steadfit.formula.solvers.residuals import SerialStats
@@ -71,7 +70,6 @@ class Shortlist(NamedTuple):
 
     params: Array  # (groups, k, p)
     cost: Array  # (groups, k)
-    status: Array  # (groups, k)
 
 
 def search(problem: LeastSquares, seed: int, budget: SearchBudget, hint: Array) -> Shortlist:
@@ -106,7 +104,6 @@ def _run_rounds(
     found = Shortlist(
         np.repeat(np.where(np.isnan(hints), ~curve.linear, hints)[:, None], _KEPT + 1, axis=1),
         np.full((count, _KEPT + 1), np.inf),
-        np.full((count, _KEPT + 1), Status.INVALID, np.int8),
     )
     difficulty = min(max(len(structure.roles) - 1 + _JUMP_ROUNDS * structure.jumps, 1), _HARDEST)
     active = np.arange(count if structure.roles else 0)
@@ -199,7 +196,7 @@ def _run_round(
         drawn = _perturb(sampler, drawn, row_groups, perturbed[each], rng.substream(1))
     chosen = _fit_surrogates(problem, drawn.reshape(len(groups), draws, -1), groups, places)
     solved = problem.solve(chosen, groups, max_steps=budget.steps, tolerance=_LOOSE_TOLERANCE)
-    return Shortlist(*(values.reshape(count, starts, *values.shape[1:]) for values in solved[:3]))
+    return Shortlist(solved.params.reshape(count, starts, -1), solved.cost.reshape(count, starts))
 
 
 def _plan_mutations(
@@ -278,7 +275,7 @@ def _best_distinct(curve: Curve, *lists: Shortlist) -> Shortlist:
 
     The last entry gets the fit that ties with the best in cost and differs most in its parameters.
     """
-    params, cost, status = (np.concatenate(values, axis=1) for values in zip(*lists, strict=True))
+    params, cost = (np.concatenate(values, axis=1) for values in zip(*lists, strict=True))
     rows = np.arange(len(cost))[:, None]
     order = cost.argsort(axis=1, kind="stable")
     cost = cost[rows, order]
@@ -292,4 +289,4 @@ def _best_distinct(curve: Curve, *lists: Shortlist) -> Shortlist:
     kept = cost.argsort(axis=1, kind="stable")[:, :_KEPT]
     order = order[rows, np.hstack([kept, equal])]
     cost = np.hstack([cost[rows, kept], equal_cost])
-    return Shortlist(params[rows, order], cost, status[rows, order])
+    return Shortlist(params[rows, order], cost)
