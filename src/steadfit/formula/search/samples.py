@@ -19,9 +19,9 @@ _WINDOWS, _WINDOW_ROWS, _WINDOW_COLUMNS = (0.2, 0.5, 0.8), 2048, 3
 class Samples:
     """A small sample for the search, and a large one for comparing and checking fits.
 
-    Both include the rows with extreme values, since a fit must be defined there too. Up to
-    `SAMPLE_ROWS`, `large` has every row. Beyond that, the samples are of one group, and `stream`
-    has all its rows.
+    Both include the rows with extreme values, since a fit must be defined there too. `large` has
+    every row, unless there is a `stream`. Then both are samples of one group of more than
+    `SAMPLE_ROWS` rows, and `stream` has them all.
     """
 
     small: Batch
