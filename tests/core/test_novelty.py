@@ -10,7 +10,7 @@ from scipy.stats import multivariate_normal
 from sklearn.model_selection import train_test_split
 
 from steadfit import CascadeRegressor, FitWarning, FormulaRegressor, load, remember_inputs
-from steadfit.core.novelty import RangeDetector, unfamiliar_findings
+from steadfit.core.novelty import RangeDetector
 from steadfit.core.novelty.density import negative_pmi
 from steadfit.core.novelty.detector import defer_detector
 from steadfit.core.novelty.em import Density, fit_gaussian_mixture
@@ -64,7 +64,7 @@ def test_rows_in_range_but_off_the_pattern_are_all_flagged_by_name(unit, tmp_pat
 
     model.save(tmp_path / "model")
     for each in (model, load(tmp_path / "model")):
-        with pytest.warns(FitWarning, match="as a whole has moved"):
+        with pytest.warns(FitWarning, match="too many to be chance"):
             reasons = each.predict_table(odd)["unfamiliar_reason"]
         assert reasons.str.contains("combination").all()
         assert reasons.str.startswith("c3 and c7 ").mean() > 0.98
@@ -97,7 +97,8 @@ def test_a_later_date_alone_is_familiar_but_a_new_category_or_size_is_not():
     new.loc[301, "shop"], new.loc[302, "staff"] = "east", 25
     sales = train["staff"] + rng.normal(size=300)
     model = CascadeRegressor("fast").fit(train, sales)
-    reasons = model.predict_table(new)["unfamiliar_reason"].tolist()
+    with pytest.warns(FitWarning):
+        reasons = model.predict_table(new)["unfamiliar_reason"].tolist()
     assert reasons[0] == ""
     assert reasons[1] == "shop has an unseen category"
     assert reasons[2].startswith("staff is outside the range")
@@ -167,19 +168,3 @@ def test_remember_inputs_teaches_combinations_to_a_model_that_was_stored_without
     older = type(model).from_state(state, 3)
     assert not older.predict_table(odd)["unfamiliar"].any()
     assert remember_inputs(older, train).predict_table(odd)["unfamiliar"].all()
-
-
-@pytest.mark.parametrize(
-    ("flagged", "n_rows", "code"),
-    [
-        (1, 1, "unfamiliar_rows"),
-        (1, 2, "unfamiliar_rows"),
-        (2, 10, "unfamiliar_rows"),
-        (90, 1000, "unfamiliar_rows"),
-        (3, 3, "table_moved"),
-        (110, 1000, "table_moved"),
-    ],
-)
-def test_it_takes_several_rows_to_show_that_a_table_has_moved(flagged, n_rows, code):
-    (finding,) = unfamiliar_findings({"x has an unseen category": flagged}, n_rows)
-    assert finding.code == code

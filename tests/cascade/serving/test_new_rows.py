@@ -79,6 +79,7 @@ def test_a_category_in_another_letter_case_is_matched_with_a_note(incomes, predi
     assert predicted == pytest.approx(load(path).predict(new))
 
 
+@pytest.mark.filterwarnings("ignore:.*table_moved")
 def test_a_label_that_could_be_either_of_two_stays_unseen(fit):
     X = pd.DataFrame({"gene": ["Aa", "aA", "bb"] * 10})
     model = fit(X, np.tile([0, 1, 2], 10), recipe="linear")

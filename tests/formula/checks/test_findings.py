@@ -117,7 +117,8 @@ def test_prediction_outside_the_range(decay):
     before = list(model.findings_)
     with pytest.warns(FitWarning, match="'x' is outside the range"):
         model.predict(beyond)
-    assert list(model.predict_table(beyond).unfamiliar) == [False, True]
+    with pytest.warns(FitWarning, match="unlike the training data"):
+        assert list(model.predict_table(beyond).unfamiliar) == [False, True]
     assert model.findings_ == before
 
 

@@ -169,9 +169,8 @@ def test_a_row_is_judged_by_its_own_groups_range(decays):
     table = decays([20, 40]).query("g == 0 or x < 6")
     fits = fit_groups(DECAY, table, "g")
     new = pd.DataFrame({"g": [0, 1], "x": 9.0})
-    table = fits.predict_table(new)
-    assert list(table["unfamiliar"]) == [False, True]
-    assert "in its group" in table["unfamiliar_reason"][1]
+    with pytest.warns(FitWarning, match="in its group"):
+        assert list(fits.predict_table(new)["unfamiliar"]) == [False, True]
     with pytest.warns(FitWarning, match="extrapolation"):
         fits.predict(new)
 

@@ -19,8 +19,6 @@ NoveltyDetector = RangeDetector | DensityDetector
 # A few percent of rows like the training rows are flagged. Far more means that the data drifted.
 _USUAL_SHARE = 0.03
 _MOVED_SHARE = 0.10
-# One or two odd rows are a large share of a short table, but show nothing about the whole of it.
-_MOVED_ROWS = 3
 
 
 class LazyDetector:
@@ -82,8 +80,8 @@ def unfamiliar_findings(counts: Mapping[str, int], n_rows: int) -> list[Finding]
         f"{max(counts, key=counts.__getitem__)}."
     )
     by_chance = _USUAL_SHARE * n_rows + 3 * np.sqrt(_USUAL_SHARE * n_rows)
-    if flagged >= _MOVED_ROWS and flagged > max(_MOVED_SHARE * n_rows, by_chance):
-        advice = "The table as a whole has moved, so fit again on rows like these."
+    if flagged > max(_MOVED_SHARE * n_rows, by_chance):
+        advice = "That is too many to be chance. Check the units, or fit again on rows like these."
         return [warning("table_moved", f"{share} {advice}")]
     return [note("unfamiliar_rows", f"{share} Trust their predictions less.")]
 
