@@ -137,9 +137,9 @@ def _cores() -> int:
 
 
 @cache
-def _blas_libraries(with_scipys: bool) -> ThreadpoolController:
+def _blas_libraries(with_scipys: bool) -> list[Any]:
     """Return the loaded BLAS libraries. The flag is a cache key, as SciPy loads a second BLAS."""
-    return ThreadpoolController().select(user_api="blas")
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 class _BlasLimit:
@@ -147,7 +147,7 @@ class _BlasLimit:
 
     lock = threading.Lock()
     holders = 0
-    limiter: Any = None
+    before: Sequence[tuple[Any, int]] = ()
 
 
 @contextmanager
@@ -155,12 +155,15 @@ def one_blas_thread() -> Iterator[None]:
     """Limit BLAS to one thread, as more would compete with the pool and change the rounding."""
     with _BlasLimit.lock:
         if _BlasLimit.holders == 0:
-            _BlasLimit.limiter = _blas_libraries("scipy.linalg" in sys.modules).limit(limits=1)
+            libraries = _blas_libraries("scipy.linalg" in sys.modules)
+            _BlasLimit.before = [(one, one.get_num_threads()) for one in libraries]
+            for library in libraries:
+                library.set_num_threads(1)
         _BlasLimit.holders += 1
     try:
         yield
     finally:
         with _BlasLimit.lock:
             _BlasLimit.holders -= 1
-            if _BlasLimit.holders == 0:
-                _BlasLimit.limiter.restore_original_limits()
+            for library, count in () if _BlasLimit.holders else _BlasLimit.before:
+                library.set_num_threads(count)

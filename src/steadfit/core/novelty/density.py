@@ -106,7 +106,7 @@ def fit_density_detector(
     """
     if sample.shape[1] < 2 or len(sample) < _MIN_ROWS:
         return ranges
-    with threads(n_jobs) as workers:
+    with one_blas_thread(), threads(n_jobs) as workers:
         chosen = _select_columns(sample)
         if len(chosen) < 2:
             return ranges
