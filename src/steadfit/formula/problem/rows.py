@@ -283,10 +283,15 @@ def _sort_into_groups(
         rows = rows._replace(label=keyed[rows.label])
     else:
         rows = spec.prepare(frame, by_position=True)
-    row_groups = codes[rows.label]
-    sizes = np.bincount(row_groups, minlength=count)
+    is_whole = len(rows.y) == len(codes) and not spec.responses
+    row_groups = codes if is_whole else codes[rows.label]
+    # Rows mostly come in runs of one group.
+    runs = np.append(0, np.flatnonzero(row_groups[1:] != row_groups[:-1]) + 1)[: len(row_groups)]
+    lengths = np.diff(runs, append=len(row_groups))
+    sizes = np.bincount(row_groups[runs], lengths, count).astype(np.intp)
+    in_order = (np.diff(row_groups[runs]) > 0).all()
     groups = np.flatnonzero(sizes >= needed)
-    if (row_groups[1:] < row_groups[:-1]).any() or sizes[groups].sum() < len(row_groups):
+    if not in_order or sizes[groups].sum() < len(row_groups):
         order = np.flatnonzero(sizes[row_groups] >= needed)
         small = row_groups[order].astype(np.min_scalar_type(count))  # 16 bits sort in linear time.
         rows = rows.take(order[small.argsort(kind="stable")])
