@@ -41,7 +41,7 @@ class Prediction:
         fitted = np.full(len(self.groups), np.nan)
         for rows, row_groups, batch in self._batches(len(self.groups)):
             fitted[rows] = self.spec.curve.values(self.fits.params[row_groups], batch)
-        return self.spec.in_target_units(fitted, self.x)
+        return self.spec.in_target_units(self._blank_empty(fitted), self.x)
 
     @np.errstate(all="ignore")
     def confidence_band(self, level: float) -> Array:
@@ -88,16 +88,12 @@ class Prediction:
             fitted[rows], error[rows] = derivatives[0], lengths(parts)
         # Where no parameter has an error, the band is unknown, and not of zero width.
         unknown = ~np.any(root, axis=(1, 2)) & (len(root[0]) > 0)
-        return fitted, np.where(self._of_rows(unknown), np.nan, error)
+        return self._blank_empty(fitted), np.where(self._of_rows(unknown), np.nan, error)
 
     def _batches(self, length: int) -> Iterator[tuple[Array | slice, Array, Batch]]:
-        """Yield the rows that have a curve, `length` at a time, with their groups and batch.
-
-        A row with an empty input is skipped, as a comparison such as x > 0 would give it a value.
-        """
+        """Yield the rows that have a curve, `length` at a time, with their groups and batch."""
         groups, length = self.groups, max(length, 1)
-        is_one_curve = len(self.fits) == 1 and not groups.any()
-        if is_one_curve and self.spec.curve.pointwise and not self._is_empty.any():
+        if len(self.fits) == 1 and self.spec.curve.pointwise and not groups.any():
             for first in range(0, len(groups), length):
                 part = slice(first, first + length)
                 yield part, groups[:1], Batch.at(self.x[:, part])
@@ -111,6 +107,13 @@ class Prediction:
     @cached_property
     def _is_empty(self) -> Array:
         return np.any(np.isnan(self.x), axis=0)
+
+    def _blank_empty(self, values: Array) -> Array:
+        """Return the values with NaN in rows that have an empty input.
+
+        A comparison in the formula, such as x > 0, would otherwise turn the NaN into a number.
+        """
+        return np.where(self._is_empty, np.nan, values)
 
     def _in_target_units(self, ends: Array) -> Array:
         if not self.spec.equation.transformed:
