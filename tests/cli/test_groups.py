@@ -158,3 +158,11 @@ def test_replicates_stay_replicates_when_wide_tables_are_joined(printed, tmp_pat
         printed("formula", "one.csv", "two.csv", "value = a*dose", "--wide", "--json")
     )
     assert (len(result["groups"]), result["n_rows"]) == (2, 24)
+
+
+def test_findings_about_an_inversion_list_their_rows(printed, examples):
+    printed("formula", examples / "plate.xlsx", HILL, "--wide", "--save", "m")
+    flags = ["--inverse", "--json", "--out", "doses.csv"]
+    summary = json.loads(printed("predict", "m", examples / "unknowns.csv", *flags))
+    rows = {finding["code"]: finding["rows"] for finding in summary["findings"]}
+    assert rows["never_reached"] == [3]

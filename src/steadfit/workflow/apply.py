@@ -9,7 +9,7 @@ import pandas as pd
 
 from steadfit.core.compute.threads import thread_count
 from steadfit.core.data.origin import reading_findings
-from steadfit.core.errors import SteadfitError
+from steadfit.core.errors import MAX_LISTED_ROWS, SteadfitError
 from steadfit.core.findings import Finding
 from steadfit.core.messages import setting
 from steadfit.core.model import Supervised
@@ -35,6 +35,7 @@ class Prediction:
         self._columns = list(select_columns(data.table, texts).head.columns)
         self._level = parse_settings(Outputs.only("level"), texts, None)
         self._n_rows, self._reasons, self._check = 0, Counter[str](), None
+        self._flags: list[pd.Series] = []  # The first rows with each flag of an inversion.
         if "n_jobs" in texts:
             model.n_jobs = thread_count(ModelSettings.parse(texts).n_jobs)
         if self._asked.inverse and not hasattr(model, "invert_table"):
@@ -60,6 +61,9 @@ class Prediction:
         self._n_rows += len(results)
         if isinstance(model, Supervised):
             self._reasons.update(reason_counts(results["flag" if inverse else "unfamiliar_reason"]))
+        if inverse:
+            flags = pd.concat([*self._flags, results["flag"]])
+            self._flags = [flags.groupby(flags.to_numpy()).head(MAX_LISTED_ROWS)]
         if self._check:
             self._check.add(part, model.select_inputs(inputs), results)
         if self._asked.explain:
@@ -83,7 +87,7 @@ class Prediction:
         if self._asked.inverse:
             from steadfit.formula.inference.inversion import inversion_findings
 
-            return inversion_findings(self._reasons, self._n_rows)
+            return inversion_findings(self._reasons, self._n_rows, *self._flags)
         return unfamiliar_findings(self._reasons, self._n_rows)
 
 
