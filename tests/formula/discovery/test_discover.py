@@ -89,11 +89,19 @@ def test_a_formula_that_follows_the_errors_of_samples_is_doubted_and_averaging_m
     assert search(table.groupby("x", as_index=False).mean()).best.formula == "y = slope*x"
 
 
-def test_a_true_law_at_a_few_replicated_values_is_not_doubted():
-    x = np.repeat([0.25, 0.5, 1, 2, 4, 8], 3)
-    y = 3 * x / (1 + x) + np.random.default_rng(0).normal(0, 0.02, len(x))
-    found = search(pd.DataFrame({"x": x, "y": y}))
-    assert found.best.formula == "y = top*x/(K + x)"
+@pytest.mark.parametrize(
+    ("law", "values", "n_parameters"),
+    [
+        ("2 + 3*x", [1, 2, 3], 2),
+        ("3*x/(1 + x)", [0.3, 1, 3, 9], 2),
+        ("3 + x + flag", [1, 2, 3, 4, 5, 6], 3),
+    ],
+)
+def test_a_true_law_at_a_few_replicated_values_is_not_doubted(law, values, n_parameters):
+    table = pd.DataFrame({"x": np.repeat(values, 4), "flag": np.tile([0, 1], 2 * len(values))})
+    y = table.eval(law)
+    found = search(table.assign(y=y + np.random.default_rng(0).normal(0, 0.05 * y.std(), len(y))))
+    assert len(found.best.params_) == n_parameters
     assert "few_distinct_values" not in codes(found)
 
 

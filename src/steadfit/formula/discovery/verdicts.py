@@ -116,15 +116,16 @@ def pseudoreplication_findings(
     """Yield a warning if the best formula beats a smaller one only on a column's few values.
 
     The score counts each row as independent evidence. Where a column's values repeat, each smaller
-    formula is compared with the best again, as if rows with one value shared an error.
+    formula is compared with the best again, as if rows with one value shared an error. The doubt
+    is about a curve's shape, so it concerns neither the constant nor a column of two values.
     """
     best, doubts = ranking[0], []
     for name in best.expression.names("column"):
         values, levels = np.unique(columns[name], return_inverse=True)
-        if 2 * len(values) > len(levels):
+        if not 2 < len(values) <= len(levels) / 2:
             continue
         for rank, one in enumerate(ranking, 1):
-            if one.n_parameters < best.n_parameters:
+            if one.complexity and one.n_parameters < best.n_parameters:
                 lead = _lead_with_shared_errors(best, one, levels, columns, target)
                 doubts.append((lead, rank, name, len(values)))
     if doubts and min(doubts)[0] < 0:

@@ -143,7 +143,7 @@ def _meets_nyquist(angles: Array, period: float) -> bool:
     may have gaps, so the condition need hold only over half of the range, or over two periods: one
     to show the wave, and one to show that it repeats.
     """
-    steps = np.diff(np.unique(angles))
+    steps = np.diff(np.sort(angles))
     traced = steps[steps < period / 2].sum()
     return bool(traced >= min(steps.sum() / 2, 2 * period))
 
