@@ -15,7 +15,7 @@ from steadfit.core.data.columns import unused_name
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import TapeCurve
-from steadfit.formula.discovery.description_length import Target
+from steadfit.formula.discovery.description_length import LAW_COMPLEXITY, Target
 from steadfit.formula.discovery.expressions.forms import FREE_COMPLEXITY
 from steadfit.formula.language.expression import Node, column, parameter
 from steadfit.formula.language.parsing import parse_expression
@@ -24,7 +24,6 @@ from steadfit.formula.language.statements import quote_name
 from steadfit.formula.search.multistart import SearchBudget, search
 from steadfit.formula.solvers.least_squares import LeastSquares
 
-_LAW_COMPLEXITY = 6.0  # This is less than 2 log(number of laws), since many laws are alike.
 # A law that nearly fits is also extended and mutated as a form, so a short search is enough.
 _SHORT_SEARCH = SearchBudget(starts=8, draws=24, steps=60, patience=0.1, doubt_patience=0.3)
 
@@ -42,7 +41,7 @@ class NamedLaw:
     @cached_property
     def complexity(self) -> float:
         """Return the complexity, which each fitted exponent raises so that a fixed one can win."""
-        return _LAW_COMPLEXITY + FREE_COMPLEXITY * len(re.findall(r"\^[a-z]", self.formula))
+        return LAW_COMPLEXITY + FREE_COMPLEXITY * len(re.findall(r"\^[a-z]", self.formula))
 
     def penalty(self, target: Target) -> float:
         return target.penalty(len(self.meanings), self.complexity)

@@ -13,6 +13,8 @@ import numpy as np
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 
+#: The complexity of a named law. It is less than 2 log(number of laws), since many laws are alike.
+LAW_COMPLEXITY = 6.0
 #: Every formula but a constant pays this, so that the best of thousands does not win on noise.
 _NON_CONSTANT_PENALTY = 6.0
 _POSITION_PENALTY = 3.0  # Each parameter adds this to the BIC's log n, for its place in a formula.
@@ -102,14 +104,15 @@ class Target:
         """Return the penalty for parameters and structure, corrected for few rows as AICc is.
 
         AICc multiplies AIC's penalty by n/(n − k − 1), since a lucky fit gains that much more when
-        few rows are left over. So does the luckiest of many structures, so the complexity is
-        multiplied too.
+        few rows are left over. So does the luckiest of many structures, so any complexity beyond a
+        named law's is multiplied too. Formulas as simple as a law are few, and need no search.
         """
         dof = len(self.y) - n_parameters - 1
         if dof <= 0:
             return math.inf
-        small_sample = 2 * n_parameters * (n_parameters + 1) / dof
-        structure = complexity * len(self.y) / dof + _NON_CONSTANT_PENALTY if complexity else 0
+        searched = max(complexity - LAW_COMPLEXITY, 0)
+        small_sample = (2 * n_parameters + searched) * (len(self.y) / dof - 1)
+        structure = complexity + _NON_CONSTANT_PENALTY if complexity else 0
         return n_parameters * self.parameter_penalty + structure + small_sample
 
     @cached_property
