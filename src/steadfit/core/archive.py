@@ -26,13 +26,13 @@ State = dict[str, Any]
 
 @runtime_checkable
 class Part(Protocol):
-    """Something that an archive can hold: a model, or a piece of one."""
+    """A model, or a piece of one, that can be serialised to a model file and restored."""
 
     archive_kind: ClassVar[str]
     archive_version: ClassVar[int]
 
     def to_state(self) -> State:
-        """Return a tree of None, numbers, text, lists, tuples, dicts, arrays, bytes and parts."""
+        """Return what to save: nested containers of scalars, arrays, bytes and other `Part`s."""
 
     @classmethod
     def from_state(cls, state: State, version: int) -> Self:
@@ -60,7 +60,7 @@ def write_archive(path: PathLike, root: Part) -> None:
 
 
 def read_archive(path: PathLike, resolve: Resolve) -> Any:
-    """Return the part that a model file holds. `resolve` limits the classes that it can name."""
+    """Load the model in a file. `resolve` maps each stored kind to a class that may be built."""
     name = f"'{printable(str(path))}'"
     try:
         file = Path(path).open("rb")  # noqa: SIM115  (its errors are not those of the content)
@@ -105,7 +105,7 @@ def _exceeded_limit(sizes: Mapping[str, int]) -> str | None:
 
 
 def _encode(value: Any, members: dict[str, bytes]) -> Any:
-    """Return a value as JSON. What JSON lacks becomes an object with a key that starts with $."""
+    """Serialise a value for JSON, tagging other types by $ keys. Arrays are put in `members`."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):

@@ -20,7 +20,7 @@ def check_writable(path: PathLike) -> None:
 
 @contextmanager
 def atomic_write(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary file's path, and rename the file to `path` if the block succeeds."""
+    """Write atomically: yield a temporary path, and rename it to `path` if the block succeeds."""
     with _draft(path) as (draft, target):
         yield draft
         with draft.open("rb+") as written:

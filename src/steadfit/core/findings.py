@@ -54,7 +54,7 @@ class Finding:
         return Message(self.message).settings
 
     def respell(self, spell: Callable[[Mention], str]) -> Self:
-        """Return the finding with each setting in its message written as `spell` gives it."""
+        """Return a copy whose message names each setting by `spell`, as by its command flag."""
         return replace(self, message=Message(self.message).respell(spell))
 
     def as_dict(self) -> dict[str, Any]:
@@ -70,7 +70,7 @@ class Finding:
         }
 
     def to_state(self) -> dict[str, Any]:
-        """Return the finding as it is saved: `as_dict`, with the message's `parts` if needed."""
+        """Serialise the finding for a model file, keeping where its message names settings."""
         state, parts = self.as_dict(), Message(self.message).parts
         if state.pop("settings"):
             state["parts"] = [list(astuple(p)) if isinstance(p, Mention) else p for p in parts]

@@ -57,7 +57,7 @@ class Message(str):
         return found
 
     def respell(self, spell: Callable[[Mention], str]) -> "Message":
-        """Return the message with each setting written as `spell` gives it."""
+        """Return a copy that names each setting by `spell`, such as --loss for `loss=`."""
         return Message(
             *(replace(p, text=spell(p)) if isinstance(p, Mention) else p for p in self.parts)
         )

@@ -36,7 +36,9 @@ def mape(y: ArrayLike, predicted: ArrayLike) -> float:
 
 
 def percentile_error(y: ArrayLike, predicted: ArrayLike, percentile: float) -> float:
-    """Return the relative error, as in `mape`, that a given share of the rows stay within.
+    """Return the percentile error: the given percentile of the relative errors |y − f| / |y|.
+
+    With 90, about nine rows in ten have at most this error. The divisor is 1 where y is 0.
 
     Parameters
     ----------
@@ -68,7 +70,11 @@ def root_mean_square(values: np.ndarray, weights: np.ndarray | None = None) -> f
 def scores(
     y: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None = None
 ) -> dict[str, float]:
-    """Return R², RMSE, MAE, MSE, MAPE and Theil's inequality coefficient (0 is best, 1 worst)."""
+    """Return the regression metrics of a prediction, by their short names.
+
+    They are the coefficient of determination R², the root mean squared error, the mean absolute
+    error, the mean squared error, MAPE and Theil's inequality coefficient (0 is best, 1 worst).
+    """
     rmse = root_mean_square(y - predicted, weights)
     spread = root_mean_square(y - np.average(y, weights=weights), weights)
     size = root_mean_square(y, weights) + root_mean_square(predicted, weights)

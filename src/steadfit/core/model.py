@@ -226,7 +226,7 @@ class Model:
         return duplicate
 
     def _is_attached(self, name: str) -> bool:
-        """Return whether an attribute may have been set by the user, a subclass or scikit-learn."""
+        """Return whether to pickle an attribute as is: a user's, subclass's or scikit-learn's."""
         subclassed = not type(self).__module__.startswith("steadfit.")
         ours = name.startswith("_") or name.endswith("_")
         return subclassed or not ours or name.startswith(("_sklearn", "_metadata_request"))

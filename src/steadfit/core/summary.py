@@ -29,7 +29,7 @@ Cell = str | int | float | Estimate | None
 
 @dataclass(frozen=True)
 class Facts:
-    """Labelled values."""
+    """A section of a summary that lists labelled values, such as "RMSE" and its figure."""
 
     title: str
     items: Mapping[str, Cell]
@@ -42,7 +42,7 @@ class Facts:
 
 @dataclass(frozen=True)
 class Grid:
-    """A table. Text shows its first `screen_rows` rows, or omits it for 0, and HTML `page_rows`."""
+    """A table in a summary. Text shows `screen_rows` rows (0 hides it), and HTML `page_rows`."""
 
     title: str
     columns: Sequence[str]
@@ -105,11 +105,11 @@ class Summary(dict[str, Any]):
         )
 
     def reworded(self, reword: Callable[[Finding], Finding]) -> "Summary":
-        """Return a copy with each finding put in other words."""
+        """Return a copy of the summary with `reword` applied to each note and warning."""
         return Summary(self.title, map(reword, self.findings), self, self.sections, self.answer)
 
     def text(self, width: int = TEXT_WIDTH, verbose: bool = False) -> str:
-        """Return the summary as text, with the workings if `verbose`.
+        """Render the summary as text. `verbose` adds the sections on how the answer was reached.
 
         The findings come last, where the eye rests in a terminal.
         """
@@ -159,7 +159,7 @@ def plain(value: Any) -> Any:
 
 
 def cell_text(cell: Cell) -> str:
-    """Return one value as it is shown."""
+    """Format a summary's value for display: rounded, as `value ± error`, or as yes or no."""
     if cell is None:
         return ""
     if isinstance(cell, Estimate):

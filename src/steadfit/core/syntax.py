@@ -46,7 +46,10 @@ class Parsed:
 
 
 def parse(text: str, what: str, keywords: Collection[str] = ()) -> Parsed:
-    """Parse a formula or a filter, as `what` calls it. Every word but the `keywords` is a name."""
+    """Parse text to a syntax tree, in which every word but the `keywords` is a variable's name.
+
+    `what` is "formula" or "filter", for errors. A formula may also have R's `~` for `=`.
+    """
     if not isinstance(text, str) or not text.strip():
         raise SteadfitError(f"The {what} must be text that is not empty.")
     if len(text) > MAX_LENGTH:

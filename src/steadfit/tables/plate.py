@@ -51,7 +51,7 @@ class _PlateGrid(NamedTuple):
 
     @property
     def is_layout(self) -> bool:
-        """Whether the grid labels the wells: it names a blank, or has over two distinct words."""
+        """Whether this is a plate map, not readings: it has a blank, or over 2 distinct words."""
         words = {cell.casefold() for cell in self.cells if cell[:1].isalpha()}
         return len(words) > 2 or not words.isdisjoint(_BLANKS)
 
@@ -155,7 +155,7 @@ def _grids(file: PathOrFile, options: ReadOptions) -> tuple[str, list[_PlateGrid
 
 
 def _grids_in(records: list[Record], separator: str) -> Iterator[_PlateGrid]:
-    """Yield each grid: the numbers 1 to 12, or to 24, with the rows A, B and so on below."""
+    """Find each plate in the rows: a header of 1 to 12 (or 24), above rows lettered A, B..."""
     records = [one for one in records if any(cell.strip() for cell in one.cells)]
     for position, header in enumerate(records):
         numbers = [_PADDING.sub("", cell) for cell in header.cells]

@@ -32,10 +32,10 @@ class TableFile(Protocol):
         """Yield the table in parts of bounded size."""
 
     def cells(self, out: PathLike) -> pd.DataFrame:
-        """Return the rows as the user wrote them, as text or typed to suit the file `out`."""
+        """Return the user's cells to copy to the file `out`: raw for a text file, else parsed."""
 
     def parts_with_cells(self, out: PathLike) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-        """Yield each of `parts`, with its `cells`."""
+        """Yield each part twice over: parsed for the model, and as `cells` to copy to `out`."""
 
     def readers(self) -> list[Callable[[], pd.DataFrame]]:
         """Return functions with which other machines can each read a part, if the format allows."""

@@ -19,7 +19,7 @@ from steadfit.tables.layout.rows import line_runs
 def to_long(
     frame: pd.DataFrame, keep: Sequence[str], name_column: str, value_column: str
 ) -> pd.DataFrame:
-    """Stack the columns of numbers that are not in `keep`, one below another.
+    """Melt (unpivot) a wide table to long format, stacking the numeric columns not in `keep`.
 
     `name_column` says which column a reading came from, and `value_column` holds it. Columns of
     labels or times are kept too, and columns with the same heading are replicates of a sample.
@@ -53,7 +53,7 @@ def to_long(
 
 
 def _holds_readings(column: pd.Series, kind: str) -> bool:
-    """Return whether a column is numeric. Ambiguous numbers count, so their error is raised."""
+    """Return whether to stack a column: it has numbers, even unreadable ones, which then raise."""
     if kind != "text":
         return kind == "number" and not is_elapsed(column)
     origin = origin_of(column)

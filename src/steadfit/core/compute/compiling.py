@@ -29,7 +29,7 @@ _source_hashes: dict[str, str] = {}
 
 
 def kernel(function: Any = None, *, eager: bool = False, **options: Any) -> Any:
-    """Compile a function that Python calls. It is cached, and releases the GIL.
+    """Compile, just in time, a function that Python calls. It is cached, and releases the GIL.
 
     It is compiled when it first meets each set of types. An `eager` one is compiled at once, and
     only for the Numba types that its parameters are `Annotated` with.
@@ -76,7 +76,7 @@ inlined = inner(forceinline=True)
 
 
 def spliced(function: Any) -> Any:
-    """Compile a function by inlining it in Numba's IR, so that LLVM optimises it only once."""
+    """Compile a helper that Numba inlines into each caller, so that LLVM optimises it only once."""
     _hash_source(function.__module__)
     return numba.njit(inline="always")(function)
 
@@ -127,7 +127,7 @@ def _hash_source(module: str) -> str:
 
 
 def _hashed_part(value: Any, package: str) -> Any:
-    """Return what to hash for a module's global, or None if compiled code cannot depend on it."""
+    """Return what a module's global adds to the cache key, or None if no kernel can use it."""
     if isinstance(value, int | float | tuple | np.ndarray | np.generic | np.dtype):
         return pickle.dumps(value)
     if isinstance(value, type):
@@ -162,7 +162,7 @@ def _with_cache(jit: Any, function: Any) -> Any:
 
 
 def _discard_cache(jit: Any, function: Any) -> Any:
-    """Empty a function's cache for the next process to fill, and decorate it without one."""
+    """Recover from an unusable Numba cache: empty it, and compile the function without a cache."""
     with suppress(*_CACHE_ERRORS, RuntimeError):
         numba.njit(cache=True)(_with_hashed_name(function)).recompile()
     return jit()(function)

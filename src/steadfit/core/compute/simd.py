@@ -1,4 +1,4 @@
-"""Explicit SIMD vectors for Numba kernels.
+"""Explicit SIMD (single instruction, multiple data) vectors for Numba kernels.
 
 Left to itself, LLVM does not keep a tile of sums in registers. The `Lanes` type is a plain LLVM
 vector, which every processor's back end splits into whatever registers it has. It supports
@@ -35,7 +35,7 @@ _INT32 = ir.IntType(32)
 
 
 class Lanes(types.Type):
-    """The Numba type of `count` numbers that are worked on together."""
+    """The Numba type of a SIMD vector of `count` numbers, each of which is called a lane."""
 
     def __init__(self, dtype: Any, count: int) -> None:
         self.dtype, self.count = dtype, count
@@ -155,7 +155,7 @@ def _address(site: CallSite, place: Sequence[Any], pointee: Any, down: int = 0) 
 
 @primitive(types.intp, lambda array: VECTOR_BYTES // array.dtype.itemsize)
 def lanes_in(site: CallSite, array: Any) -> Any:
-    """Return how many of an array's numbers fill a vector. Unlike `itemsize`, it is a constant."""
+    """Return the SIMD width, in numbers, for the array's dtype, as a compile-time constant."""
     return site.context.get_constant(types.intp, _vector_type(site.signature.args[0]).count)
 
 
@@ -180,12 +180,12 @@ vector, strip = _define_load(1), _define_load(STRIP_VECTORS)
     lambda array, row, column, like: _python_load(array, row, column, len(like)),
 )
 def load_like(site: CallSite, array: Any, row: Any, column: Any, like: Any) -> Any:
-    """Return as many lanes as `like` has, along a row from `array[row, column]`."""
+    """Load a SIMD vector as long as `like` from consecutive numbers at `array[row, column]`."""
     return site.builder.load(_address(site, (array, row, column), like.type), align=1)
 
 
 def _read_down(site: CallSite, place: Sequence[Any], columns: int) -> list[Any]:
-    """Return a vector down each of `columns` adjacent columns, by loads, which beat a gather."""
+    """Load a SIMD vector from each of `columns` adjacent columns, by shuffles and not a gather."""
     builder, lanes = site.builder, _vector_type(site.signature.args[0])
     piece = ir.VectorType(site.context.get_value_type(lanes.dtype), columns)
     rows = range(lanes.count)
@@ -205,7 +205,7 @@ def _concatenate(builder: Any, pieces: Sequence[Any]) -> Any:
 
 @primitive(lambda array, row, column: _vector_type(array), _python_down)
 def vector_down(site: CallSite, array: Any, row: Any, column: Any) -> Any:
-    """Return the vector that lies down a column from `array[row, column]`."""
+    """Load a SIMD vector from one column of a matrix: `array[row : row + width, column]`."""
     return _read_down(site, (array, row, column), 1)[0]
 
 
@@ -214,7 +214,7 @@ def vector_down(site: CallSite, array: Any, row: Any, column: Any) -> Any:
     lambda array, row, column: tuple(_python_down(array, row, column + j) for j in (0, 1)),
 )
 def pair_down(site: CallSite, array: Any, row: Any, column: Any) -> Any:
-    """Return the two vectors that lie down `column` and `column + 1`, from `row` on."""
+    """Load two SIMD vectors, from `array[row:, column]` and from `array[row:, column + 1]`."""
     pair = _read_down(site, (array, row, column), 2)
     return site.context.make_tuple(site.builder, site.signature.return_type, pair)
 
@@ -239,7 +239,7 @@ def add_into(site: CallSite, array: Any, row: Any, column: Any, lanes: Any) -> N
 
 @primitive(types.void, lambda array, row, column: None)
 def prefetch(site: CallSite, array: Any, row: Any, column: Any) -> None:
-    """Ask for `array[row, column]` ahead of its use. A place beyond the array does no harm."""
+    """Prefetch `array[row, column]` into the CPU's cache. An index out of bounds does no harm."""
     address = _address(site, (array, row, column), ir.IntType(8))
     _call_llvm(site, "llvm.prefetch.p0", ir.VoidType(), address, *map(_INT32, (0, 2, 1)))
 
@@ -282,7 +282,7 @@ def lane_sum(site: CallSite, lanes: Any) -> Any:
 
 @primitive(_vector_type, lambda lanes: lanes.reshape(STRIP_VECTORS, -1).sum(axis=0))
 def fold(site: CallSite, lanes: Any) -> Any:
-    """Return the sum of a strip's vectors, as one vector."""
+    """Add the STRIP_VECTORS register-wide pieces of a long SIMD vector, to give one piece."""
     count = site.signature.return_type.count
     spans = (range(at, at + count) for at in range(0, lanes.type.count, count))
     parts = [_shuffle(site.builder, lanes, lanes, span) for span in spans]
@@ -291,7 +291,7 @@ def fold(site: CallSite, lanes: Any) -> Any:
 
 @primitive(lanes_type, lambda lanes: lanes)
 def rounded(site: CallSite, lanes: Any) -> Any:
-    """Keep a product from being fused with a sum, so that x·x − x·x is exactly zero."""
+    """Round a product now, barring a fused multiply-add, so that x·x − x·x is exactly zero."""
     return _call_llvm(site, "llvm.arithmetic.fence.{}", lanes.type, lanes)
 
 

@@ -39,7 +39,7 @@ def _taylor_series(bits: int) -> list[float]:
 
 
 def _economised_series(bits: int) -> list[float]:
-    """Return the series of e**x after Chebyshev economisation, with e**0 still exactly 1."""
+    """Return a short polynomial for e**x on |x| ≤ log(2)/2, by Chebyshev economisation."""
     taylor, reach = np.polynomial.Polynomial(_taylor_series(64)[1:]), math.log(2) / 2
     series = taylor.convert((-reach, reach), np.polynomial.Chebyshev)
     shorter = series.truncate(_QUICK_EXP_TERMS[bits] - 1).convert(kind=np.polynomial.Polynomial)
@@ -49,7 +49,7 @@ def _economised_series(bits: int) -> list[float]:
 def _define_exp(series: Callable[[int], list[float]]) -> Any:
     @primitive(lanes_type, np.exp)
     def exp(site: CallSite, x: Any) -> Any:
-        """Return e**x as 2**n·e**r, with a series for e**r. The result must be a normal float."""
+        """Return e**x by range reduction to 2**n·e**r. It must not overflow or be subnormal."""
         builder, lanes = site.builder, site.signature.return_type
         integers, mantissa, bias = _float_layout(lanes)
         # Adding this rounds to a whole number, and leaves the biased exponent in the low bits.

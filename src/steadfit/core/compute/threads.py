@@ -30,13 +30,13 @@ _running = _Running()
 
 
 class Workers(Protocol):
-    """Runs tasks side by side. For a cluster, `function` and the items must be picklable."""
+    """A pool of threads or Dask workers that runs tasks in parallel. Dask pickles each task."""
 
     @property
     def count(self) -> int: ...
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """Return the results in order. Bind shared data with `partial`, so that it is sent once."""
+        """Apply `function` to each item, keeping order. Data bound by `partial` is sent once."""
 
 
 class Threads:
@@ -138,7 +138,7 @@ def _cores() -> int:
 
 @cache
 def _blas_libraries(with_scipys: bool) -> list[Any]:
-    """Return the loaded BLAS libraries. The flag is a cache key, as SciPy loads a second BLAS."""
+    """Return the loaded BLAS libraries. `with_scipys` renews the cache once SciPy adds its own."""
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
@@ -152,7 +152,7 @@ class _BlasLimit:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Limit BLAS to one thread, as more would compete with the pool and change the rounding."""
+    """Limit BLAS to one thread in the block, to avoid oversubscription and changes in rounding."""
     with _BlasLimit.lock:
         if _BlasLimit.holders == 0:
             libraries = _blas_libraries("scipy.linalg" in sys.modules)

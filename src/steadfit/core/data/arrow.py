@@ -14,7 +14,10 @@ EXACT_INTEGERS = 2**53
 def to_frame(
     table: pa.Table | pa.RecordBatch, first_row: int = 0, split: bool = False
 ) -> pd.DataFrame:
-    """Return a DataFrame labelled from `first_row`. With `split`, its arrays may be read-only."""
+    """Convert Arrow data to a DataFrame whose index starts at `first_row`.
+
+    `split` is Arrow's `split_blocks`, which saves a copy but may leave the arrays read-only.
+    """
     columns = list(map(_without_decimals, table.columns))
     plain = pa.table(columns, names=table.column_names)
     texts = dict.fromkeys([pa.string(), pa.large_string()], TEXT)

@@ -208,7 +208,7 @@ def date_order(column: pd.Series) -> str | None:
 
 
 def matrix(frame: pd.DataFrame, names: Sequence[str], dtype: DTypeLike = np.float64) -> np.ndarray:
-    """Return the named columns as `numbers`, (n, d) in C order. It may be a read-only view."""
+    """Return the named columns as a C-ordered float matrix (n, d), which may be read-only."""
     is_whole = len(frame.columns) == len(names) and frame.columns.tolist() == list(names)
     if is_whole and (frame.dtypes == np.dtype(dtype)).all():
         whole = frame.to_numpy()
@@ -233,7 +233,7 @@ def labels(column: pd.Series) -> pd.Series:
 
 
 def distinct_labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Return each cell's position among the distinct values, or −1 if empty, and their labels."""
+    """Factorise a column: return each cell's integer code (−1 if empty) and each code's label."""
     _refuse_unsupported_cells(column)
     codes, distinct = pd.factorize(column)
     return codes, [label(value) for value in distinct]
@@ -276,7 +276,7 @@ def is_identifier(column: pd.Series) -> bool:
 
 
 def is_named_identifier(column: pd.Series) -> bool:
-    """Return whether a column is an ID by its name too, since a bare 1, 2, 3... may be a time."""
+    """Return whether both name and values mark a column as an ID. A bare 1, 2, 3 may be a time."""
     name = str(column.name)
     return bool(_ROW_NAME.search(name) or _ID_NAME.search(name)) and is_identifier(column)
 

@@ -1,4 +1,4 @@
-"""Censored readings, which are only known to lie below or above a limit, such as `<0.05`."""
+"""Censored readings, known only to lie beyond a limit such as a detection limit: `<0.05`."""
 
 import re
 from collections.abc import Mapping
@@ -78,7 +78,10 @@ def bounds_in(column: pd.Series, words: Mapping[str, str]) -> dict[Any, Bound]:
 
 
 def censored_numbers(column: pd.Series, words: Mapping[str, str]) -> tuple[Array, Array]:
-    """Return each reading or its limit, and its side: `BELOW`, `ABOVE`, or 0 if it is exact."""
+    """Parse a column with censored cells such as `<0.05` into values and sides, each (n,).
+
+    A censored cell gives its limit and `BELOW` or `ABOVE`. An exact cell gives its number and 0.
+    """
     if not (bounds := bounds_in(column, words)):
         return numbers(column), np.zeros(len(column))
     cells = column.astype(object)

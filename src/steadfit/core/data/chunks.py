@@ -49,7 +49,7 @@ class Rows(ABC):
     def sum(
         self, statistic: Callable[..., Total], add: Callable[[Total, Total], Total] = add_fields
     ) -> Total:
-        """Add up `statistic(*chunk)` in row order. A chunk's arrays are read-only and C-ordered.
+        """Map-reduce over the rows: apply `statistic` to each chunk's arrays, and `add` in order.
 
         For a cluster, both functions must be module-level ones or `partial`s of such.
         """
@@ -116,12 +116,12 @@ class MemoryRows(_LocalRows):
 
 
 class SpooledRows(_LocalRows):
-    """Arrays written once to raw files in `folder`, so that no pass parses the table again."""
+    """Rows for an out-of-core fit: parsed once into raw files, which each pass reads in chunks."""
 
     def __init__(
         self, parts: Iterable[tuple[int, Arrays]], folder: Path, workers: Workers, chunk_rows: int
     ) -> None:
-        """Write the parts, each of which is a count of rows read and the arrays made from them."""
+        """Write the arrays to files in `folder`. Each part is (table rows read, their arrays)."""
         super().__init__(workers, chunk_rows)
         #: Each array's file, and the type of one of its rows.
         self._files: dict[Path, np.dtype] = {}

@@ -119,9 +119,10 @@ def no_such_column(name: str, columns: pd.DataFrame | Iterable[str], role: str =
 
 
 def select(frame: pd.DataFrame, names: Sequence[str], others: Iterable[str] = ()) -> pd.DataFrame:
-    """Return the columns that a fitted model needs, in its order, wherever they stand in the frame.
+    """Return the columns `names` that a fitted model needs, in that order, or raise an error.
 
-    Letter case may differ, but a column that matches one of the model's `others` is not taken.
+    Letter case may differ. `others` are further names that the model knows: a column that matches
+    one of them is never taken for one of `names`.
     """
     if list(frame.columns) == list(names):
         return frame

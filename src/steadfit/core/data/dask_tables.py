@@ -45,7 +45,7 @@ class DaskTable(Table):
 
     @classmethod
     def of(cls, X: Any) -> Self:
-        """Return the table of a Dask DataFrame or array."""
+        """Wrap a Dask DataFrame or 2-D array as a `DaskTable`."""
         if isinstance(X, dask.dataframe.DataFrame):
             return cls(delay_per_partition(as_frame, X.to_delayed()), has_names(X._meta))
         if X.ndim != 2:

@@ -115,7 +115,7 @@ class ParsedDates:
         return self.distinct.decode(values, _NO_TIME)
 
     def _values(self, order: str) -> np.ndarray:
-        """Return each text's time, or NaT for a text that is no date in this order."""
+        """Return each text as a datetime64, read in `order` ('dmy' or 'mdy'); NaT if invalid."""
         swap = self.either_order & (order == "mdy")
         month, day = np.where(swap, [self._day, self._month], [self._month, self._day])
         months = ((self._year - 1970) * 12 + month - 1).astype("datetime64[M]")

@@ -65,7 +65,7 @@ class Distinct:
         return (np.append(values, empty) if (self.codes < 0).any() else values)[self.codes]
 
     def error(self, chosen: np.ndarray, name: str, locator: Locator, rest: str) -> SteadfitError:
-        """Return the `Locator.error` about the first cell that holds one of the chosen texts."""
+        """Return an error naming the line and content of the first cell with a `chosen` text."""
         row = int(np.append(chosen, False)[self.codes].argmax())
         return locator.error(row, name, quoted(self.texts[int(self.codes[row])].as_py()), rest)
 
@@ -79,6 +79,6 @@ def are_measurements(numeric: np.ndarray) -> bool:
 
 
 def which_is_not(wanted: str, remark: str = "") -> str:
-    """Return ", which is not `wanted`." and some advice, to end the message about a stray cell."""
+    """Return the end of the error for an unparsable cell: ", which is not a number." and advice."""
     advice = " Correct it, or name it with " + setting("missing") + " if it marks an empty cell."
     return ", which is not " + wanted + "." + remark + advice

@@ -37,10 +37,10 @@ def open_table(X: Any, y: Any = None) -> Table:
 
 
 def with_role(table: Table, values: Any, role: str) -> tuple[Table, str | None]:
-    """Return the table with `values` as a column, and that column's name.
+    """Make a per-row argument of `fit`, such as `y`, a column. Return the table and its name.
 
     `values` is one value a row, the name of a column that the table has, or None. `role` is the
-    argument that they were given as, such as "y".
+    argument's name, such as "y" or "sample_weight".
     """
     if values is None:
         return table, None

@@ -19,7 +19,7 @@ _REFUSED = "column_refused"
 
 @dataclass(frozen=True)
 class Origin:
-    """What a reader learned about a file. It travels in the DataFrame's `attrs`."""
+    """A table's provenance, kept in `attrs`: its file, line numbers and problems in reading."""
 
     source: str
     #: One line on how the file was read.
@@ -83,7 +83,7 @@ def _parse_origin(text: str) -> Origin:
 
 
 def deferred_error(error: SteadfitError) -> Finding:
-    """Return an error about a column in the form that `Origin.refusals` stores."""
+    """Wrap a column's reading error as a Finding, to be raised only if a fit uses that column."""
     return Finding(_REFUSED, "warning", error.message, error.columns, error.rows, error.cell)
 
 
@@ -148,7 +148,7 @@ def reading_findings(table: pd.DataFrame, used: Iterable[str]) -> list[Finding]:
 
 
 def gather_findings(head: pd.DataFrame, part: pd.DataFrame) -> None:
-    """Copy a later part's findings to the origin of `head`, once for each column and code."""
+    """Add the reading notes and warnings of a streamed table's `part` to its first part, `head`."""
     first, later = origin_of(head), origin_of(part)
     if first is None or later is None:
         return

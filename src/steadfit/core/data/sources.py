@@ -47,7 +47,7 @@ class Table(ABC):
     def rows(
         self, prepare: Prepare, n_jobs: int | None, chunk_rows: int = CHUNK_ROWS
     ) -> AbstractContextManager[Rows]:
-        """Open the table as `Rows` for many passes. `prepare` turns each part into arrays once."""
+        """Convert each part to arrays once, by `prepare`, and open them for a fit's passes."""
 
     @abstractmethod
     def with_column(self, name: str, values: Any, role: str = "y") -> "Table":
@@ -55,7 +55,7 @@ class Table(ABC):
 
     @abstractmethod
     def map_parts(self, function: Callable[[pd.DataFrame], pd.DataFrame]) -> "Table":
-        """Return the table that `function` makes of each part, by choosing rows or columns."""
+        """Return a table with `function`, which selects rows or columns, applied to each part."""
 
     def workers(self, n_jobs: int | None) -> AbstractContextManager[Workers]:
         """Provide the threads or the cluster that will run a fit's independent tasks."""
@@ -120,7 +120,7 @@ class FrameTable(Table):
 
 
 class StreamedTable(Table):
-    """A table that is read again for each pass. Each call of `read` yields all of its parts."""
+    """An out-of-core table, never held whole. Each call of `read` yields its DataFrames anew."""
 
     def __init__(self, read: Callable[[], Iterable[pd.DataFrame]]) -> None:
         self._read = read

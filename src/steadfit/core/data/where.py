@@ -54,9 +54,9 @@ Form = Literal["number", "whole", "date", "text"]
 
 
 def filter_rows(frame: pd.DataFrame, text: str) -> np.ndarray:
-    """Return which rows meet a condition such as `400 < nm < 700 and site != "north"`.
+    """Return a mask of the rows that meet a condition such as `400 < nm < 700 and site != "n"`.
 
-    As in SQL, a comparison with an empty cell is neither true nor false, and keeps no row.
+    As in SQL's three-valued logic, a comparison with an empty cell is unknown, and keeps no row.
     """
     source = _LONG_NUMBER.sub(lambda match: match[1] or f"'{match[0]}'", text)
     tree = parse(source, "filter", _KEYWORDS).tree

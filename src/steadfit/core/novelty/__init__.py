@@ -1,4 +1,4 @@
-"""Novelty detection: which new rows are unlike the rows that a model was fitted to.
+"""Novelty (out-of-distribution) detection: which new rows are unlike a model's training rows.
 
 Users are told that such a row is "unfamiliar".
 """

@@ -136,7 +136,7 @@ def _select_columns(sample: np.ndarray) -> np.ndarray:
 
 
 def _component_counts(standard: np.ndarray) -> list[int]:
-    """Return the numbers of components to fit: 1, and the most that the rows can support."""
+    """Return the sizes of the Gaussian mixtures to fit: 1, and the largest the rows support."""
     n, d = standard.shape
     distinct = len(np.unique(np.nan_to_num(standard), axis=0))
     k = min(n // (_ROWS_PER_COMPONENT_AND_COLUMN * d), distinct // 4, _MAX_COMPONENTS)

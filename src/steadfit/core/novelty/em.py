@@ -58,7 +58,7 @@ def fit_gaussian_mixture(values: np.ndarray, k: int) -> Density:
 
 
 def log_sum_exp(terms: np.ndarray) -> np.ndarray:
-    """Return log Σ exp over the first axis. SciPy's `logsumexp` is five times as slow."""
+    """Return the log-sum-exp over axis 0, without overflow. SciPy's is five times as slow."""
     largest = terms.max(axis=0)
     return largest + np.log(np.exp(terms - largest).sum(axis=0))
 

@@ -27,7 +27,7 @@ _OPEN_SHARE, _OPEN_LABELS = 0.05, 5
 def outside(
     values: Array, low: Array | float, high: Array | float, margins: tuple[float, float] = _MARGINS
 ) -> Array:
-    """Return which values lie beyond a range by more than `margins`, as shares of that range."""
+    """Flag extrapolation: values beyond [low, high] by over `margins` times its width."""
     below, above = margins
     return (values < low - below * (high - low)) | (values > high + above * (high - low))
 
@@ -113,7 +113,10 @@ def _is_open_ended(found: pd.Series) -> bool:
 
 
 def _range_and_margins(values: np.ndarray) -> tuple[tuple[float, float], tuple[float, float]]:
-    """Return the values' range, and a margin for each end that is wider for a sparse tail."""
+    """Return the values' (min, max), and how far past each end a new value is still familiar.
+
+    Each margin is the share of the range that the outermost values span, clipped to 5% to 25%.
+    """
     inner = min(_TAIL_ROWS, len(values)) - 1
     ranks = [0, inner, -1 - inner, -1]
     low, inner_low, inner_high, high = np.partition(values, ranks)[ranks].tolist()

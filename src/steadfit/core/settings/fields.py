@@ -42,13 +42,13 @@ class Setting:
         return self.flag.replace("/", " ").split()
 
     def parse(self, given: str | Sequence[str] | bool, table: Any) -> Any:
-        """Return the value of what a user typed, for a fit to the DataFrame `table`."""
+        """Parse a flag's or control's text to the setting's value. `table` gives the columns."""
         if isinstance(given, bool):
             return [] if self.kind.repeatable else given
         return self.kind.parse_all(setting(self.name), as_list(given), table)
 
     def words(self, given: str | Sequence[str] | bool) -> list[str]:
-        """Return the command-line arguments that give this setting what a user typed."""
+        """Return the command-line arguments, such as ["--loss", "huber"], that set `given`."""
         if self.none_flag and not given:
             return [self.none_flag[0]]
         if not isinstance(given, bool):
@@ -64,7 +64,7 @@ def as_list(given: str | Sequence[str] | bool) -> list[str]:
 
 
 def declare(default: Any, kind: Text, label: str, help: str, **more: Any) -> Any:
-    """Return a dataclass field that is a setting. Other fields get no flag and no control."""
+    """Declare a setting as a dataclass field, from which its flag and app control are made."""
     return field(default=default, metadata={"setting": Setting(default, kind, label, help, **more)})
 
 
@@ -89,7 +89,7 @@ class Settings:
 
     @classmethod
     def only(cls, *names: str) -> dict[str, Setting]:
-        """Return the declarations of some of the settings."""
+        """Return the `Setting` declarations with these names, as a dict by name."""
         return {name: cls.declared()[name] for name in names}
 
     @classmethod

@@ -38,7 +38,7 @@ class Text:
         return self.parse(name, texts[-1], table)
 
     def columns(self, value: Any) -> list[str]:
-        """Return the columns that the fit needs because of this value."""
+        """Return the table columns that the setting's `value` names, which a fit must keep."""
         return []
 
     def menu(self) -> Mapping[str, str]:
@@ -198,7 +198,7 @@ class Names(Texts):
 
 @dataclass(frozen=True)
 class Columns(Names):
-    """A list of columns. If `needed`, they are kept whichever columns the user selects."""
+    """A list of column names. If `needed`, the fit keeps them even if they are not selected."""
 
     needed: bool = True
 

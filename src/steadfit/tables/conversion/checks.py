@@ -24,7 +24,7 @@ _ROWS_TO_TOTAL = 4
 def marker_findings(
     columns: Mapping[str, np.ndarray], locator: Locator
 ) -> Iterator[tuple[str, Finding]]:
-    """Warn of each extreme value, such as -999, that looks like a marker for a missing value."""
+    """Warn of each extreme value, such as -999, that looks like a sentinel for a missing value."""
     for name, values in columns.items():
         for extreme in {float(np.fmin.reduce(values)), float(np.fmax.reduce(values))}:
             if not _is_marker(extreme, values):

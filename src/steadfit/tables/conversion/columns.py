@@ -223,7 +223,7 @@ def _compose_accents(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def mask_missing(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.ChunkedArray:
-    """Return the cells with null in place of NA and the like, and of the user's markers."""
+    """Replace missing-value texts with null: the usual ones, such as NA, and the `markers`."""
     markers = MISSING_ANYWHERE + markers
     longest = max(len(marker.encode()) for marker in markers)
     if len(cells) > _COMPARED_ROWS and (pc.min(pc.binary_length(cells)).as_py() or 0) > longest:
@@ -233,7 +233,10 @@ def mask_missing(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> pa.Chunked
 
 
 def _parse_numeric_dates(name: str, values: np.ndarray) -> ParsedColumn | None:
-    """Read 20240131 as a date, and note that 45322 may be one, if the name suggests dates."""
+    """Parse numbers like 20240131 as dates if the column's name suggests dates, or return None.
+
+    Spreadsheet serial dates, such as 45322, stay numbers and get a note.
+    """
     if not is_date_name(name):
         return None
     if (days := compact_dates(values)) is not None:
@@ -249,7 +252,7 @@ def _parse_numeric_dates(name: str, values: np.ndarray) -> ParsedColumn | None:
 
 
 def marker_values(markers: tuple[str, ...], mark: str = ".") -> np.ndarray:
-    """Return the markers that are numbers as floats, so that -200 also matches -200.0.
+    """Return the numeric missing-value markers as floats, so that -200 also matches -200.0.
 
     A marker may have either decimal mark, but 9,999 is in thousands if the file's `mark` is ".".
     """

@@ -102,14 +102,14 @@ class CellGrid(ABC):
 
 @dataclass(frozen=True)
 class Block:
-    """A typed part of a table, and the cells that it was read from."""
+    """A run of a file's rows, both as a parsed DataFrame and as the raw text of its cells."""
 
     frame: pd.DataFrame
     cells: dict[str, pa.ChunkedArray]
     conventions: Conventions
 
     def original(self, out: PathLike) -> pd.DataFrame:
-        """Return the cells as the user wrote them: as text if `out` is a text file, or typed."""
+        """Return the user's cells to copy to the file `out`: raw for a text file, else parsed."""
         return self._as_text() if is_text_output(out) else self._as_typed()
 
     def _as_typed(self) -> pd.DataFrame:

@@ -34,7 +34,7 @@ _FULL_WIDTH = "[-+.\u2212\uff0b\uff0d\uff0e0-9\uff10-\uff19]+"
 
 @dataclass(frozen=True)
 class DecimalMark:
-    """A file's decimal mark. `ambiguous` lists the marks that could also separate thousands."""
+    """A file's decimal separator. `ambiguous` has the marks that may be thousands separators."""
 
     mark: str
     ambiguous: str = ""
@@ -46,7 +46,7 @@ class DecimalMark:
 
 @dataclass(frozen=True)
 class Numerals:
-    """Numbers as text, reduced to signs, digits and marks. `affix` is the unit that was removed."""
+    """A column's number texts, stripped for parsing. `affix` is the unit or currency taken off."""
 
     texts: pa.Array
     affix: str = ""
@@ -117,7 +117,7 @@ def _strip_affix(texts: pa.Array) -> tuple[pa.Array, str]:
 
 
 def find_decimal_mark(columns: Iterable[Numerals], separator: str) -> DecimalMark:
-    """Return the file's decimal mark, by a vote of the numbers that only one mark can parse."""
+    """Detect the decimal separator, "." or ",", by a vote of the numbers that only one parses."""
     points = commas = 0
     dotted = False
     for column in columns:

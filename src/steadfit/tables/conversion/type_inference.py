@@ -72,7 +72,7 @@ def _only_words(cells: pa.ChunkedArray, markers: tuple[str, ...]) -> bool:
 
 
 def _are_codes(filled: Distinct) -> bool:
-    """Return whether conversion to numbers would lose leading zeros or final digits."""
+    """Return whether digits are codes to keep as text, such as 007 or too long for a number."""
     # Empty cells make a column floats, which hold fewer digits than integers do.
     too_long = 16 if (filled.codes < 0).any() else 19
     coded = matches(filled.texts, rf"0\d{{2,}}|\d{{{too_long},}}").any()
@@ -82,7 +82,10 @@ def _are_codes(filled: Distinct) -> bool:
 def _cast_clean_column(
     cells: pa.ChunkedArray, markers: tuple[str, ...], coded: bool
 ) -> CleanColumn | None:
-    """Return the column if Arrow can cast it. With `coded`, return None for codes such as 007."""
+    """Cast text directly to integers, floats or timestamps by Arrow, or return None if it fails.
+
+    With `coded`, also return None if the digits may be codes, such as 007, that must stay text.
+    """
     trial = mask_missing(cells[:_TRIAL_CELLS], markers)
     filled = mask_missing(cells, markers) if trial.null_count or markers else cells
     if trial.null_count == len(trial):

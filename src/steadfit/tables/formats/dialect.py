@@ -1,4 +1,4 @@
-"""Dialect sniffing: how the lines of a text file divide into cells."""
+"""Dialect sniffing: detecting the delimiter, or the fixed-width columns, of a text file."""
 
 import csv
 import re
@@ -33,7 +33,7 @@ _LAST_LINES = 7
 
 @dataclass(frozen=True)
 class Dialect:
-    """A separator, where ' ' means any run of blanks, or the `starts` of fixed-width columns."""
+    """How lines split: at a delimiter (' ' is any run of blanks), or at fixed-width `starts`."""
 
     separator: str
     starts: tuple[int, ...] = ()
@@ -138,7 +138,7 @@ def _most_frequent(lines: list[str]) -> Dialect:
 
 
 def _score_dialect(dialect: Dialect, lines: list[str]) -> _DialectScore | None:
-    """Return the dialect's best score over the likely widths, or None if it gives no table."""
+    """Score how well a dialect splits the lines into a table, or return None if it gives none."""
     records = [record.cells for record, _ in dialect.records(lines, 1)]
     rows = [cells for cells in records if any(cells) and not (is_comment(cells) or is_rule(cells))]
     # The table fills the lower half, or comes last after a preamble that is longer than it is.

@@ -70,7 +70,7 @@ class _File:
 def _to_frame(
     origin: Origin, markers: tuple[str, ...], table: pa.Table, first_row: int
 ) -> pd.DataFrame:
-    """Return rows as a DataFrame, with the markers emptied and the reader's findings attached."""
+    """Convert a batch to a DataFrame, emptying missing-value `markers` and warning of others."""
 
     def without_markers(column: pd.Series) -> pd.Series:
         marked = column.isin(marker_values(markers) if column.dtype.kind in "iuf" else markers)

@@ -91,7 +91,7 @@ class TextGrid(CellGrid):
         return super().frame()
 
     def regular_head(self) -> list[pa.ChunkedArray] | None:
-        """Return the columns of the first rows, or None unless they are plain CSV."""
+        """Return the first data rows as text columns for the fast path; None if not plain CSV."""
         if self._is_gzipped or self.options.rows or self.separator in (" ", WIDE_GAP):
             return None
         with _open_text(self._source, self.options.encoding) as stream:
@@ -114,7 +114,7 @@ class TextGrid(CellGrid):
 
 
 def text_records(source: Source, options: ReadOptions, most: int) -> tuple[list[Record], str]:
-    """Return the first lines as cells, whether or not they form a table, and the separator."""
+    """Split the first `most` lines into cells, seeking no header. Also return the delimiter."""
     with _open_text(source, options.encoding) as stream:
         lines = list(islice(_lines(stream), most))
         dialect = sniff_dialect(lines, options.separator)
@@ -153,9 +153,9 @@ def _lines(stream: TextIO) -> Iterator[str]:
 
 
 def _head(stream: TextIO, options: ReadOptions) -> list[tuple[int, list[str]]]:
-    """Return the runs of lines that the layout is found from, each with its first line's number.
+    """Read the lines for header detection, as three pairs of (first line's number, lines).
 
-    They are the top of the file, the lines just above the chosen rows, and the first of those rows.
+    They are the top of the file, the lines just above the `rows=` range, and that range's start.
     """
     lines = _lines(stream)
     first = max(options.first_line, options.header_line or 1)

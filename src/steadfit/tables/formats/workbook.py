@@ -103,7 +103,7 @@ def sheet_records(source: Source, wanted: str | int | None, most: int) -> list[l
 
 
 def _records(rows: list[list[Any]], margin: int, mark: str) -> list[Record]:
-    """Return the rows as text with this decimal mark, without their first `margin` cells."""
+    """Convert sheet rows to text with decimal `mark`, skipping `margin` empty columns at left."""
     texts = ([_text(cell, mark) for cell in row[margin:]] for row in rows)
     return [Record(line, cells) for line, cells in enumerate(texts, 1)]
 
@@ -223,7 +223,7 @@ def _error_cells(source: Source, sheet: str) -> list[tuple[int, int, str]]:
 
 
 def _sheet_members(archive: zipfile.ZipFile, sheet: str) -> list[str]:
-    """Return the zip member that holds this sheet, or none in a workbook of another format."""
+    """Return the path of a sheet's XML inside an .xlsx zip, as a list; empty for other formats."""
     try:
         book, links = (
             ElementTree.fromstring(archive.read(f"xl/{name}"))
@@ -242,7 +242,7 @@ def _column_number(letters: bytes) -> int:
 
 
 def _check_size(stream: BinaryIO, name: str) -> None:
-    """Refuse a workbook that would exhaust the memory, before it is unpacked."""
+    """Refuse, before loading it, a zip bomb or a sheet so large that it would exhaust memory."""
     if not zipfile.is_zipfile(stream):
         return
     with zipfile.ZipFile(stream) as archive:
@@ -261,7 +261,7 @@ def _check_size(stream: BinaryIO, name: str) -> None:
 
 
 def _sheet_area(archive: zipfile.ZipFile, part: str) -> int:
-    """Return a sheet's declared number of cells or, if too large, the area of its filled cells."""
+    """Return a sheet's rows × columns as declared or, if too many, as its filled cells span."""
 
     def rectangle(corners: list[tuple[bytes, bytes]]) -> int:
         letters = max((len(column), column) for column, _ in corners)[1]

@@ -62,7 +62,7 @@ class _DataProfile:
 
     @property
     def majority(self) -> int:
-        """The smallest count that is more than half of the columns of numbers or dates."""
+        """How many of the numeric and date columns make a strict majority of them."""
         return len(self.values) // 2 + 1
 
     def types(self, record: Record) -> list[CellType]:
@@ -70,7 +70,7 @@ class _DataProfile:
         return [CellType.EMPTY if cell in self.markers else cell_type(cell) for cell in cells]
 
     def labels(self, record: Record) -> int:
-        """Count the cells that could be headings: words over values, or dates over numbers."""
+        """Count a row's header-like cells: words in numeric or date columns, dates in numeric."""
         pairs = zip(self.types(record), self.values.values(), strict=True)
         return sum(pair[0] is CellType.LABEL or pair == _DATE_OVER_NUMBERS for pair in pairs)
 
@@ -225,7 +225,7 @@ def _is_next_row(lower: Record, upper: Record, rows: list[Record]) -> bool:
 
 
 def _is_names(record: Record, profile: _DataProfile) -> bool:
-    """Return whether a row has a distinct name for each column of values, as a header would."""
+    """Return whether a row could be a header: distinct names over the numeric and date columns."""
     names = [cell for cell in record.cells if cell]
     complete = all(record.cell(position) for position in profile.values if position)
     return complete and len(set(names)) == len(names) and not names[0].endswith((":", "="))
@@ -274,7 +274,7 @@ def _gives_units_of(lower: Record, upper: Record, profile: _DataProfile) -> bool
 
 
 def _instrument_settings(record: Record, profile: _DataProfile) -> list[int]:
-    """Return the positions of numbers to the right of all data, such as a scope's time step."""
+    """Return where a row has values right of the data columns, like an oscilloscope's time step."""
     beyond = [(i, cell) for i, cell in enumerate(record.cells) if cell and i >= profile.extent]
     return [i for i, _ in beyond] if all(cell_type(cell).is_value for _, cell in beyond) else []
 

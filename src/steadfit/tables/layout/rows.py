@@ -52,7 +52,7 @@ class Cells:
 
 
 def from_records(records: list[Record], width: int) -> Cells:
-    """Return rows of any length as `width` columns, without blank rows and comments."""
+    """Transpose rows to `width` text columns, padding short rows, dropping blanks and comments."""
     comments = tuple(line for line, cells in records if _is_comment_or_banner(cells, width))
     skipped = set(comments)
     rows = [record for record in records if any(record.cells) and record.line not in skipped]
@@ -91,7 +91,7 @@ def concatenate_cells(blocks: list[Cells]) -> Cells:
 
 
 def line_runs(lines: np.ndarray | pd.Index, first_label: int) -> list[list[int]]:
-    """Return (row label, line) at the start of each run of consecutive lines, for `Origin`."""
+    """Run-length encode the rows' line numbers, as (row label, line) where each run starts."""
     if isinstance(lines, pd.RangeIndex) and lines.step == 1:
         return [[first_label, lines.start]]
     starts = np.flatnonzero(np.diff(lines, prepend=-1) != 1)
