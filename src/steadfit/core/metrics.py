@@ -72,8 +72,8 @@ def scores(
 ) -> dict[str, float]:
     """Return the regression metrics of a prediction, by their short names.
 
-    They are the coefficient of determination R², the root mean squared error, the mean absolute
-    error, the mean squared error, MAPE and Theil's inequality coefficient (0 is best, 1 worst).
+    They are the coefficient of determination R², the mean absolute error, the mean squared error,
+    its root (RMSE), MAPE and Theil's inequality coefficient (0 is best, 1 worst).
     """
     rmse = root_mean_square(y - predicted, weights)
     spread = root_mean_square(y - np.average(y, weights=weights), weights)

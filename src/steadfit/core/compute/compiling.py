@@ -29,7 +29,7 @@ _source_hashes: dict[str, str] = {}
 
 
 def kernel(function: Any = None, *, eager: bool = False, **options: Any) -> Any:
-    """Compile, just in time, a function that Python calls. It is cached, and releases the GIL.
+    """Just-in-time compile a function that Python calls. It is cached, and releases the GIL.
 
     It is compiled when it first meets each set of types. An `eager` one is compiled at once, and
     only for the Numba types that its parameters are `Annotated` with.
