@@ -21,9 +21,10 @@ _HEADERS = {
 
 
 class Guard:
-    """Lets a request through if it is for this server, from its page, and holds the token.
+    """Middleware that refuses a request unless its Host, Origin and secret token are this app's.
 
-    The token is the path's first part. A cookie would also go to every other port of this machine.
+    That stops DNS rebinding and cross-site request forgery (CSRF). The token is the path's first
+    part, as a cookie would also go to every other port of this machine.
     """
 
     def __init__(self, app: ASGIApp, token: str, port: int) -> None:

@@ -117,7 +117,7 @@ async def _receive(process: Process) -> dict[str, Any]:
 
 
 class Jobs:
-    """The jobs of all pages. A slow job in one worker holds up nothing in another."""
+    """The job queue, which hands each request to a worker process and cancels one it replaces."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

@@ -63,7 +63,10 @@ variable, a shape names its own parameters. Or give them all: names, numbers or 
 
 
 def command(*settings: Mapping[str, Setting]) -> Callable[[Callable[..., None]], None]:
-    """Return a decorator that registers a command with these settings. The first of a name wins."""
+    """Return a decorator that registers a command, with these groups of settings as its options.
+
+    If two groups have a setting of the same name, the earlier group's is used.
+    """
 
     def register(function: Callable[..., None]) -> None:
         offered: dict[str, Setting] = {}

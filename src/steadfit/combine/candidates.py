@@ -53,7 +53,10 @@ Contestant = Candidate  # A comparison that version 0.1 pickled names the class 
 def fit_candidate(
     name: str, kind: Kind, model: Any, inputs: pd.DataFrame, y: pd.Series, folds: Sequence[Fold]
 ) -> Candidate:
-    """Fit a formula, or a cascade that was given the `folds`, and cross-validate it on them."""
+    """Fit a model to all rows, and get its out-of-fold predictions by cross-validation.
+
+    A formula is refitted on each of the `folds`. A cascade must already have them as its `cv`.
+    """
     started = time.perf_counter()
     model.fit(inputs, y)
     n_parameters, in_sample, predictable = None, None, np.full(len(y), True)

@@ -225,7 +225,7 @@ class _Candidates:
         return FormulaRegressor(text, random_state=seed, n_jobs=n_jobs)
 
     def _linear_model(self, has_codes: bool) -> Supervised:
-        """Return least squares if every column is a measurement, or a cascade's linear node."""
+        """Return the linear baseline: least squares on complete numbers, else ridge regression."""
         plain = not has_codes and all(
             kind_of(column) == "number" and column.notna().all() and not is_identifier(column)
             for _, column in self.inputs.items()

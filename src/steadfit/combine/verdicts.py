@@ -76,7 +76,10 @@ def _clearly_worse(errors: np.ndarray, resampled: np.ndarray) -> np.ndarray:
 
 
 def score_by_aicc(candidates: Sequence[Candidate], y: np.ndarray) -> list[Score]:
-    """Score the candidates by AICc alone, for a table with too few rows to hold any out."""
+    """Score the candidates by the corrected Akaike information criterion (AICc) alone.
+
+    This is for a table with too few rows to hold any out.
+    """
     criteria = _aicc_values(candidates, y)
     limit = min(filter(math.isfinite, criteria), default=math.inf) + _CLEAR_AICC
     return [
@@ -100,10 +103,10 @@ def simplest(scores: Sequence[Score]) -> Score:
 
 
 def _bootstrap_means(losses: np.ndarray, units: np.ndarray, seed: int) -> list[np.ndarray]:
-    """Return each candidate's mean loss, and its means in a paired block bootstrap.
+    """Return each candidate's mean loss, and its mean in each resample of a paired bootstrap.
 
-    Whole `units` are resampled, as their rows are dependent, and all candidates share each
-    resample.
+    All candidates are scored on the same resamples, so that their differences can be tested. Rows
+    with the same label in `units` are dependent, and are drawn together (a block bootstrap).
     """
     blocks = np.unique(units, return_inverse=True)[1] % _MOST_BLOCKS
     sizes = np.bincount(blocks)
@@ -114,9 +117,9 @@ def _bootstrap_means(losses: np.ndarray, units: np.ndarray, seed: int) -> list[n
 
 
 def _aicc_values(candidates: Sequence[Candidate], y: np.ndarray) -> list[float]:
-    """Return each formula's AICc from its errors in the target's units, on the shared rows.
+    """Return each formula's AICc from its errors in the target's units, on the rows all predict.
 
-    The AICc that a formula reports would not compare, as `log(y) = ...` has it on the log scale.
+    This gives every formula the same rows and noise model, which its own `aicc_` need not have.
     """
     rows = predictable_by_all(candidates)
     n, least = int(rows.sum()), _ROUNDING * _spread(y[rows])

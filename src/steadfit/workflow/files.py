@@ -113,7 +113,7 @@ def _clash(path: Path, why: str) -> SteadfitError:
 
 
 def _input_identities(name: str) -> Iterator[Hashable]:
-    """Yield the identity of each file that an input names. A formula's text names none."""
+    """Yield a key that identifies each file an input reads: itself, a folder's files, or stdin."""
     if name == STANDARD_STREAM:
         yield _stream_identity(sys.stdin)
     # A table's reader expands a leading ~, and the other readers do not.

@@ -29,7 +29,7 @@ _GAUSSIAN_OUTPUTS = ("assign", "densities", "n_samples", "draw_out")
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a job found, and the rows that it used."""
+    """The result of a fit by the command or the app, with the model to save and the rows used."""
 
     #: A fitted model, a comparison or a discovery, which has the summary and the plots.
     result: Any
@@ -108,7 +108,7 @@ def compare_models(data: Data, texts: SettingTexts) -> Outcome:
 
 
 def fit_mixture(data: Data, texts: SettingTexts) -> Outcome:
-    """Find clusters, with plain Gaussians if a setting or an output needs them."""
+    """Cluster the rows with a mixture model: a Gaussian one if a setting or output needs that."""
     from steadfit.mixture.choice import mixture_for
 
     settings = parse_settings(CLUSTER, texts, data.table.head)

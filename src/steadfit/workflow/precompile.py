@@ -28,17 +28,17 @@ def fit_small_decay() -> tuple[FormulaModel, pd.DataFrame]:
 
 @contextmanager
 def compile_on_two_cores(n_jobs: int | None) -> Iterator[None]:
-    """If this block has to compile the integrator, have another process compile the solver.
+    """Speed up the first fit of a differential equation by compiling in two processes at once.
 
-    Numba compiles one function at a time, so a second core needs a second process. None is
-    started if `n_jobs`, or the machine, allows only one core.
+    If the `with` block starts to compile the integrator, a second process compiles the solver, as
+    Numba compiles one function at a time. None is started if only one core is allowed.
     """
     with ExitStack() as stack, event.install_listener("numba:run_pass", _Starter(stack, n_jobs)):
         yield
 
 
 class _Starter(event.Listener):
-    """Starts the other process once, and leaves it to `stack` to end."""
+    """A Numba listener that starts the second process when the integrator begins to compile."""
 
     def __init__(self, stack: ExitStack, n_jobs: int | None) -> None:
         self._stack, self._n_jobs, self._started = stack, n_jobs, False

@@ -48,7 +48,7 @@ class Data:
         return self.table.head if self.table.in_memory else self.table.sample(_ROWS_FOR_PLOTS)
 
     def parts_with_cells(self, out: Path) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-        """Yield each parsed part with its cells as the user wrote them, ready to write to `out`."""
+        """Yield each chunk of rows twice: as parsed, and as the original cells to copy to `out`."""
         if self.file is None:
             yield from ((part, part) for part in self.table.parts())
         elif self.table.in_memory:

@@ -78,7 +78,10 @@ def _stack_samples(
 
 
 def _require_one_variable(formula: str, variables: list[str], columns: list[str]) -> None:
-    """Refuse a formula with no variable or several, as a parameter A could be read as sample A."""
+    """Refuse a wide table's formula unless it is clear which column is x, and which are samples.
+
+    It must name a column, and only one without backticks, as a parameter A could be sample A.
+    """
     from steadfit.formula.language.statements import parse_statements
 
     if not variables:

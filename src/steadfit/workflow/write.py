@@ -75,7 +75,7 @@ def write_results(
 
 
 def add_reading_account(summary: Summary, data: Data) -> Summary:
-    """Return the summary with the line on how the file was read."""
+    """Return the summary with a "Read" line added, which says how the table's file was parsed."""
     if (origin := origin_of(data.table.head)) is None:
         return summary
     # A report has this line in its heading.

@@ -34,6 +34,6 @@ class Context:
         return self.folder / f"file.{suffix}"
 
     def refusal_view(self, error: SteadfitError) -> dict[str, Any]:
-        """Return an error as the page shows it, with the rows around its cell in the last table."""
+        """Return an error's message for the page, with the table's rows around the faulty cell."""
         cells = self._opened and error.cell and excerpt(self._opened, error.cell)
         return message_view(error.message) | {"excerpt": cells}

@@ -19,7 +19,7 @@ _OF_GROUPS = ("reference", "parallel")
 
 
 class FormulaPage:
-    """The Formula tab's state as the workflow takes it: a table in long form, and setting texts."""
+    """Converts the Formula tab's controls into a table to fit, and settings as flags give them."""
 
     def __init__(self, upload: Upload, state: Mapping[str, Any]) -> None:
         self._upload, self._state = upload, state

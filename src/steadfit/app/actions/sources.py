@@ -43,9 +43,10 @@ class Upload:
         return Data(FrameTable(frame), file).filter(self.where)
 
     def script(self, before: list[str], after: list[str], texts: SettingTexts) -> Script:
-        """Return a script that reads the table, and a command that also has the settings `texts`.
+        """Start the command line and the Python that repeat a job, with the reading of this table.
 
-        The table's name stands between the words `before` and `after`.
+        The command is the words `before`, the table's name, the words `after`, and the flags for
+        reading and for the settings `texts`.
         """
         name = self.source.name
         name = f"./{name}" if name.startswith(("-", "~")) else name

@@ -11,7 +11,7 @@ _MOST_ROWS = 100
 
 
 def message_view(message: str) -> dict[str, Any]:
-    """Return a message's parts: text, and the settings that the page offers as controls."""
+    """Split a message into plain text and named settings, which the page offers as controls."""
     return {"parts": [*map(_part_view, Message(message).parts)]}
 
 

@@ -67,7 +67,7 @@ Wording = Finding | Callable[[int], Finding]
 
 
 def flag_groups(hit: Array, wording: Wording) -> Iterator[Flag]:
-    """Yield one flag for the groups that are `hit`, if there are any."""
+    """Yield a finding, paired with the groups that the mask `hit` marks, if it marks any."""
     if len(groups := hit.nonzero()[0]):
         yield _flag(groups, wording)
 

@@ -24,7 +24,11 @@ _SATURATED = warning(
 
 
 def check_identifiability(context: CheckContext) -> Iterator[Flag]:
-    """Flag parameters that are confounded, inert, at a bound, unbounded or highly correlated."""
+    """Check identifiability: flag the parameters whose values the data does not determine.
+
+    They may be confounded with others, without effect, at a bound, highly correlated, or have a
+    confidence interval with an open end. A peak whose area could be zero is flagged too.
+    """
     if np.count_nonzero(confounded := context.fits.uncertainty.confounded):
         message: str = (
             f"The parameters {context.list_parameters(confounded)} cannot be told apart: a change "

@@ -82,9 +82,10 @@ def check_residual_patterns(context: CheckContext) -> Iterator[Flag]:
 
 
 def _screen(at_fit: Residuals, poor: Array) -> tuple[Array, Array]:
-    """Return which groups need the full tests, and which of those may be heteroscedastic.
+    """Screen the residuals with cheap statistics, so that most groups skip the full tests.
 
-    This uses only cheap statistics. `poor` marks the fits that leave much variance unexplained.
+    Return masks of the groups that need those tests, and of those that may be heteroscedastic.
+    `poor` marks the fits that leave much variance unexplained.
     """
     batch, stats = at_fit.problem.batch, at_fit.serial_stats
     unclear = (batch.sizes < _FEW_ROWS) | (len(batch.x) > 1)
@@ -101,10 +102,11 @@ def _screen(at_fit: Residuals, poor: Array) -> tuple[Array, Array]:
 def _test_groups(
     at_fit: Residuals, root: Array, poor: Array, growing: Array
 ) -> tuple[Array, Array, Array]:
-    """Fit a variance function to the `growing` groups, then test the scaled residuals for patterns.
+    """Test the residuals for patterns, after scaling out any growth of the noise with the curve.
 
-    Return the p-values of `_pattern_tests`, and the gain and excess of `_fit_variance_function`.
-    `root` is a square root of the parameters' covariance.
+    `growing` marks the groups that may be heteroscedastic, and `root` is a square root of the
+    parameters' covariance. Return the p-values of `_pattern_tests`, and the likelihood-ratio
+    statistic (gain) and understatement of the errors (excess) from `_fit_variance_function`.
     """
     whole, kept = at_fit.downweighted, at_fit.loss.nearly_normal(at_fit.trial)
     if len(whole.x) > _MANY_COLUMNS:
@@ -137,10 +139,10 @@ def _test_groups(
 def _pattern_tests(
     batch: Batch, residuals: Array, basis: Array, fitted: Array, poor: Array
 ) -> Array:
-    """Test the residuals for a smooth trend and serial correlation, and return the least p-values.
+    """Return p-values for a smooth trend or serial correlation in the residuals, whichever is less.
 
-    The result (columns + 1, groups) has a row for the order of each column. With several columns,
-    the last row is for the order of the fitted values, and for the nearest-neighbour test.
+    The result (columns + 1, groups) has a row for the residuals sorted by each column. With several
+    columns, the last row is for sorting by fitted value, and for the nearest-neighbour test.
     """
     p_values, several = np.ones((len(batch.x) + 1, len(batch))), len(batch.x) > 1
     orders = [batch.sorting(position)[0] for position in range(len(batch.x))]
@@ -174,10 +176,10 @@ def _has_fast_wave(stats: SerialStats, n_rows: Array) -> Array:
 
 
 def _serial_correlation_test(stats: SerialStats, n_rows: Array, poor: Array) -> Array:
-    """Return the p-value of serial correlation: that neighbouring residuals are alike.
+    """Test whether neighbouring residuals are alike (serial correlation), and return the p-value.
 
-    It is the lesser of two: of the lag-1 autocorrelation (Durbin–Watson), and of the means of runs
-    of rows. A `poor` fit whose residuals clearly alternate gets 0.
+    It is the lesser from two tests: of the lag-1 autocorrelation, as in Durbin–Watson, and of the
+    means of blocks of consecutive rows. A `poor` fit whose residuals clearly alternate gets 0.
     """
     serial = special.betainc(n_rows / 2, n_rows / 2, np.maximum(1 - stats.serial, 0) / 2)
     slow = special.ndtr(-stats.slow) * np.log(n_rows)  # It is the best of several lengths.

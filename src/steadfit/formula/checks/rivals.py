@@ -60,7 +60,7 @@ def check_rival_minima(context: CheckContext) -> Iterator[Flag]:
 
 
 class _Alternative(NamedTuple):
-    """Another solution for each group. A group whose row of `differs` is all False has none."""
+    """Other parameter values for each group, with a mask of those that differ from the fit's."""
 
     params: Array
     differs: Array  # (groups, p)
@@ -115,9 +115,9 @@ class _Rivals:
             self._keep(kind, _Alternative(others, distant & chosen, costs / self.cost - 1))
 
     def compare_equivalent(self, groups: Array, moved: Array) -> None:
-        """Record the parameters `moved`, which give the same curve, if they hold a new value.
+        """Record `moved`, other parameter values that give the same curve, to report them.
 
-        Values that are only the fit's own, exchanged or with another sign, are not new.
+        They are skipped if they are only the fitted values exchanged, or with other signs.
         """
         curve, others = self.context.spec.curve, self.params.copy()
         others[groups] = moved

@@ -49,7 +49,10 @@ def check_sigmoid_coverage(context: CheckContext) -> Iterator[Flag]:
 
 @cached_per_curve
 def _find_sigmoids(curve: Curve) -> list[tuple[Node, Node]]:
-    """Return the two parts of each sigmoid's denominator: a constant level and a varying term."""
+    """Find the formula's sigmoids, such as 1/(1 + exp(−k·x)), by their denominators.
+
+    Return the two summands of each denominator: the constant, and the term that varies with x.
+    """
     found = []
     for node in curve.nodes:
         if node.op == "div" and node.args[1].op == "add":

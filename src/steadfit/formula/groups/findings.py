@@ -44,7 +44,7 @@ UNFITTED = {
 
 
 def gather_groups(parts: list[BatchFit], rows: FitRows) -> BatchFit:
-    """Return the fits of all groups as one, with NaN for the unfitted, and each finding once."""
+    """Merge the batches' results into one, with NaN for unfitted groups and each finding once."""
     count = len(rows.sizes)
     fits = assemble_groups(count, [(part.groups, part.fits) for part in parts])
     fits = replace(fits, quality=replace(fits.quality, n_rows=rows.sizes.astype(float)))

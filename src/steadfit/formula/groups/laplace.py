@@ -127,6 +127,7 @@ class MarginalLikelihood:
     ) -> Modes:
         """Find each group's conditional mode: the likeliest random effects, given the population.
 
+        These are the empirical Bayes estimates, which are shrunk towards the population's mean.
         Gauss–Newton steps minimise the group's sum of squares plus the penalty |b|². They begin at
         the minimum that the quadratic approximations `near` predict. If the cost there is far too
         high, the centre of `near` and the population's mean are tried too.

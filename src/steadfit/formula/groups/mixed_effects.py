@@ -51,9 +51,9 @@ class _Start(NamedTuple):
 
     @property
     def deviance(self) -> float:
-        """Return the deviance in a form that compares between starts.
+        """Return minus twice the marginal log-likelihood, by which the starts are ranked.
 
-        The term from `units`, the scaling of each group's own parameters, is taken off.
+        Each start scales the per-group parameters by its own `units`, so that term is removed.
         """
         units = self.marginal.units[self.marginal.roles.own]
         in_units = 2 * len(self.modes.penalty) * np.log(units).sum()
@@ -69,7 +69,11 @@ class _Start(NamedTuple):
 def fit_mixed_effects(
     spec: Specification, rows: FitRows, roles: ParameterRoles, seed: int
 ) -> Solution:
-    """Fit a nonlinear mixed-effects model, and examine each group at its conditional mode."""
+    """Fit a nonlinear mixed-effects model, in which parameters vary at random between groups.
+
+    The population's means and variances maximise the marginal likelihood. Each group then gets its
+    standard errors and findings at its likeliest parameter values (its conditional mode).
+    """
     if len(batch := rows.batch) < 2:
         cause = "A spread between groups needs at least two."
         raise SteadfitError(cause + " Leave out " + setting("random") + ".")
@@ -204,7 +208,7 @@ def _start_at(
     marginal = replace(marginal, units=hessian_diagonal**-0.5)
 
     def near(quadratics: Quadratics) -> Modes:
-        """Return the modes under a prior that is wide enough for the rows to overrule."""
+        """Return each group's conditional mode, with between-group variances set very wide."""
         reach = np.median((quadratics.values - mean) ** 2, axis=0) / variance
         variance_ratios = np.maximum(100 / hessian_diagonal, reach) * roles.random
         return marginal.modes(mean, variance_ratios, quadratics, variance)

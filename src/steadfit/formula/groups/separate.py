@@ -35,7 +35,7 @@ Result = TypeVar("Result")
 
 
 class Solution(NamedTuple):
-    """The fits of all groups, in parts, and what was found about them together."""
+    """The result of fitting all groups: each batch's fits, and the findings about the whole."""
 
     parts: list[BatchFit]
     findings: Sequence[Finding] = ()
@@ -65,7 +65,10 @@ def fit_separately(spec: Specification, rows: FitRows, seed: int) -> Solution:
 def fit_batch(
     spec: Specification, samples: Samples, seed: int, pool: Threads | None, thorough: bool = True
 ) -> tuple[list[BatchFit], SearchResult]:
-    """Minimise and examine each group of a batch, and keep its rate constants positive."""
+    """Fit each group of a batch, and compute its standard errors and findings.
+
+    A group whose fit has a negative rate constant is tried again with a bound at zero.
+    """
 
     def refit(bounded: Specification, groups: Array) -> BatchMinima:
         own = Samples(samples.small.take(groups), samples.large.take(groups))
@@ -77,7 +80,7 @@ def fit_batch(
 
 
 def _fit_slab(spec: Specification, seed: int, thorough: bool, batch: Batch) -> list[BatchFit]:
-    """Fit each group of a slab. A very large group is streamed, as it would be in a single fit."""
+    """Fit each group of one worker's task (a slab). A very large group is streamed in chunks."""
     if len(batch) == 1 and is_streamed(spec, batch.n_rows):
         rows = MemoryRows(batch.observations(), chunk_rows=chunk_rows(spec))
         return fit_batch(spec, Samples.of_rows(rows, spec.curve, seed), seed, None)[0]

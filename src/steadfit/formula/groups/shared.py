@@ -62,7 +62,7 @@ _CLEAR, _SIGNIFICANT = 0.005, 0.05  # The p-values that earn a warning, and a no
 
 @dataclass
 class _SharedBounds:
-    """A stand-in for a curve, with the shared parameters' bounds and linearity for the solver."""
+    """The shared parameters' bounds, and which are linear, as the solver reads them off a curve."""
 
     lower: Array
     upper: Array
@@ -279,7 +279,11 @@ def _starts(
 
 
 def fit_pooled_curve(spec: Specification, problem: LeastSquares, seed: int) -> list[Array]:
-    """Return the parameters of one curve through all groups' rows, or none for a system."""
+    """Fit one curve to all groups' rows together, as a start for a joint fit.
+
+    Return a list of that one set of parameters. It is empty if the curve cannot be evaluated row by
+    row, as a differential equation cannot.
+    """
     if not problem.curve.pointwise:
         return []
     rows = spec.loss.initial_working(problem.batch)

@@ -45,16 +45,17 @@ class Prediction:
 
     @np.errstate(all="ignore")
     def confidence_band(self, level: float) -> Array:
-        """Return bounds (n, 2) for the true curve, from its delta-method standard error."""
+        """Return the confidence band (n, 2): the fitted curve ± t times its delta-method error."""
         fitted, error = self._curve_and_error
         half_width = self._of_rows(self.fits.uncertainty.quantile(level)) * error
         return self._in_target_units(np.column_stack([fitted - half_width, fitted + half_width]))
 
     @np.errstate(all="ignore")
     def prediction_band(self, level: float, sigmas: Any) -> Array:
-        """Return bounds (n, 2) for new readings, from the curve's error and the noise together.
+        """Return the prediction band (n, 2): the interval in which a new reading should fall.
 
-        A NaN in `sigmas` stands for the usual sigma of the fitted rows.
+        It combines the curve's error with the noise. A NaN in `sigmas` stands for the usual sigma
+        of the fitted rows.
         """
         spec, quality, (fitted, error) = self.spec, self.fits.quality, self._curve_and_error
         if spec.equation.transformed:

@@ -26,7 +26,11 @@ _LEAST_LOADING = 1e-5  # A smaller part in an unidentifiable direction is roundi
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """Each group's covariance, as root·rootᵀ, in the directions that its data determines."""
+    """Each group's covariance matrix of the parameters, with the standard errors that follow.
+
+    It is stored as a square root, root·rootᵀ. Combinations of parameters that the data does not
+    determine are left out of it, and kept in `null_space`.
+    """
 
     root: Array  # (groups, p, p), with a column of zeros for each other direction
     #: The null space: combinations of parameters, in units of 1 / `scale`, that change no value.
@@ -107,9 +111,10 @@ class Optimum(NamedTuple):
     def of_point(
         cls, point: Point, sample: LeastSquares, n_rows: int, inert: Array | None = None
     ) -> Self:
-        """Return one group's optimum, with its covariance and null space from the Jacobian's SVD.
+        """Return one group's optimum, with the covariance from a singular value decomposition.
 
-        `inert` marks the parameters with no effect. If it is None, they are found on the `sample`.
+        The Jacobian's negligible singular values show what the data does not determine. `inert`
+        marks the parameters with no effect. If it is None, they are found on the `sample`.
         """
         inert = _find_inert(point, sample) if inert is None else inert
         held, size = inert | point.at_bound, len(inert)

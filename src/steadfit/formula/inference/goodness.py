@@ -108,7 +108,11 @@ def noise_variance(
 
 @dataclass(frozen=True)
 class Quality:
-    """Each group's measures of fit. RSS is on the left side's scale, and MAPE on the target's."""
+    """Each group's goodness of fit, such as R² (the coefficient of determination) and χ².
+
+    The residual sum of squares is on the scale of the formula's left side, such as log(y). The mean
+    absolute percentage error (MAPE) is on the scale of y itself.
+    """
 
     n_rows: Array
     #: The rows less the parameters that they determine.
@@ -134,7 +138,7 @@ class Quality:
     def of(
         cls, spec: Specification, fit: Residuals, totals: Totals, dof: Array, variance: Array
     ) -> Self:
-        """Compute the measures from `totals`, and the lack-of-fit test from `fit`."""
+        """Compute R², MAPE, χ² and the deviance from `totals`, and test `fit` for lack of fit."""
         n_rows, known, loss = totals.n_rows, spec.variance_known, fit.loss
         likelihood = Likelihood(n_rows, totals.cost, totals.squares, totals.log_factors)
         r2 = np.where(totals.spread > 0, 1 - totals.rss / totals.spread, np.nan)
@@ -159,18 +163,19 @@ class Quality:
         )
 
     def of_response(self, number: int) -> Self:
-        """Return the measures with those of one response in place of the overall ones."""
+        """Return the measures of fit of one response, in a model that has several responses."""
         return replace(self, **dict(zip(OF_RESPONSE, self.by_response[:, number].T, strict=True)))
 
     @property
     def p_value(self) -> Array:
-        """The p-value of the χ² test of goodness of fit."""
+        """The chi-squared test's p-value, which is small if residuals exceed the known noise."""
         return np.where(self.residual_dof > 0, special.chdtrc(self.residual_dof, self.chi2), np.nan)
 
     def criteria(self, spec: Specification, pooled: bool = False) -> dict[str, float]:
-        """Return the AIC, AICc and BIC of all groups together.
+        """Return the Akaike (AIC, AICc) and Bayesian information criteria (BIC) of all groups.
 
-        The noise's estimated parameters count too: once if `pooled`, and else once for each group.
+        Each is the deviance plus a penalty on the number of parameters, so lower is better. The
+        noise's estimated parameters count too: once if `pooled`, and else once for each group.
         """
         fitted = ~np.isnan(self.rss)
         n_rows, deviance = float(self.n_rows[fitted].sum()), float(self.deviance[fitted].sum())

@@ -59,11 +59,12 @@ _RESOLVED = 1e-3  # A root misses by more than this share of a cell's change onl
 def invert(
     spec: Specification, fits: Fits, readings: Readings, sides: Array, lacking: Array, level: float
 ) -> tuple[Array, Array]:
-    """Return x and the ends of its interval for each reading, shape (3, n), and a flag or "".
+    """Read x off the fitted curve for each measured y (inverse prediction, or calibration).
 
-    The curve is scanned on a grid to bracket each x, which a root finder then refines. `sides`
-    marks censored readings, whose result has only one end: −1 for an upper limit, and 1 for a lower
-    limit. `lacking` says why a reading has no curve, or is "".
+    A grid brackets each x, which a root finder then refines. Return x and its interval, shape (3,
+    n), and a text for each reading that says what is wrong, or "". `sides` marks censored readings,
+    whose result has only one end: −1 for an upper limit, and 1 for a lower limit. `lacking` says
+    why a reading has no curve, or is "".
     """
 
     def band(curves: Array, sigmas: Array, x: Array) -> Array:
@@ -89,7 +90,7 @@ def invert(
 
 @dataclass(frozen=True)
 class _Scan:
-    """A grid of k values of x for each of n readings, which brackets the roots."""
+    """The curve and its prediction band on a grid of x, to bracket where each meets a reading."""
 
     band: Band
     readings: Readings
@@ -167,7 +168,11 @@ class _Scan:
 
 
 def _is_monotonic(curve: Array, beyond: Array) -> Array:
-    """Return where a curve (groups, k) has been monotonic since it entered the part `beyond`."""
+    """Return a mask of the grid points at which a curve (groups, k) is safe to extrapolate.
+
+    `beyond` marks the points outside the fitted range. There the mask is True until the curve first
+    turns or stops being finite.
+    """
     steps = np.diff(curve) * beyond[:, :-1]
     noise = 1e-12 * np.abs(curve[:, 1:])
     rose, fell = (np.logical_or.accumulate(sign * steps > noise, axis=1) for sign in (1, -1))
@@ -178,9 +183,10 @@ def _is_monotonic(curve: Array, beyond: Array) -> Array:
 def inversion_findings(
     counts: Mapping[str, int], n_rows: int, flags: pd.Series | None = None
 ) -> list[Finding]:
-    """Return a finding for each flag, given how many of the `n_rows` readings have it.
+    """Return a finding for each problem in inverse prediction, such as a y that is never reached.
 
-    If each reading's flag is at hand in `flags`, a finding also lists its rows.
+    `counts` says how many readings have each problem. Given `flags`, which holds each reading's
+    problem, a finding also lists its rows.
     """
     findings = []
     for flag, count in counts.items():

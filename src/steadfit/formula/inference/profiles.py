@@ -115,7 +115,7 @@ class ProfileLikelihood:
         return params, np.fmin(np.sqrt(np.maximum(rise, 0)) / quantile, 3) - 1
 
     def _refit(self, index: int, groups: Array, starts: Array) -> tuple[Array, Array]:
-        """Return the fits with one parameter held, and their rise in cost, in variances."""
+        """Refit with parameter `index` held. Return the parameters and the rise in deviance."""
         held = self.shared | (np.arange(starts.shape[1]) == index)
         fit, least = self.fit, self.least_cost[groups]
         solved = fit.working.solve(starts, groups, held=held, tolerance=1e-10)

@@ -39,7 +39,10 @@ def _lorentzian(height: Node, centre: Node, gamma: Node) -> Measures:
 
 
 def _voigt(height: Node, centre: Node, sigma: Node, gamma: Node) -> Measures:
-    """Return the area, and Olivero and Longbothum's (1977) FWHM made exact by Newton's method."""
+    """Return the area and the full width at half maximum (FWHM) of a Voigt peak.
+
+    The width starts from Olivero and Longbothum's (1977) formula, and Newton's method refines it.
+    """
     sigma, gamma = apply("abs", sigma), apply("abs", gamma)
     half = 0.5346 * gamma + apply("sqrt", 0.2166 * gamma**2 + (_HALF_WIDTH * sigma) ** 2)
     width = sigma * math.sqrt(2)
@@ -57,10 +60,10 @@ def _pseudo_voigt(height: Node, centre: Node, gamma: Node, eta: Node) -> Measure
 
 
 def _emg(area: Node, centre: Node, sigma: Node, tau: Node) -> Measures:
-    """Return the measures of an exponentially modified Gaussian.
+    """Return the centre, height, FWHM and area of an exponentially modified Gaussian peak.
 
-    The summit and the two half heights come by Newton's method on the concave logarithm, in terms
-    of z = (σ/τ − (x − centre)/σ)/√2.
+    The maximum and the two half-height points are found by Newton's method on the peak's logarithm,
+    which is concave, in terms of z = (σ/τ − (x − centre)/σ)/√2.
     """
     width, root = apply("abs", sigma), math.sqrt(2)
     ratio = width / apply("abs", tau)
@@ -119,7 +122,10 @@ def peaks_of(spec: Specification) -> list[Peak]:
 
 
 def shape_quantities(spec: Specification, kinds: Collection[str] = ("peak", "sigmoid")) -> Measures:
-    """Return each peak's FWHM and area, and each Hill curve's EC90, numbered if several."""
+    """Return expressions, by name, for the measures of the formula's peaks and Hill curves.
+
+    These include a peak's area and full width at half maximum (FWHM), and a Hill curve's EC90.
+    """
     calls = [call for call in _resolved_calls(spec) if call.kind in kinds]
     return _quantities(calls, spec.equation)
 
@@ -151,7 +157,7 @@ def doses(spec: Specification) -> set[Node]:
 
 
 def _resolved_calls(spec: Specification) -> list[ShapeCall]:
-    """Return the shapes that have measures, in terms of the free parameters."""
+    """Return the formula's peaks and Hill curves, written in terms of the free parameters only."""
     resolved = spec.resolved
     return [
         ShapeCall(call.name, resolved(call.variable), tuple(map(resolved, call.arguments)))

@@ -42,7 +42,10 @@ class AdaptiveLoss(Loss, ABC):
 
     @abstractmethod
     def estimate_noise(self, trial: Evaluation, weighted: Batch) -> Array:
-        """Return the noise parameters (groups, k). `weighted` has the `base` loss's weights."""
+        """Estimate each group's noise parameters (groups, k) from the residuals of `trial`.
+
+        `weighted` is the trial's rows, with the weights that the `base` loss gives them.
+        """
 
     def adapt(self, trial: Evaluation) -> Self:
         nuisance = self.estimate_noise(trial, self.base.working(trial))

@@ -25,7 +25,11 @@ _ROWS_SPENT = 8  # The rows that a noise parameter costs. With 2, some intervals
 
 
 class _NoiseModel(NamedTuple):
-    """Noise of size hypot(floor, curve / peak) ** power, with Student's t tails of `tails` dof."""
+    """A candidate noise model: a variance function, with normal or Student's t errors.
+
+    The standard deviation is proportional to hypot(floor, curve / peak) ** power, where the peak is
+    the largest fitted value in size. `tails` is t's degrees of freedom, or inf for normal errors.
+    """
 
     kind: str
     floor: float = 0.0
@@ -54,7 +58,10 @@ class AutomaticNoise(AdaptiveLoss):
     name = "auto"
 
     def estimate_noise(self, trial: Evaluation, weighted: Batch) -> Array:
-        """Fit every candidate model to the residuals, and take the least penalised deviance."""
+        """Fit each candidate noise model to the residuals by maximum likelihood, and choose one.
+
+        The choice has the least deviance, after a penalty for each parameter as in AIC.
+        """
         total = partial(self.total, weighted)
         peak = weighted.group_max(np.abs(trial.fitted)) + 1e-300
         peak = peak.max() + 0 * peak if self.is_pooled else peak
@@ -119,7 +126,7 @@ class AutomaticNoise(AdaptiveLoss):
         return trial.batch.group_sum(np.array(terms))
 
     def variance(self, squares: Array, sums: Array, n_rows: Array, residual_dof: Array) -> Array:
-        """Return Huber's variance, inflated as the weights were fitted to the same rows."""
+        """Return `huber_variance`, inflated to allow for choosing the noise model on these rows."""
         inflation = 1 + _ROWS_SPENT * _N_PARAMETERS[self._chosen()] / residual_dof
         return huber_variance(sums, n_rows, residual_dof) * inflation
 

@@ -29,7 +29,11 @@ _SCALE_RANGE = 12.0  # The log scale is sought at most this far below the residu
 
 
 class _NormalTails(NamedTuple):
-    """The derivatives of log Φ(z), where the curve lies z scales on a limit's permitted side."""
+    """The derivatives of log Φ(z), which is the log-likelihood of a censored reading.
+
+    z is how many standard deviations the curve lies past the limit, on the side that the reading
+    states. The first derivative, φ(z)/Φ(z), is the inverse Mills ratio.
+    """
 
     z: Array
     hazard: Array  # The first derivative, which is the inverse Mills ratio.
@@ -47,10 +51,11 @@ class _NormalTails(NamedTuple):
 
 @dataclass(frozen=True)
 class CensoredLikelihood(AdaptiveLoss):
-    """The likelihood of normal noise in which some readings are censored.
+    """The censored likelihood (Tobit model), for readings such as "below the detection limit".
 
-    A row's auxiliary value is its side: −1 if the truth is below the reading, 1 if above, and 0 if
-    it is exact. The noise parameter is the standard deviation, by maximum likelihood.
+    An exact reading counts by its normal density, and a censored one by the probability of lying
+    beyond its limit. A row's auxiliary value is its side: −1 if the truth is below the reading, 1
+    if above, and 0 if it is exact. The standard deviation is fitted by maximum likelihood.
     """
 
     is_likelihood = True
@@ -72,7 +77,7 @@ class CensoredLikelihood(AdaptiveLoss):
         return batch.auxiliary[0] == 0
 
     def estimate_noise(self, trial: Evaluation, weighted: Batch) -> Array:
-        """Return the maximum-likelihood scale, as the root of its score equation."""
+        """Estimate each group's noise standard deviation by maximum likelihood, given the curve."""
         if self.is_known:
             return np.ones((len(weighted), 1))
         sides, residuals = weighted.auxiliary[0], weighted.weighted(weighted.y - trial.fitted)
@@ -88,7 +93,7 @@ class CensoredLikelihood(AdaptiveLoss):
         return (size * np.exp(regula_falsi(score, -reach, reach / 4)))[:, None]
 
     def _tails(self, trial: Evaluation) -> tuple[Batch, Array, Array, _NormalTails]:
-        """Return the weighted rows, their residuals, each row's scale, and the normal tails."""
+        """Return the weighted rows, their residuals, the noise's size, and log Φ's derivatives."""
         rows = self.base_rows(trial)
         residuals, scale = rows.weighted(rows.y - trial.fitted), rows.per_row(self.nuisance[:, 0])
         return rows, residuals, scale, _NormalTails.at(-rows.auxiliary[0] * residuals / scale)
@@ -112,7 +117,7 @@ class CensoredLikelihood(AdaptiveLoss):
         return replace(batch, y=np.where(is_satisfied, trial.fitted, batch.y))
 
     def variance_sums(self, trial: Evaluation) -> Array:
-        """Return the variance times the number of rows, and the number of censored rows."""
+        """Return each group's noise variance times its row count, and its censored row count."""
         batch = trial.batch
         n_censored = batch.group_sum(batch.auxiliary[0] ** 2)
         return np.array([self.nuisance[:, 0] ** 2 * batch.sizes, n_censored])

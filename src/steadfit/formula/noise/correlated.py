@@ -77,9 +77,10 @@ def _whiten_ar1(rows: Batch, correlation: Array) -> Batch:
 
 @dataclass(frozen=True)
 class AR1Noise(AdaptiveLoss):
-    """AR(1) noise: rows a usual step apart have correlation ρ, and rows k steps apart ρ ** k.
+    """Autocorrelated noise, as a first-order autoregression, fitted by generalised least squares.
 
-    A row's auxiliary values are its time and its series. ρ is fitted by maximum likelihood.
+    Rows that are k median gaps apart have correlation ρ ** k, and ρ is fitted by maximum
+    likelihood. A row's auxiliary values are its time and the number of its series.
     """
 
     needs_second_search = False

@@ -83,7 +83,7 @@ class Loss:
         return numbers(frame[observed]), np.empty((len(frame), 0))
 
     def flip_sides(self, auxiliary: Array, rises: Array) -> Array:
-        """Return `auxiliary` with upper and lower limits swapped where y's transform decreases."""
+        """Swap upper and lower censoring limits where the left side falls with y, as 1/y does."""
         return auxiliary
 
     def is_exact(self, batch: Batch) -> Array | bool:
@@ -99,7 +99,7 @@ class Loss:
         return 1.0
 
     def working(self, trial: Evaluation) -> Batch:
-        """Return the working rows, on which a least-squares step from `trial` lowers the cost."""
+        """Return the rows with the weights for one step of iteratively reweighted least squares."""
         return trial.batch
 
     def initial_working(self, batch: Batch) -> Batch:
@@ -119,10 +119,10 @@ class Loss:
         return self
 
     def adapt_to_variance(self, trial: Evaluation, variance: float) -> tuple[Self, float, float]:
-        """Return the loss adapted to a noise variance that was estimated over all groups.
+        """Return the loss with its noise set to a mixed-effects fit's current residual `variance`.
 
-        Also return the part of the working sum of squares that is not noise, and the effective
-        number of rows, from which a mixed-effects fit estimates the next variance.
+        The next estimate of that variance needs two corrections for censored rows, which are also
+        returned: an amount to subtract from the sum of squares, and the effective number of rows.
         """
         return self, 0.0, trial.batch.n_rows
 
@@ -175,7 +175,10 @@ class Loss:
         return residual_dof
 
     def information_loss(self, trial: Evaluation) -> Array | None:
-        """Return what to subtract from JᵀWJ as the noise is estimated, (groups, p, p), or None."""
+        """Return the information on the curve's parameters that is lost by estimating the noise.
+
+        It has shape (groups, p, p), and is subtracted from JᵀWJ. None means that nothing is lost.
+        """
         return None
 
     def rss_rows(self, trial: Evaluation) -> Batch:
@@ -188,7 +191,7 @@ class Loss:
         return (cost if is_known else n_rows * (np.log(squares / n_rows) + 1)) - 2 * log_factors
 
     def noise_squares(self, trial: Evaluation, cost: float) -> float:
-        """Return the denominator's sum of squares for an F-test between nested fits."""
+        """Return the residual sum of squares by which an F-test of nested fits judges the noise."""
         return cost
 
     def noise_sd(self, variance: Array) -> Array:
@@ -196,7 +199,10 @@ class Loss:
         return np.sqrt(variance)
 
     def log_factors(self, trial: Evaluation, working: Batch) -> Array:
-        """Return each group's log-likelihood, less any term that `deviance` adds for the cost."""
+        """Return the log of the likelihood's normalising factors, summed over each group's rows.
+
+        For normal noise a row's factor is weight/√(2π). `deviance` adds the residuals' part.
+        """
         logs = 0.0 if working.weight is None else working.group_sum(np.log(working.weight))
         return logs - _LOG_ROOT_TWO_PI * working.sizes
 
@@ -222,7 +228,7 @@ class Loss:
         return np.column_stack([fitted - reach, fitted + reach])
 
     def scale_residuals(self, residuals: Array, fitted: Array) -> tuple[Array, str, str]:
-        """Return residuals scaled to equal spread, their name, and what a long label adds to it."""
+        """Return residuals scaled to equal spread for a plot, an axis label and a suffix for it."""
         return residuals, "residual", ""
 
 
@@ -239,7 +245,10 @@ class Heteroscedastic(Loss):
 
 
 class Relative(Heteroscedastic):
-    """Noise in proportion to the curve. Its cost is the gamma deviance."""
+    """The loss for multiplicative noise, which has a constant coefficient of variation.
+
+    Its cost is the gamma deviance, which weights each row by the curve and not by its reading.
+    """
 
     name = "relative"
     remedy = (
@@ -266,7 +275,7 @@ class Relative(Heteroscedastic):
 
 
 class Poisson(Heteroscedastic):
-    """The Poisson likelihood, for counts. Its cost is the deviance."""
+    """The loss for counts, whose variance equals their mean. Its cost is the Poisson deviance."""
 
     name = "poisson"
     is_likelihood = True

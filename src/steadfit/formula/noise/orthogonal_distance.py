@@ -35,10 +35,12 @@ class _Projections(NamedTuple):
 
 @dataclass(frozen=True)
 class OrthogonalDistance(AdaptiveLoss):
-    """The loss that sums each row's squared distance to the curve, in units of its errors.
+    """Orthogonal distance regression (errors-in-variables, or weighted total least squares).
 
-    A row's auxiliary values are each column's standard deviation, which is 0 for an exact column.
-    The noise parameter multiplies the readings' noise, and is 1 if sigma gives that noise.
+    The loss sums each row's squared distance to the curve, in units of its errors in x and y. For a
+    straight line with constant errors this is Deming regression. A row's auxiliary values are each
+    column's standard deviation, which is 0 for an exact column. The noise parameter multiplies the
+    readings' noise, and is 1 if sigma gives that noise.
     """
 
     shifts_x = True

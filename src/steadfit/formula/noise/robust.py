@@ -19,7 +19,11 @@ _CLIP_SCALES = 2.0  # In a test, an outlier counts as if it lay only so many sca
 
 @dataclass(frozen=True)
 class Robust(Loss):
-    """An M-estimator, whose `scale` (groups,) comes from the median absolute residual (MAD)."""
+    """An M-estimator: a loss that grows more slowly than the square, so outliers count for less.
+
+    Each group's `scale` is the median absolute deviation (MAD) of its readings from the curve,
+    rescaled to estimate a standard deviation.
+    """
 
     is_plain = False
     keeps_scatter = False
@@ -30,7 +34,7 @@ class Robust(Loss):
     scale: Array = field(default_factory=lambda: np.ones(1))
 
     def penalty(self, u: Array) -> Array:
-        """Return the cost ρ(u) of a residual of `u` tuning constants. It is u² for a small one."""
+        """Return the robust cost ρ(u), where u = |residual| / (tuning · scale). Near 0 it is u²."""
         raise NotImplementedError
 
     def irls_weight(self, u: Array) -> Array:
@@ -95,7 +99,10 @@ class Robust(Loss):
         return reason if descends else ""
 
     def variance_sums(self, trial: Evaluation) -> Array:
-        """Return the sums of ψ², of the weight ψ/r and of dψ/dr, with ψ half the loss's slope."""
+        """Return each group's sums of ψ², ψ/r and dψ/dr, from which `huber_variance` is computed.
+
+        r is a residual, and ψ(r) is the influence function: half the slope of the loss.
+        """
         u = self._standardise(trial)
         irls_weight = self.irls_weight(u)
         terms = [(trial.residuals * irls_weight) ** 2, irls_weight, self.curvature(u)]
@@ -138,7 +145,10 @@ def huber_variance(sums: Array, n_rows: Array, residual_dof: Array) -> Array:
 
 
 def _upper_medians(batch: Batch, values: Array, skipped: int) -> Array:
-    """Return each group's median without the few smallest values, which a fit can make zero."""
+    """Return each group's median of `values`, less its `skipped` − 1 smallest ones.
+
+    A fit of p parameters can make p residuals zero, which would bias a robust scale low.
+    """
     ordered = values[batch.order_by(values)] if len(batch) > 1 else np.sort(values)
     middle = 2 * batch.edges[:-1] + np.minimum(max(skipped - 1, 0), batch.sizes - 1) + batch.sizes
     return (ordered[(middle - 1) // 2] + ordered[middle // 2]) / 2
