@@ -139,7 +139,7 @@ class Batch:
         return values - self.ar_coefficient * values[..., np.arange(self.n_rows) - self.lag]
 
     def shifted(self, shifts: Array, y: Array, weight: Array) -> "Batch":
-        """Return the batch with `shifts` added to x and a new y and weight, sorted as before."""
+        """Return a copy with `shifts` added to x and a new y and weight, but the old row order."""
         orders = {position: self.along(position) for position in range(len(self.x))}
         return replace(self, x=self.x + shifts, y=y, weight=weight, _cache=orders)
 
@@ -187,7 +187,7 @@ class Batch:
         return self._cache[key]
 
     def with_context(self, x: Array, row_groups: Array) -> "Batch":
-        """Return the batch with the whole table as its `context`.
+        """Attach the whole table, unfitted rows included, for a curve that reads neighbouring rows.
 
         `x` has the table's columns (N, columns), and `row_groups` each row's group or −1. The
         labels must be positions in that table. A column beyond the table's becomes `responses`.

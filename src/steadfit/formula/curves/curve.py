@@ -112,14 +112,17 @@ class Curve(ABC):
 
     @abstractmethod
     def derivatives(self, params: Array, batch: Batch) -> Array:
-        """Return the values and then the derivative by each parameter, shape (1 + p, n)."""
+        """Return the values and then the Jacobian, with a row per parameter: shape (1 + p, n)."""
 
     @abstractmethod
     def sums(self, batch: Batch, linear_only: bool) -> Pass:
-        """Return the pass that sums the normal equations of the weighted residuals."""
+        """Return the callback that gives the solver the weighted cost, JᵀJ and Jᵀr of some rows.
+
+        With `linear_only`, the Jacobian J has only the linear parameters' columns.
+        """
 
     def filtered_sums(self, batch: Batch, linear_only: bool) -> Pass:
-        """Return the pass that sums the normal equations after the batch's AR(1) filter."""
+        """Return the callback for the cost, JᵀJ and Jᵀr of rows prewhitened for AR(1) noise."""
         by = np.append(0, 1 + self.active_parameters(linear_only))
 
         def rows(params: Array, group: int) -> Array:
@@ -128,7 +131,7 @@ class Curve(ABC):
         return callback_pass(rows, batch, len(self.parameters))
 
     def active_parameters(self, linear_only: bool) -> Array:
-        """Return the positions of the parameters that a pass differentiates by, in its order."""
+        """Return the parameter index of each column of the solver's Jacobian, linear ones first."""
         return self.order[: self.n_linear] if linear_only else self.order
 
     def detect_linear_parameters(self, batch: Batch, start: Array) -> "Curve":
@@ -144,7 +147,7 @@ class Curve(ABC):
         return self
 
     def continuation_paths(self, batch: Batch) -> list[list[Surrogate]]:
-        """Return the continuation paths: lists of surrogates that lead a start to the real fit."""
+        """Return sequences of easier problems, each to be fitted in turn to improve a start."""
         return [[]]
 
     def fill_inputs(self, x: Array, groups: Array) -> Array:
@@ -183,7 +186,7 @@ class Curve(ABC):
 
     @cached_per_curve
     def inside(self, ops: tuple[str, ...]) -> Array:
-        """Return a mask of the parameters in the row-dependent arguments of any of these `ops`."""
+        """Return a mask of the parameters inside these `ops` of a column, as c in abs(x−c)."""
         found = (node.parameters for node in self.nodes if node.op in ops and node.varies)
         return self.among(frozenset[str]().union(*found))
 
@@ -197,7 +200,10 @@ class CompiledCurve(Curve):
 
     @abstractmethod
     def _pass(self, batch: Batch, by: tuple[str, ...], summed: bool) -> Pass:
-        """Return the pass for the curve and its derivatives `by` these parameters."""
+        """Return the callback that evaluates the curve and its derivatives `by` these parameters.
+
+        If `summed`, it gives the normal equations in place of a result for each row.
+        """
 
     def values(self, params: Array, batch: Batch) -> Array:
         return self._rows((), params, batch)[0]
@@ -210,7 +216,11 @@ class CompiledCurve(Curve):
 
     @cached_per_curve
     def _derivative_names(self, linear_only: bool | None) -> tuple[str, ...]:
-        """Return the names to differentiate by, in solver order, or for None in formula order."""
+        """Return the parameter name of each column of the Jacobian.
+
+        True gives only the linear parameters, and False gives all with the linear ones first, as
+        the solver needs. None gives all in the formula's own order.
+        """
         every = range(len(self.parameters))
         order = every if linear_only is None else self.active_parameters(linear_only)
         # No graph holds the empty name, so a parameter that is fixed by group gets a zero.
@@ -254,7 +264,7 @@ class TapeCurve(CompiledCurve):
         return record_curve(self.expression, self.parameters, self.columns, by, summed, weighted)
 
     def filtered_sums(self, batch: Batch, linear_only: bool) -> Pass:
-        """Return the AR(1)-filtered pass, compiled as the expression f(x) − φ·f(previous x)."""
+        """Return the `sums` callback for AR(1) noise, by compiling f(x) − φ·f(previous x)."""
         assert batch.lag is not None and batch.ar_coefficient is not None
         names = [f"\0before {name}" for name in self.columns]
         lagged = dict(zip(map(column, self.columns), map(column, names), strict=True))
@@ -286,7 +296,7 @@ class Evaluation:
 
     @cached_property
     def derivatives(self) -> Array:
-        """Return the values and then the derivative by each parameter, shape (1 + p, n)."""
+        """Return the values and then the Jacobian, with a row per parameter: shape (1 + p, n)."""
         return self.batch.filtered(self.curve.derivatives(self.params, self.batch))
 
     @cached_property
@@ -305,7 +315,7 @@ def record_curve(
     weighted: bool,
     stages: tuple[StageLayout, ...] = (),
 ) -> Tape:
-    """Return the tape of the curve `right` and its derivatives `by` these parameters.
+    """Compile the curve `right`, and its derivatives `by` these parameters, to a bytecode tape.
 
     If `summed`, the residual replaces the curve, for the normal equations. The tape reads the
     columns, `OBSERVED`, `WEIGHT` and `RESPONSE`, and then each stage's outputs and their

@@ -33,7 +33,7 @@ Pass = AbstractContextManager[tuple[int, int]]
 
 
 class CompiledPass(NamedTuple):
-    """A `Pass` that runs without Python. It keeps alive all that its context points to."""
+    """The address of a compiled function over rows and of its context, with their buffers alive."""
 
     addresses: tuple[int, int]
     kept: Any
@@ -49,7 +49,7 @@ class CompiledPass(NamedTuple):
 
 
 def pass_function(function: Callable[..., None]) -> Callable[[], int]:
-    """Replace a pass by a function that returns its address, and compiles it on first use."""
+    """Make a function a C callback. Calling the result compiles it once, and gives its address."""
     if not config.DISABLE_JIT:
         return c_function(function, _SIGNATURE)
     _python_passes[id(function)] = function
@@ -66,7 +66,7 @@ def _python_call(address: int, *arguments: Any) -> None:
 
 @primitive(types.void, _python_call)
 def call(site: CallSite, address: Any, a: Any, b: Any, c: Any, d: Any, e: Any, f: Any) -> None:
-    """Call the pass at an address. Each argument is a pointer or a whole number."""
+    """Call the C function at `address` from compiled code, with six pointers or integers."""
     arguments = [a, b, c, d, e, f]
     kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
     site.builder.call(site.builder.inttoptr(address, kind.as_pointer()), arguments)
@@ -74,7 +74,7 @@ def call(site: CallSite, address: Any, a: Any, b: Any, c: Any, d: Any, e: Any, f
 
 @kernel
 def run_each(addresses: tuple[int, int], rows: Array, params: Array, out: Array) -> None:
-    """Run a pass on the rows from rows[i, 0] to rows[i, 1] with params[i], for each i."""
+    """Run the callback at `addresses` on rows[i, 0] to rows[i, 1] with params[i], for each i."""
     address, context = addresses
     for i in range(len(params)):
         own = params[i].ctypes.data
@@ -85,7 +85,7 @@ def run_each(addresses: tuple[int, int], rows: Array, params: Array, out: Array)
 def callback_pass(
     rows_of: Callable[[Array, int], Array], batch: Batch, n_parameters: int
 ) -> Iterator[tuple[int, int]]:
-    """Yield the addresses of a pass that sums the normal equations by calling Python.
+    """Wrap a Python model as a C callback that gives the compiled solver its normal equations.
 
     `rows_of(params, group)` returns a group's values, and then each derivative that is wanted.
     """

@@ -111,6 +111,7 @@ class Signature:
         return Equation(text, target, y, y, self._trace(), columns, self.parameters)
 
     def _trace(self) -> Node | None:
+        """Return the function's expression, by tracing it with symbols, or None if that fails."""
         if not self.as_tuple and any(len(names) > 1 for names in self.inputs.values()):
             return None
         symbols: dict[str, Any] = {name: _Symbol(parameter(name)) for name in self.parameters}
@@ -243,7 +244,7 @@ class FunctionCurve(Curve):
         return np.where(np.isfinite(rows), rows, 0.0)
 
     def _central_difference(self, params: Array, series: _Series, index: int, f: Array) -> Array:
-        """Return the derivative by one parameter, by a central finite difference.
+        """Differentiate numerically by one parameter, with a central finite difference.
 
         The step is rescaled until it changes the curve by a set share, so that it suits any units.
         """

@@ -39,7 +39,10 @@ _STAGES: dict[type, Any] = {OdeSystem: Trajectories, ImplicitRoot: Roots, Convol
 
 
 class SystemCurve(CompiledCurve):
-    """A curve whose stages fill internal columns, which the responses' formulas then read."""
+    """A model with several responses, or with an ODE, implicit equation or convolution to solve.
+
+    Each such *stage* is solved first, and the responses' formulas read its results as columns.
+    """
 
     pointwise = False
 

@@ -25,7 +25,7 @@ _LOG_BASES = {"log10": 10, "log2": 2}
 
 @dataclass(frozen=True)
 class Tape:
-    """The instructions that compute some expressions. The first `uniform` depend on no row."""
+    """The bytecode that computes some expressions. The first `uniform` instructions use no row."""
 
     code: Array  # (instructions, 5)
     uniform: int
@@ -39,13 +39,13 @@ class Tape:
 
     @cached_property
     def _slots(self) -> tuple[int, ...]:
-        """Return the tape's own entries of a pass's context, from `Slot.FIRST` on."""
+        """Return the interpreter's settings for this tape, from `Slot.FIRST` to `Slot.RARE`."""
         rare = run_rare() if self.code[:, 0].max() > LAST_COMMON else 0
         lines = int((self.code[:, 0] == Op["constant"].value).sum()), self.uniform, len(self.code)
         return 0, self.code.ctypes.data, *lines, self.outputs, self.varying, rare
 
     def bind(self, columns: Sequence[Array], *, summed: bool) -> CompiledPass:
-        """Return a pass over these contiguous float64 columns, with registers of its own."""
+        """Return one thread's callback that runs the tape on these contiguous float64 columns."""
         head = Slot.COLUMNS + len(columns)
         context = np.empty(head + VECTOR + self.registers * REGISTER, np.intp)
         address = context.ctypes.data
@@ -54,7 +54,7 @@ class Tape:
         return CompiledPass((run_blocks(), address), (self, context, columns))
 
     def for_one_row(self) -> Array:
-        """Return a program for `stage.run_row`: addresses and lengths, and then registers."""
+        """Pack the tape and fresh registers into the array that `stage.run_row` runs on one row."""
         program = np.zeros(_HEADER + self.registers, np.intp)
         addresses = run_one_row(), self.code.ctypes.data, program[_HEADER:].ctypes.data
         program[:_HEADER] = *addresses, self.places.ctypes.data, self.uniform, self.computing
@@ -96,9 +96,9 @@ def record(outputs: Sequence[Node], parameters: Sequence[str], columns: Sequence
 
 
 def _allocate_registers(nodes: list[Node], outputs: Sequence[Node]) -> tuple[dict[Node, int], int]:
-    """Return each node's register, and the number of registers.
+    """Return each node's register, and the number of registers, by linear-scan register allocation.
 
-    This is linear-scan allocation: a register is reused after its last read, so all stay in cache.
+    A register is reused after its last read, so that all stay in cache.
     """
     registers = {node: i for i, node in enumerate(outputs) if node.varies}
     last_use = {arg: node for node in nodes for arg in node.args if arg not in registers}

@@ -59,7 +59,7 @@ _ROUNDING_SHARE = 1 / 256
 
 
 class Coupling(NamedTuple):
-    """What a fit with shared or random parameters adds to each group's own information.
+    """What each group learns from the others, in a fit with shared or random parameters.
 
     The groups of such a joint fit also share one estimate of the noise.
     """

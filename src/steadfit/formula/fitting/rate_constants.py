@@ -75,7 +75,10 @@ def boundable_rates(spec: Specification, fits: Fits) -> Array | None:
 
 
 def is_as_good(rise: Array | float, free: Fits) -> Array:
-    """Return, for each group, whether a likelihood-ratio test accepts this rise in deviance."""
+    """Return which groups fit no worse with bounded rates, by a 95% likelihood-ratio test.
+
+    `rise` is the bounded fit's deviance less that of the unbounded fit, `free`.
+    """
     return rise <= free.uncertainty.quantile(_LEVEL) ** 2
 
 

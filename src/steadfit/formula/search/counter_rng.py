@@ -1,7 +1,7 @@
-"""A counter-based random generator, whose numbers depend only on what they are for.
+"""A counter-based random number generator, so that no group's draws depend on other groups.
 
-A draw is named by the seed, the round, the parameter and its own place among a group's draws. So a
-group meets the same numbers alone as among others, and its search ends in the same place.
+Each number is looked up from a key, such as the seed and the round, and the position of the
+candidate start that it is for. So a group's search ends in the same place alone as in a batch.
 """
 
 import numpy as np
@@ -17,7 +17,11 @@ Key = tuple[int, ...]
 
 
 class CounterRng:
-    """A stream of random numbers. Each draw gives one number for each of the `slots`."""
+    """Draws random numbers for many candidate starts at once, one number per start in each call.
+
+    `slots` holds an integer id for each start. A number depends only on that id, the `key` and how
+    many calls came before, so starts with equal ids get equal numbers.
+    """
 
     def __init__(self, key: Key, slots: Array) -> None:
         self._key, self._slots, self._counter = key, slots, 0
@@ -30,7 +34,7 @@ class CounterRng:
         return len(self._slots)
 
     def substream(self, name: int, chosen: Array | slice = slice(None)) -> "CounterRng":
-        """Return an independent stream for the `chosen` slots, without advancing this stream."""
+        """Return an independent generator for the `chosen` starts, without advancing this one."""
         return CounterRng((*self._key, name), self._slots[chosen])
 
     def uniform(self) -> Array:

@@ -35,7 +35,10 @@ _FROM_READING = 0.7  # The share of a measured state's initial values that are i
 
 @dataclass(frozen=True)
 class SystemSampler(Sampler):
-    """Draws starts by dimensional analysis, and for an implicit equation from its explicit form."""
+    """Draws random starting values for ODEs and implicit equations, by dimensional analysis.
+
+    An implicit equation also gets starts from the regression with the readings in place of its y.
+    """
 
     curve: SystemCurve
 
@@ -95,7 +98,7 @@ class SystemSampler(Sampler):
 
     @cached_property
     def _known_log_sizes(self) -> Array:
-        """The log of the mean magnitude of each column and response, then a 1, as (groups, k)."""
+        """The log mean magnitude of each column and response, (groups, k), with a 1 appended."""
         batch = self.problem.batch
         which = np.zeros(batch.n_rows) if batch.responses is None else batch.responses
         readings = (batch.y * (which == k) for k in range(len(self.curve.rights)))
@@ -124,11 +127,12 @@ class SystemSampler(Sampler):
 def dimensional_analysis(
     pairs: tuple[tuple[Node, Node], ...], parameters: tuple[str, ...], known: tuple[Node, ...]
 ) -> Array:
-    """Return matrices that map the `known` log sizes, and a 1, to the parameters' log sizes.
+    """Estimate each parameter's order of magnitude from the data's, by dimensional analysis.
 
-    Each pair's expressions are of about one size, as are the terms of a sum. In logarithms these
-    are linear equations, which may conflict, so they are solved by least squares under several
-    random weightings. The shape is (solutions, parameters, known + 1).
+    The two expressions in each of `pairs` must be of about one size, as must the terms of a sum. In
+    logarithms these are linear equations, which may conflict, so they are solved by least squares
+    under several random weightings. Return matrices (solutions, parameters, known + 1) that map the
+    log magnitudes of the `known` columns, followed by a 1, to those of the parameters.
     """
     forms: dict[Node, _Form] = {}
     relations: list[_Form] = []
@@ -147,7 +151,10 @@ def dimensional_analysis(
 
 
 def _log_size(node: Node, forms: dict[Node, _Form], relations: list[_Form]) -> _Form:
-    """Return a node's log size as a linear form, and append the relations that the node implies."""
+    """Return a node's log magnitude as a linear combination of its leaves' log magnitudes.
+
+    Equations that the node implies, such as that a sum's terms match in size, go to `relations`.
+    """
     if not node.args:
         return {node: 1} if node.op != "constant" else {ONE: math.log(abs(node.value) or 1)}
     args = [forms[arg] for arg in node.args]

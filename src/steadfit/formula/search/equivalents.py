@@ -37,7 +37,10 @@ Move = Callable[[Array, Array], list[int]]
 
 @dataclass(frozen=True)
 class Wave:
-    """A frequency parameter and its aliases. The methods take parameters (m, p) for m `groups`."""
+    """Handles the aliasing of one frequency parameter, when the rows lie on a regular grid.
+
+    Its methods take parameters (m, p), and the m `groups` that those parameters belong to.
+    """
 
     role: Role
     names: tuple[str, ...]
@@ -64,7 +67,10 @@ class Wave:
 
 
 def waves_of(problem: LeastSquares, start: Array) -> list[Wave]:
-    """Return a `Wave` for each frequency. A `start` above Nyquist's limit turns that limit off."""
+    """Return a `Wave` for each frequency parameter, with each group's sampling rate.
+
+    A group whose `start` is above the Nyquist frequency is exempt from the check for aliases.
+    """
     batch, curve, waves = problem.batch, problem.curve, []
     for role in structure_of(curve).frequencies:
         origin = dict.fromkeys(role.carrier.parameters, 0.0)
@@ -89,7 +95,7 @@ def _grid_steps(batch: Batch, times: Array) -> Array:
 
 
 class Symmetries:
-    """The symmetries that a formula's structure suggests, with each parameter by its position."""
+    """Lists, by index, the parameters that might swap, change sign or wrap and keep the curve."""
 
     def __init__(self, curve: Curve) -> None:
         structure, index = structure_of(curve), curve.parameters.index
@@ -169,10 +175,10 @@ class Equivalents:
         return np.where(same[:, None], moved, params)
 
     def alternatives(self, params: Array, cost: Array) -> Iterator[tuple[list[int], Array, Array]]:
-        """Yield the equally good fits from swapping like terms or sides, or shifting by a period.
+        """Yield other parameter sets that fit as well, from swapping terms or shifting by a period.
 
-        Each item has the first parameter of each swapped term (none for other moves), the groups
-        whose cost is unchanged, and those groups' new parameters.
+        Each item holds the index of the first parameter of each swapped term (empty for other
+        changes), the groups whose cost is unchanged, and those groups' new parameters.
         """
         symmetries = self._symmetries
         moves: list[tuple[list[int], Move]] = [
@@ -188,7 +194,10 @@ class Equivalents:
     def _try_move(
         self, move: Move, params: Array, cost: Array, groups: Array, downhill: bool = False
     ) -> tuple[Array, Array]:
-        """Apply a move and refit. Return the rows that changed at equal cost, and their values."""
+        """Apply a candidate symmetry, such as a swap of two terms, and refit the other parameters.
+
+        Return the indices of the parameter sets that changed but kept their cost, and their values.
+        """
         moved, held = params.copy(), np.zeros(params.shape[1], bool)
         held[move(moved, groups)] = True
         rows = np.flatnonzero((moved != params).any(axis=1) & np.isfinite(moved).all(axis=1))
@@ -201,7 +210,10 @@ class Equivalents:
         return rows[same], solved.params[same]
 
     def penalties(self, params: Array, groups: Array) -> Array:
-        """Return how far each row of parameters is from canonical. Zero needs no move."""
+        """Score each parameter set by the conventions that it breaks, such as a negative width.
+
+        An aliased frequency counts most, and like terms out of order least. Zero is canonical.
+        """
         start, linear = self.start[groups], self.curve.linear
         wrong_sign = (params < 0) != (start < 0)
         total = np.zeros(len(params))
@@ -235,7 +247,10 @@ class Equivalents:
         return total
 
     def sort_key(self, params: Array, groups: Array) -> Array:
-        """Return the penalty, with ties broken by the distance from the start and then by size."""
+        """Rank parameter sets that give the same curve, with the lowest key for the best.
+
+        The most conventional comes first, then the nearest to the start, then the smallest.
+        """
         logs = np.log(np.abs(params[:, distinguishing_parameters(self.curve)])).sum(axis=1)
         distance = distances(params, self.start[groups])
         return self.penalties(params, groups) + 1e-5 * distance + 1e-12 * logs
@@ -261,7 +276,7 @@ class Equivalents:
         ]
 
     def _negate(self, indices: list[int], params: Array, groups: Array) -> list[int]:
-        """Negate these parameters and any phase in the same sine, to save the solver finding it."""
+        """Flip the signs of these parameters, and of any phase in the same sine, in place."""
         for index, period in self._symmetries.periods.items():
             beside = self.curve.among(period.argument.parameters)[indices].any()
             params[:, index] *= -1 if beside and not period.is_shift else 1
@@ -294,7 +309,7 @@ class Equivalents:
 
 
 def distances(params: Array, start: Array) -> Array:
-    """Return how far each row of parameters is from its start, from 0 to 1, in any units."""
+    """Return each parameter set's mean relative distance from its start, between 0 and 1."""
     apart = np.abs(params - start) / (np.abs(params) + np.abs(start))
     return np.where(apart > 0, apart, 0).mean(axis=1)
 

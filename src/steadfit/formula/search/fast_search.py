@@ -97,7 +97,7 @@ def fast_search(spec: Specification, problem: LeastSquares, seed: int) -> FastSe
 def _improve(
     spec: Specification, problem: LeastSquares, own: Minima, seed: int
 ) -> tuple[Minima, Array]:
-    """Run a short search, and return the better of its fit and the `own` fit for each group.
+    """Run a short search, and keep for each group the better of its result and the fit `own`.
 
     Also return a mask of the groups where the search beat the user's start.
     """
@@ -119,7 +119,7 @@ def _improve(
 
 
 def _fit_from_pilots(problem: LeastSquares, loss: Loss, seed: int, start: Array) -> Minima:
-    """Fit each group from the minima that a thorough search finds for a few pilot groups.
+    """Warm-start every group from the minima that a thorough search finds for a few pilot groups.
 
     Each group starts from the pilot fit with the lowest cost on its rows. If the pilots have
     several good minima, each group is first fitted briefly from all of them.
@@ -144,7 +144,10 @@ def _fit_from_pilots(problem: LeastSquares, loss: Loss, seed: int, start: Array)
 
 
 def _find_doubtful(residuals: Residuals, status: Array) -> tuple[Array, Array]:
-    """Return which groups fit anomalously badly, and which show any sign of a better minimum."""
+    """Return masks of the groups that fit far worse than others, and that may be in a poor minimum.
+
+    The second mask adds those with a step limit reached, a low R², autocorrelation or a spike.
+    """
     sizes, (cost, _, constant_cost, _) = residuals.problem.batch.sizes, residuals.squares
     dof, signs = np.maximum(sizes - residuals.params.shape[1], 1), residuals.serial_stats
     anomalous = ResidualSums.of(residuals).worse_than_usual() | (status == Status.INVALID)

@@ -46,9 +46,10 @@ class _Switch(NamedTuple):
 
 
 def place_jumps(problem: LeastSquares, params: Array, held: Array | None = None) -> Array:
-    """Return each group's parameters, with each jump midway between the rows where it fits best.
+    """Estimate the change points (breakpoints) of a discontinuous curve, and return the parameters.
 
-    The other parameters are solved for again, unless they are `held`.
+    The cost is flat between rows, so a line search tries every gap and puts each jump midway in the
+    best. The other parameters are then solved for again, unless they are `held`.
     """
     curve, switches = problem.curve, _Switch.all_of(problem.curve)
     held = curve.inside(SWITCHES) if held is None else held
@@ -67,7 +68,7 @@ def place_jumps(problem: LeastSquares, params: Array, held: Array | None = None)
 
 
 def rows_near_jumps(curve: Curve, params: Array, sample: Batch, stream: Stream) -> Batch:
-    """Return the rows of the table that a small move of a jump could bring to its other side."""
+    """Return the rows of a streamed table that lie close to a change point, to place it exactly."""
     margins = [switch.margin for switch in _Switch.all_of(curve)]
     rank = min(_NEAR_ROWS, _MOST_NEAR_ROWS * sample.n_rows // stream.n_rows + 8)
     reaches = [np.sort(np.abs(_on_rows(m, curve, params, sample)))[rank] for m in margins]

@@ -73,9 +73,10 @@ class Shortlist(NamedTuple):
 
 
 def search(problem: LeastSquares, seed: int, budget: SearchBudget, hint: Array) -> Shortlist:
-    """Run local fits from many random starts, and return each group's best distinct minima.
+    """Run the multistart global optimisation, and return each group's best distinct minima.
 
-    `hint` (p,) or (groups, p) holds starting values, with NaN for none.
+    Local fits begin from many random starts, as any one may stop in a poor local minimum. `hint`
+    (p,) or (groups, p) holds known starting values, with NaN for none.
     """
     problem = replace(problem, curve=problem.curve.loosen_tolerance())
     hints = np.full((len(problem.batch), len(problem.curve.parameters)), hint)
@@ -249,7 +250,7 @@ def _perturb(
 
 
 def _fit_surrogates(problem: LeastSquares, drawn: Array, groups: Array, places: Array) -> Array:
-    """Return a start from each set of draws (starts, draws, p): its best, refined by continuation.
+    """Pick each start as the cheapest of its draws (starts, draws, p), and refine by continuation.
 
     Continuation fits a sequence of easier problems, each from the last one's solution. The starts
     take turns among the curve's sequences, such as multiple shooting. A plain formula has none.

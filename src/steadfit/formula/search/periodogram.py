@@ -19,7 +19,10 @@ _CELLS_A_CYCLE, _PADDING = 4, 2
 
 
 class Periodogram(NamedTuple):
-    """The amplitude at each frequency, up to the fastest wave that the times can show."""
+    """The amplitude spectrum of a series, whose peaks suggest starting values for a frequency.
+
+    The times may be uneven. The spectrum ends at the highest frequency that they can resolve.
+    """
 
     amplitudes: Array
     step: float  # The spacing of the angular frequencies. The lowest is one step.
@@ -77,9 +80,10 @@ class Periodogram(NamedTuple):
 
 
 def draw_wave_vectors(times: Array, values: Array, rng: CounterRng, wide: bool) -> Array:
-    """Draw angular frequencies (directions, draws) from a periodogram of `times` (directions, n).
+    """Draw wave vectors, such as (kx, ky) in sin(kx·x + ky·y), at a multidimensional FFT's peaks.
 
-    Those along the first direction are positive, and the others have either sign.
+    `times` (directions, n) has the rows' coordinates, and `wide` asks for a finer grid. The result
+    (directions, draws) is in angular frequency, and is positive along the first direction.
     """
     spans = np.ptp(times, axis=1, keepdims=True)
     if not (((spans > 0) & (spans < np.inf)).all() and np.isfinite(values).all()):
@@ -106,7 +110,7 @@ def draw_wave_vectors(times: Array, values: Array, rng: CounterRng, wide: bool) 
 
 
 def _max_cycles(times: Array) -> float:
-    """Return the most cycles that times from 0 to 1 can show."""
+    """Return a Nyquist limit, in cycles, for possibly uneven times that run from 0 to 1."""
     gaps = np.diff(np.sort(times))
     gaps = np.sort(gaps[gaps > 0])
     return min(0.5 / gaps[len(gaps) // 10], _MOST_CYCLES_A_ROW * len(times))

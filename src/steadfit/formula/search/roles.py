@@ -54,7 +54,12 @@ _doubt = attrgetter("doubt")
 
 @dataclass(frozen=True)
 class Role:
-    """What a parameter does in a formula, as a relation carrier · factor ** degree ≈ reference."""
+    """What a parameter does in a formula, such as a rate or a position, and so how large it is.
+
+    Its size follows from carrier · factor ** degree ≈ reference. For k in exp(−k·x), the `factor`
+    is k, the `carrier` that multiplies it is −x, and the `reference` is 1. `doubt` scores the
+    guesses that were needed to read the role.
+    """
 
     name: str
     kind: Kind
@@ -76,7 +81,7 @@ class Role:
 
 
 def paths_of(root: Node) -> dict[str, list[Path]]:
-    """Return the paths from each parameter's appearances up to the root."""
+    """Map each parameter to the chains of operations from its occurrences up to the root."""
     above: dict[Node, list[Path]] = defaultdict(list, {root: [()]})
     for node in reversed(walk([root])):
         for index, arg in enumerate(node.args):
@@ -87,7 +92,10 @@ def paths_of(root: Node) -> dict[str, list[Path]]:
 
 
 def assign_roles(paths: dict[str, list[Path]]) -> tuple[Role, ...]:
-    """Return each parameter's role, settling the clearest first, as that makes others clearer."""
+    """Infer what each parameter is, such as a rate or a position, from its place in the formula.
+
+    The least doubtful roles are settled first, since a known parameter helps to size the others.
+    """
     roles: dict[str, Role] = {}
     while len(roles) < len(paths):
         best = [
@@ -134,9 +142,10 @@ def candidate_roles(name: str, path: Path, known: Collection[str]) -> list[Role]
 
 
 def _solve(path: Path, value: Node, known: Collection[str]) -> tuple[Node | None, int]:
-    """Invert the operations on a path, to express its parameter by the `value` at its top.
+    """Solve for a parameter, given the `value` of the expression that `path` builds around it.
 
-    Return the expression, or None if there is no inverse, and the doubt from guessed operands.
+    Return the solution, or None if an operation has no inverse, and a score of doubt that grows
+    with each unknown operand that had to be taken as 0 or 1.
     """
     doubt = 0
     for node, index in reversed(path):
@@ -156,7 +165,7 @@ def _solve(path: Path, value: Node, known: Collection[str]) -> tuple[Node | None
 
 
 def size_role(name: str, path: Path, known: Collection[str]) -> Role:
-    """Return the role in which a parameter makes the curve pass through one reading."""
+    """Return the role that starts a parameter by solving formula = y for it at one data row."""
     solved, doubt = _solve(path, OBSERVED, known)
     through_function = any(node.op not in ("mul", "div", "neg", "where", *SUMS) for node, _ in path)
     doubt += _DROPPED_TERM + through_function
@@ -170,9 +179,9 @@ def _factor_role(name: str, path: Path, known: Collection[str]) -> Role | None:
 
 
 def _anchored_role(role: Role, path: Path, known: Collection[str]) -> Role | None:
-    """Follow the path up from the factor to its anchor, and return the role that this implies.
+    """Infer a parameter's role from the first operation around it that fixes its scale.
 
-    An anchor is an operation that fixes a scale, such as a sum with a known term, or a function.
+    For example, subtraction from x makes it a position, exp a rate, and sin a frequency.
     """
     for height, (node, index) in enumerate(path):
         other = _other_operand((node, index))
@@ -209,7 +218,10 @@ def _enters_periodic(path: Path) -> bool:
 
 
 def _climb(role: Role, node: Node, index: int, is_known: bool) -> Role | None:
-    """Return the role with the operation `node` absorbed in its carrier, or None for a function."""
+    """Extend a role's relation outwards through one operation, such as a product or a power.
+
+    Return None if `node` is a function such as exp, whose argument must be of order one.
+    """
     other = _other_operand((node, index))
     if node.op in ("mul", "div"):
         args = [other if is_known else ONE]

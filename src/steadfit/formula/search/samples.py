@@ -48,7 +48,10 @@ class Samples:
         return self.stream or self.large
 
     def dense_windows(self) -> dict[int, Batch]:
-        """Return all the rows in a few narrow ranges of a column, for each of the first columns."""
+        """Return unsampled slices of a streamed table, to check neighbouring rows for patterns.
+
+        Each of the first few columns maps to a batch of every row in three narrow ranges of it.
+        """
         if self.stream is None:
             return {}
         found, reach = {}, _WINDOW_ROWS / self.stream.n_rows / 2
@@ -87,7 +90,7 @@ def _extreme_rows(rows: Observations) -> Array:
 
 
 def _within(position: int, ends: Array, rows: Observations) -> Array:
-    """Return the rows strictly inside the windows, as ties at an end could be very many."""
+    """Return the indices of the rows whose column `position` lies strictly between any `ends`."""
     values = rows.x[:, position]
     inside, least, most = np.zeros(len(values), bool), values.min(), values.max()
     for low, high in ends.tolist():

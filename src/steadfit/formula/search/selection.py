@@ -58,7 +58,7 @@ def search_minima(
 
 
 def best_of(problem: LeastSquares, loss: Loss, fits: Minima) -> Minima:
-    """Solve each group's other minima on these rows and under this loss, and put the best first."""
+    """Refit each group's runner-up minima on this problem, and promote one that beats the best."""
     groups, ranks = np.nonzero(~np.isnan(fits.others).any(axis=2))
     if len(groups) == 0:
         return fits
@@ -125,10 +125,10 @@ def step_past_corners(fit: Residuals, fits: Minima) -> Minima:
 def should_replace(
     problem: LeastSquares, loss: Loss, found: Minima, own: Minima, costs: Costs | None = None
 ) -> Array:
-    """Return for each group whether the search's fit, `found`, should replace the start's, `own`.
+    """Decide by an F-test whether the search's fit, `found`, replaces the user's start's, `own`.
 
     A user's start says which minimum is meant. So if its fit has converged and is well determined,
-    it is replaced only by a fit that is significantly better.
+    it is replaced only by a fit that is significantly better. Return a mask of the groups.
     """
     after, before = costs or compare_costs(problem, loss, found.params, own.params)
     better = after < before
@@ -142,7 +142,7 @@ def should_replace(
 
 
 def _significant_share(problem: LeastSquares) -> Array:
-    """Return the share of the cost below which a difference between fits is not significant."""
+    """Return the least relative difference in cost that a 95% F-test on one parameter detects."""
     dof = problem.batch.sizes - len(problem.curve.parameters) + 0.0
     return np.where(dof > 0, t_quantiles(dof, _LEVEL) ** 2 / dof, 0)
 

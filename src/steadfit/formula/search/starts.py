@@ -29,7 +29,10 @@ _PLACES = {"position": (0.85, 0.08), "offset": (0.4, 0.15), "edge": (0.08, 0.42)
 
 @dataclass(frozen=True)
 class Sampler:
-    """Draws starts for the groups of a problem, near the rows that `residuals` show unexplained."""
+    """Draws random starting values on the data's own scales, to suit each parameter's role.
+
+    A location, such as a peak's centre, is drawn mostly where the current `residuals` are large.
+    """
 
     problem: LeastSquares
     residuals: Array
@@ -66,9 +69,9 @@ class Sampler:
 
     @cached_property
     def cumulative_misfit(self) -> Array:
-        """The cumulative probability of drawing each row, which favours large residuals.
+        """The cumulative distribution for sampling rows, weighted towards large residuals.
 
-        It rises by 1 across each group.
+        It runs from g to g + 1 over the rows of group g, so that one array serves every group.
         """
         batch = self.problem.batch
         squares = self.residuals**2
@@ -100,7 +103,7 @@ class Sampler:
 
 
 class _Probe:
-    """Evaluates a role's expressions at chosen rows, one row for each of m draws."""
+    """Measures the data at random rows, to draw m starting values for one parameter."""
 
     def __init__(
         self, sampler: Sampler, role: Role, params: Array, groups: Array, rng: CounterRng
@@ -119,7 +122,11 @@ class _Probe:
         return _Probe(self.sampler, role or self.role, self._rows[draws], self.groups[draws], rng)
 
     def series(self, roles: Sequence[Role]) -> Iterator[tuple[Array, Array, slice, CounterRng]]:
-        """Yield each group's draw indices, the roles' carriers on it, its rows, and a generator."""
+        """Yield, for each group, what is needed to draw frequencies from its periodogram.
+
+        That is the indices of the group's draws, the time variable that each of the `roles`
+        multiplies, the slice of the group's rows, and a random generator.
+        """
         # Draws arrive group by group.
         cuts = np.flatnonzero(np.diff(self.groups)) + 1
         for draws in filter(len, np.split(np.arange(len(self.groups)), cuts)):
@@ -142,7 +149,7 @@ class _Probe:
         return self.ranks[np.clip(rows, self.first, self.first + self.sizes - 1)]
 
     def at(self, node: Node, ranks: Array) -> Any:
-        """Return an expression's value at the rows with these ranks along the role's column."""
+        """Evaluate an expression at one row per draw, given by its rank in the sorted column."""
         columns = self.columns | {OBSERVED.name: self.batch.y}
         rows = self.order[ranks] if node.varies else ranks
         return evaluate(node, self.params, {n: columns[n][rows] for n in node.names("column")})
@@ -165,12 +172,15 @@ class _Probe:
         return np.where((self.uniform() < changes) & (change > 0), change, level) ** order
 
     def solve(self, factor: Array) -> Array:
-        """Return the parameter's values at which the role's `factor` has these values."""
+        """Solve for the parameter, so that its expression, such as 1/tau, equals `factor`."""
         solved = evaluate(self.role.solved, self.params | {FACTOR.name: factor}, {})
         return np.broadcast_to(solved, self.groups.shape)
 
     def solve_size(self, size: Array) -> Array:
-        """Return parameter values at which |factor| ** degree is `size`, mostly positive ones."""
+        """Return parameter values that give its multiplier, such as 1/w², the magnitude `size`.
+
+        Where either sign would do, the greater value is usually chosen.
+        """
         factor = size ** (1 / self.role.degree)
         plus, minus = self.solve(factor), self.solve(-factor)
         usual = self.uniform() < _POSITIVE_SHARE
@@ -296,9 +306,9 @@ def _draw_unknown(probe: _Probe) -> Array:
 
 
 def bring_within_bounds(values: Array, lower: Array, upper: Array, shares: Array) -> Array:
-    """Replace each value outside the bounds by its negative or, failing that, by a draw inside.
+    """Replace each value outside the bounds by its negative or, failing that, by a point inside.
 
-    `shares` says how far from the bound each such draw lies.
+    `shares` places that point, as a fraction of the interval, or of the overshoot of a lone bound.
     """
     bound = np.where(np.isfinite(lower), lower, upper)
     away = np.where(np.isfinite(lower), 1, -1) * np.abs(values - bound) * shares

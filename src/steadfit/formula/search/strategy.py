@@ -174,7 +174,7 @@ def _search_fast(
 
 
 def _polish(spec: Specification, problem: LeastSquares, result: SearchResult) -> SearchResult:
-    """Solve to full accuracy, except where the user has limited the steps and they ran out."""
+    """Converge each fit to full accuracy, unless it has already used up the user's `max_steps`."""
     fits, ended = result.fits, Status.STEP_LIMIT if spec.settings.max_steps else Status.INVALID
     (groups,) = (fits.status < ended.value).nonzero()
     if spec.loss.is_plain and len(groups) == len(fits.status):

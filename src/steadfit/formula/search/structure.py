@@ -79,7 +79,7 @@ def structure_of(curve: Curve) -> Structure:
 
 
 def natural_sizes(curve: Curve, params: Array, ranges: Array) -> Array:
-    """Return the size that each parameter's error is judged against, shape (groups, p).
+    """Return the scale (groups, p) against which a parameter's standard error counts as large.
 
     It is the parameter's magnitude, except that a location gets half the range of its column.
     Linear parameters, phases and shifts get inf, as no error in them makes the fit far from linear.
@@ -96,7 +96,7 @@ def natural_sizes(curve: Curve, params: Array, ranges: Array) -> Array:
 
 @cached_per_curve
 def distinguishing_parameters(curve: Curve) -> Array:
-    """Return a mask of the nonlinear parameters other than phases, which tell equal fits apart."""
+    """Return a mask of the nonlinear non-phase parameters, which tell equal-cost fits apart."""
     return ~(curve.linear | curve.among(structure_of(curve).periods))
 
 
@@ -116,7 +116,7 @@ def _analyse(root: Node, linear: tuple[str, ...]) -> Structure:
 
 
 def _plane_waves(paths: Mapping[str, list[Path]]) -> tuple[tuple[Role, ...], ...]:
-    """Return the frequencies under one sine, or under multiplied sines of different columns."""
+    """Find sets of frequencies to be drawn jointly, as in sin(a·x + b·y) or sin(a·x)·sin(b·y)."""
     waves: dict[Node, dict[Any, Role]] = defaultdict(dict)
     for name, found in paths.items():
         for path in found:
@@ -132,7 +132,7 @@ def _plane_waves(paths: Mapping[str, list[Path]]) -> tuple[tuple[Role, ...], ...
 
 
 def _blocks(root: Node, roles: tuple[Role, ...]) -> tuple[tuple[Block, ...], tuple[Pair, ...]]:
-    """Return the nonlinear parameters of each term or factor, and pairs of terms of like roles."""
+    """Group the nonlinear parameters by term, and pair terms that can swap, such as two peaks."""
     kinds = {role.name: role.kind for role in roles}
     # Like terms are sorted by their first parameter, so a frequency or a position goes first.
     rank = {name: ("frequency", "position", kind).index(kind) for name, kind in kinds.items()}

@@ -179,8 +179,8 @@ def _apply_step(params: Any, size: int, options: Any, step: Any) -> None:
 def _variable_projection(params: Any, first: int, end: int, options: Any, work: _Scratch) -> float:
     """Solve for the linear parameters with the nonlinear ones fixed, and return the new cost.
 
-    This is the inner step of variable projection. The cost is quadratic in the linear parameters,
-    so one undamped step finds them, and only the nonlinear parameters need to be searched for.
+    This is the inner step of variable projection (separable least squares). The cost is quadratic
+    in the linear parameters, so one undamped step finds them, and only the others need a search.
     """
     call(options.linear[0], options.linear[1], params, first, end, work.trial_sums, work.stride)
     gain = _bounded_step(work.trial_sums, options.projected, 0.0, params, options, work)
@@ -301,7 +301,7 @@ def levenberg_marquardt_batch(
     hessian: Array,
     gradient: Array,
 ) -> None:
-    """Minimise the sum of squares of each problem in a batch, by bounded Levenberg–Marquardt.
+    """Solve many nonlinear least squares problems, with box constraints, by Levenberg–Marquardt.
 
     Each problem takes damped Gauss–Newton steps until it converges, stalls or runs out of steps;
     see `_levenberg_marquardt`. The whole loop is compiled, so many small fits cost one call.

@@ -45,7 +45,7 @@ class Descent:
 
 
 class _GradientDescent:
-    """Gradient descent at a fixed learning rate."""
+    """Plain gradient descent: each step is minus the gradient times a fixed learning rate."""
 
     def __init__(self, rate: float) -> None:
         self.rate = rate
@@ -58,7 +58,10 @@ class _GradientDescent:
 
 
 class _BoldDriver(_GradientDescent):
-    """The bold driver rule: halve the rate and retry if the cost rises, and else grow the rate."""
+    """Adapts the learning rate by the bold driver rule, which is a kind of backtracking.
+
+    A step that raises the cost is retried at half the rate. Any other step grows the rate.
+    """
 
     def accepts(self, before: float, after: float) -> bool:
         self.rate *= _GROWTH if after <= before else 0.5
@@ -66,7 +69,10 @@ class _BoldDriver(_GradientDescent):
 
 
 class _Adam(_GradientDescent):
-    """Adam, which divides the gradient's running mean by its running root mean square."""
+    """The Adam optimiser (adaptive moment estimation), which gives each parameter its own rate.
+
+    A step is the gradient's running mean over its running root mean square, both bias-corrected.
+    """
 
     mean: Any = 0.0
     square: Any = 0.0
@@ -84,7 +90,12 @@ class _Adam(_GradientDescent):
 def gradient_descent(
     objective: SummedLoss, settings: FormulaSettings, start: Array, in_target_units: Converter
 ) -> Descent:
-    """Minimise the objective by full-batch gradient descent or Adam. A NaN in `start` means 1."""
+    """Minimise the objective by batch gradient descent or Adam, and return the cheapest point seen.
+
+    Each step follows the gradient over all rows, from `start`, where NaN means 1. Descent ends on
+    convergence, on divergence or at the step limit. Early stopping also ends it once the mean
+    absolute percentage error (MAPE) reaches `settings.target_mape`.
+    """
     curve, rows = objective.curve, objective.rows
     to_target = in_target_units if settings.target_mape is not None else None
     if settings.solver == "adam":
@@ -139,7 +150,10 @@ def _chunk_gradient(
 
 
 def add_noise(values: ArrayLike, offset: float, random_state: Any = 0) -> Array:
-    """Return each value times 1 + offset or 1 − offset, at random, as noise for experiments."""
+    """Add multiplicative noise: multiply each value by 1 + offset or 1 − offset, at random.
+
+    Both factors are equally likely. This makes noisy data for trying out a fit.
+    """
     check_number("The offset", offset)
     clean = np.asarray(values, dtype=float)
     signs = np.random.default_rng(seed_of(random_state)).choice([-1, 1], clean.shape)

@@ -35,13 +35,13 @@ class Minima(NamedTuple):
         return Minima(*(values[groups] for values in self))
 
     def ranks(self) -> Iterator[tuple[int, Array]]:
-        """Yield each index into `others`, with the groups that have a minimum at that index."""
+        """Yield k, and the groups that have a k-th alternative minimum, for each k in use."""
         for rank in range(self.others.shape[1] if self.others.size else 0):
             if len(groups := np.flatnonzero(~np.isnan(self.others[:, rank, 0]))):
                 yield rank, groups
 
     def without_last(self, groups: Array) -> "Minima":
-        """Return a copy without these groups' last entry of `others`, and with no unused index."""
+        """Return a copy that drops the last alternative minimum of each of these groups."""
         others = self.others.copy()
         others[groups, -1] = np.nan
         return self._replace(others=others[:, ~np.isnan(others[..., 0]).all(axis=0)])
@@ -97,7 +97,7 @@ def nearest_minima(
     max_steps: int = STEP_LIMIT,
     tolerance: float = SETTLED,
 ) -> Minima:
-    """Return the local minimum of the loss from each start, which also sets the first weights."""
+    """Descend from each start to a local minimum of the loss, without any global search."""
     working = Residuals.at(problem, loss, starts).working
     solved = working.solve(starts, max_steps=max_steps, tolerance=tolerance)
     fits = Minima.of(solved.params, solved.status)

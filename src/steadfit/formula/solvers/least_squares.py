@@ -45,7 +45,7 @@ class Solutions(NamedTuple):
 
 @dataclass(frozen=True)
 class LeastSquares:
-    """Weighted least squares for each group of a batch."""
+    """The weighted nonlinear least squares problem of fitting one curve to each group of rows."""
 
     curve: Curve
     batch: Batch
@@ -109,7 +109,7 @@ class LeastSquares:
         return found
 
     def _pass(self, linear_only: bool) -> Pass:
-        """Return the pass that sums the normal equations. Each thread needs its own registers."""
+        """Return this thread's callback that gives the solver the cost, JᵀJ and Jᵀr."""
         key = linear_only, get_ident()
         if key in self._bound:
             return self._bound[key]

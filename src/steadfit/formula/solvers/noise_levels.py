@@ -65,13 +65,13 @@ class ResponseCells:
         return np.sqrt(self.sizes / self.total(weight**-2))
 
     def scaled(self, factors: Array) -> Batch:
-        """Return the batch with each cell's weights times its factor, where that is known."""
+        """Return the batch with each response's weights times its factor (1 if invalid)."""
         factors = np.where(np.isfinite(factors) & (factors > 0), factors, 1)
         return self.batch.reweighted(self.batch.weighted(self.per_row(factors)))
 
 
 def weight_by_spread(cells: ResponseCells, loss: Loss) -> Batch:
-    """Return the rows with each response weighted by its readings' spread, for a first fit."""
+    """Weight each response by 1 / its standard deviation, so that none dominates the first fit."""
     weight = loss.initial_working(cells.batch).weighted(np.ones(cells.batch.n_rows))
     spread, size = cells.spread(weight), cells.total((weight * cells.batch.y) ** 2)
     return cells.scaled(np.sqrt(cells.sizes / np.where(spread > _LEAST_NOISE * size, spread, size)))

@@ -1,4 +1,4 @@
-"""Functions that select and join records whose arrays all run along the groups."""
+"""Select and join groups in records: named tuples or dataclasses of arrays indexed by group."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import fields, is_dataclass, replace
@@ -29,7 +29,7 @@ def select_groups(record: Record, groups: Array) -> Record:
 
 
 def replace_groups(places: Array, record: Record, *new: Record) -> Record:
-    """Return a copy of the record with the `new` records, concatenated, written at `places`."""
+    """Return a copy of `record` whose groups at `places` come from the `new` records, in order."""
 
     def patch(values: Array, *parts: Array) -> Array:
         values = values.copy()

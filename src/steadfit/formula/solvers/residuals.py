@@ -161,7 +161,7 @@ class Residuals:
         return residuals
 
     def moved(self, params: Array) -> "Residuals":
-        """Return the residuals at other parameters, without adapting the loss again."""
+        """Return the residuals at other parameters, keeping the loss's current noise estimates."""
         return Residuals(self.problem, self.loss, self.problem.trial(params))
 
     def updated(self, params: Array) -> "Residuals":

@@ -50,7 +50,11 @@ class Objective(Protocol):
 
 @dataclass(frozen=True)
 class Point:
-    """The problem linearised at `params`. The best step s minimises |residual − factor·s|²."""
+    """The least-squares problem linearised at `params`, from which the next step is computed.
+
+    `factor` and `residual` are the Jacobian and the residuals reduced to p rows, as R and Qᵀr are
+    by QR. The Gauss–Newton step s minimises ‖residual − factor·s‖².
+    """
 
     curve: Domain
     params: Array
@@ -121,7 +125,10 @@ class Point:
 
 @dataclass(frozen=True)
 class SummedLoss:
-    """A loss summed over rows. `by_products` forms JᵀJ, which is faster than QR but less exact."""
+    """The objective of one fit: its loss summed over all rows, a chunk at a time.
+
+    With `by_products` it accumulates JᵀJ, which is faster than QR but less exact.
+    """
 
     rows: Batch | Stream
     curve: Curve

@@ -1,7 +1,7 @@
-"""The interpreter that runs a tape over rows of data, a block at a time.
+"""The vectorised bytecode interpreter, which evaluates a formula on a block of rows at a time.
 
-Each instruction is a loop of vector operations over the block, so the cost of decoding it is shared
-among the rows. A register that holds one value for all rows has it in its first strip.
+Each instruction loops over the block in *strips* of a few SIMD vectors, so the cost of decoding it
+is shared among the rows. A register that holds one value for all rows has it in its first strip.
 """
 
 import math
@@ -40,7 +40,7 @@ _TILE = 3  # Nine sums at once hide the latency of an addition, and still fit in
 
 
 class Slot(IntEnum):
-    """The entries of a pass's context. The addresses of the data's columns come last."""
+    """The layout of the integer array that tells `run_blocks` where its code and data are."""
 
     REGISTERS = 0  # Their address. The outputs are the first registers.
     SUMMED = auto()  # Whether to give the sums of products of the outputs, or their rows.
@@ -57,7 +57,7 @@ class Slot(IntEnum):
 
 @inlined
 def _evaluate_op(op: int, a: Any, b: Any, c: Any) -> Any:
-    """Apply one of the common operations to strips of its operands."""
+    """Apply one of the common operations to SIMD vectors of its operands."""
     if op == Op.mul or op == Op.mul_mul:
         return a * b if op == Op.mul else a * b * c
     if op == Op.chain or op == Op.mul_chain:
@@ -156,7 +156,7 @@ def _load_three(work: Any, at: int, offsets: tuple[int, int]) -> tuple[Any, Any,
 
 @inlined
 def _add_row(out: Any, stride: int, row: int, first: int, a: Any, b: Any, c: Any) -> None:
-    """Add three sums to a row of `out`, as far as its diagonal."""
+    """Reduce three SIMD accumulators, and add those in the lower triangle to a row of `out`."""
     at = row * stride + first
     out[at] += lane_sum(a)
     if first + 1 <= row:
@@ -192,7 +192,10 @@ def _add_products(work: Any, outputs: int, count: int, out: Any, stride: int) ->
 
 @pass_function
 def run_blocks(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
-    """Run a tape over the rows from `first` to `end`, as the `context` describes."""
+    """Evaluate a formula's bytecode on the rows from `first` to `end`, a block at a time.
+
+    `out` gets each row's outputs, or their Gram matrix if the `context` asks for sums.
+    """
     optimise_for_size()
     work = doubles_at(context[Slot.REGISTERS.value])
     outputs, summed = context[Slot.OUTPUTS.value], context[Slot.SUMMED.value]
@@ -228,7 +231,7 @@ def _selection(op: int, a: Any, b: Any, c: Any) -> Any:
 
 @pass_function
 def run_rare(code: Any, work: Any, at: int, width: int, unused: Any, varying: int) -> None:
-    """Run the instruction at `code[at]` over `width` rows, for an operation past `LAST_COMMON`."""
+    """Run a less common instruction, such as `sin` or `where`, at `code[at]` on `width` rows."""
     # A mask of zero makes every row read the first strip of an operand that does not vary by row.
     op, target, a, b, c = code[at], code[at + 1], code[at + 2], code[at + 3], code[at + 4]
     mask_a, mask_b, mask_c = -1 * (a < varying), -1 * (b < varying), -1 * (c < varying)

@@ -51,7 +51,10 @@ class _Grid(NamedTuple):
 
 @dataclass(frozen=True)
 class Convolutions(Stage[Convolution]):
-    """Convolves a signal with the instrument response, by the trapezoid rule."""
+    """Computes the convolution of a model signal with a measured instrument response.
+
+    The integral is summed directly on the table's even time grid, by the trapezoid rule.
+    """
 
     search_rows: ClassVar[int] = 400
 
@@ -130,8 +133,8 @@ def _trapezoid_dot(left: int, right: int, length: int) -> float:
 def _shift_response(response: Any, n: int, shift: float, shifted: Any) -> None:
     """Write the response delayed by `shift` grid steps, and its derivative by the shift.
 
-    A Catmull–Rom spline interpolates between grid points. Both results are written backwards into
-    `shifted`, so that a convolution is a plain dot product.
+    Values between grid points come from cubic interpolation (Catmull–Rom). Both results are written
+    backwards into `shifted`, so that a convolution is a plain dot product.
     """
     whole = math.floor(-shift) if abs(shift) < n else 2 * n
     u = -shift - np.floor(-shift)

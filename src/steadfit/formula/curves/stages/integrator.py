@@ -79,9 +79,10 @@ def _vector(job: Any, number: int) -> Any:
 
 @inner
 def _set_point(job: Any, t: float, y: Any) -> None:
-    """Write the inputs, time and states where the programs read them.
+    """Fill `job.point` with the arguments of the ODE's right-hand side at time t and states y.
 
-    The time is held just inside the step, so that a rate that jumps at its end is not seen.
+    Input columns, such as a measured temperature, are found by linear interpolation. The time is
+    held just inside the step, so that a rate that jumps at the step's end is not seen.
     """
     optimise_for_size()
     point = doubles_at(job.point)
@@ -282,7 +283,10 @@ def _write_reading(job: Any, y: Any, out: Any, stride: int) -> None:
 
 @spliced
 def _apply_event(job: Any, out: Any, stride: int) -> bool:
-    """Apply the next event, and return whether the rates last computed are still valid."""
+    """Handle the next scheduled event: output a reading, add a dose, or move a state to its data.
+
+    Return whether the rates last computed are still valid.
+    """
     kind, state = integers_at(job.kind)[job.event], integers_at(job.state)[job.event]
     now, n = _vector(job, _NOW), job.n
     if kind == Event.READING:
@@ -319,10 +323,11 @@ def _detect_stiffness(job: Any, ahead: float) -> None:
 
 @spliced
 def _adaptive_step(job: Any, out: Any, stride: int, least: float) -> float:
-    """Try one step, set the next step's size from its error, and return the error norm.
+    """Try one step with adaptive step-size control, and return its error norm.
 
     The step is accepted if its error is within tolerance, or if it is already as short as `least`.
-    An accepted step advances the state, and writes the readings that it passed by dense output.
+    The error also sets the next step's size. An accepted step advances the state, and writes the
+    readings that it passed by dense output.
     """
     time, t = doubles_at(job.time), job.t
     stop = time[job.event if job.is_stiff else integers_at(job.stop)[job.event]]

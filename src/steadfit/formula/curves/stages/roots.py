@@ -36,7 +36,7 @@ _PROBED_ROWS = 2000
 
 @dataclass(frozen=True)
 class Roots(Stage[ImplicitRoot]):
-    """Solves an implicit equation in each row, from the row's reading or else a typical value."""
+    """Root finding for an implicit equation, by Newton's method from each row's reading of y."""
 
     search_rows: ClassVar[int] = 256
 

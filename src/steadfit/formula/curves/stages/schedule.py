@@ -68,7 +68,7 @@ class Schedule:
         return [a.value for pair in pairs if clock in pair for a in pair if a.op == "constant"]
 
     def _amount_columns(self, dose: Dose) -> list[int]:
-        """Return the columns in a dose's amount, without the time and inputs if others remain."""
+        """Return the columns that mark a dose's rows: a dose is given where all are nonzero."""
         used = [self.columns.index(name) for name in columns_in(dose.amount)]
         return [c for c in used if c not in self.inputs and c != self.clock] or used
 
@@ -163,7 +163,7 @@ class Schedule:
         return times[times <= dose.until + 1e-9 * dose.every]
 
     def _knots(self, x: Array) -> Array:
-        """Return one row for each distinct time. An input must have a single value there."""
+        """Return the inputs' interpolation knots, one per time. Refuse two values at one time."""
         if not self.inputs:
             return x
         _, first, which = np.unique(x[self.clock], return_index=True, return_inverse=True)

@@ -38,7 +38,7 @@ class Stage(ABC, Generic[Kind]):
 
     @abstractmethod
     def job(self, batch: Batch, by: tuple[str, ...]) -> CompiledPass:
-        """Return the pass that writes the outputs, and then their derivatives by each of `by`."""
+        """Return the callback that computes each row's outputs and their derivatives by `by`."""
 
     @cached_property
     def used(self) -> frozenset[str]:
@@ -75,7 +75,7 @@ def job_layout(integers: str, floats: str = "") -> np.dtype[Any]:
 
 
 def bind_job(function: Callable[[], int], layout: np.dtype[Any], **fields: Any) -> CompiledPass:
-    """Bind a `pass_function` to a record of these fields. One that is left out is zero."""
+    """Pack a compiled callback's arguments into a C struct, where a missing field is zero."""
     values = (fields.get(name, 0) for name in layout.names or ())
     record = tuple(v.ctypes.data if isinstance(v, np.ndarray) else v for v in values)
     context = np.array([record], layout)
@@ -84,7 +84,7 @@ def bind_job(function: Callable[[], int], layout: np.dtype[Any], **fields: Any) 
 
 @inner
 def set_parameters(program: int, params: Any) -> None:
-    """Run the part of a `Tape.for_one_row` that is the same in every row."""
+    """Load the parameters into a one-row program, and compute all that depends on them alone."""
     head = integers_at(program)
     call(head[0], head[1], params, 0, head[4], head[2], 0)
 
@@ -101,7 +101,7 @@ def run_row(program: int, row: int) -> tuple[Any, Any]:
 
 
 def chain_stages(stages: Sequence[tuple[CompiledPass, Array]], last: CompiledPass) -> CompiledPass:
-    """Return the pass that runs each stage into its own matrix, and then runs `last`."""
+    """Return one callback that runs each stage, such as an ODE solve, and then `last`."""
     steps = [(*job.addresses, out.ctypes.data, out.shape[1]) for job, out in stages]
     context = np.array([len(steps), *last.addresses, *chain(*steps)], np.intp)
     return CompiledPass((_run_chain(), context.ctypes.data), (context, stages, last))

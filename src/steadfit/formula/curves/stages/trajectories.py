@@ -32,7 +32,10 @@ _RELATIVE_STEP = 1e-4  # It is far above an integrator's error, and its square i
 
 @dataclass(frozen=True)
 class Trajectories(Stage[OdeSystem]):
-    """Integrates rate equations, with their sensitivities, to each row's time."""
+    """Solves a system of ordinary differential equations (ODEs) at each row's time.
+
+    The forward sensitivities, the states' derivatives by the parameters, are integrated with them.
+    """
 
     tolerance: float = TOLERANCE
     max_steps: int = MAX_STEPS
