@@ -20,7 +20,7 @@ class OutOfTime(Exception):
 
 @dataclass(frozen=True)
 class Budget:
-    """Holds a deadline. Long loops check it at every turn, which lets an interrupt end them."""
+    """Holds a fit's deadline. Checking it, as long loops do, also lets Ctrl-C end the fit."""
 
     end: float = math.inf
 

@@ -188,7 +188,7 @@ class CascadeModel(Supervised, Estimator):
         raise NotImplementedError
 
     def _predict(self, X: Any, scores: np.ndarray | None = None) -> np.ndarray:
-        """Return `FittedCascade.predict` for any input, and warn of columns that have changed."""
+        """Predict X, with a bound for each conformal score. Warn of columns unlike training's."""
         fit = self.fitted
         if row := encode_one_row(fit, X, self._given_columns):
             return fit.predict_chunk(row, scores)

@@ -48,7 +48,7 @@ _PATTERNS = ("residual_pattern", "slight_pattern", "lack_of_fit", "uneven_noise"
 
 @dataclass(frozen=True)
 class CascadeResult:
-    """Holds a fit, and all that its training learned about it."""
+    """Holds a fitted cascade with its summary data, out-of-fold predictions and findings."""
 
     fit: FittedCascade
     #: What the summary says, as plain data.
@@ -206,7 +206,7 @@ def _run_recipe(
 
 
 def _drop_if_no_gain(problem: LearningProblem, trained: TrainedCascade) -> TrainedCascade:
-    """Return the cascade if it significantly improves on its base, or else an empty one."""
+    """Drop all layers, leaving the user's base model alone, unless they significantly beat it."""
     nothing = np.zeros_like(problem.remainder)
     gain = problem.gain(problem.errors(nothing), problem.errors(trained.predicted))
     if gain.is_significant(*LEAST_SIGNAL):

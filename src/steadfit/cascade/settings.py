@@ -56,7 +56,7 @@ class Direction(Text):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CascadeSettings(ModelSettings):
-    """Holds all that a cascade is told besides its rows, and refuses settings that clash."""
+    """Holds the cascade's hyperparameters and column roles, and refuses those that clash."""
 
     effort: str = declare(
         "good", Choice(_EFFORTS, metavar="fast|good|best"), "Effort", "Trade time for accuracy."
@@ -251,7 +251,7 @@ def _check_regressor(name: str, value: Any) -> None:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CascadeChoice(Settings):
-    """Declares `classify` and `compact`, which in Python are a choice of class and a method."""
+    """Declares the options `classify` and `compact`, which no estimator's constructor takes."""
 
     classify: bool | None = declare(
         None,

@@ -66,7 +66,7 @@ _FIELD_NAMES = {key: name for name, key in _FIELD_KEYS.items()}
 
 
 def to_state(value: Any) -> Any:
-    """Return the value with each known piece of a cascade as a dict that names its kind."""
+    """Serialise a fitted cascade to nested dicts, each naming its class under the key "piece"."""
     if isinstance(value, list):
         return [to_state(item) for item in value]
     if is_dataclass(value) and type(value) in _KEYS:

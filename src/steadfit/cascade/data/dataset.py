@@ -188,7 +188,7 @@ def require_all(column: pd.Series, allowed: np.ndarray, rule: str) -> None:
 
 
 def independent_units(data: Dataset) -> np.ndarray:
-    """Return a cluster number for each held-out row: its block of time, its group or itself."""
+    """Group the held-out rows for clustered standard errors: by time block, group, or singly."""
     rows = held_out_rows(data.folds)
     if data.times is not None:
         rank = np.unique(data.times[rows], return_inverse=True)[1]

@@ -91,16 +91,16 @@ def hours(column: pd.Series) -> np.ndarray:
 def encode_one_date(
     cell: datetime.datetime, parts: Sequence[str], special: Sequence[int]
 ) -> tuple[float, list[float]]:
-    """Return the days since 1970 and the calendar's parts for one time that names no zone."""
+    """Encode one time-zone-naive datetime as days since 1970 and a list of calendar features."""
     seconds = (pd.Timestamp(cell) - _EPOCH).total_seconds()
     at = pd.Timestamp(round(seconds), unit="s")
     return seconds / _DAY_SECONDS, calendar_parts(at, parts, special)
 
 
 def calendar_parts(at: Any, parts: Sequence[str], special: Sequence[int]) -> list[Any]:
-    """Return the named parts of the calendar, and then a 0/1 mark for each special day.
+    """Return calendar features: the `parts`, such as weekday, then a 0/1 for each special day.
 
-    `at` is anything that has the fields of a pandas time.
+    `at` is a pandas timestamp or index of timestamps, or anything that has the same fields.
     """
     values = [_PARTS[part][1](at) for part in parts]
     return values + [_month_and_day(at) == day for day in special]
@@ -116,7 +116,7 @@ def _month_and_day(stamps: pd.DatetimeIndex) -> pd.Index:
 
 
 def special_days(elapsed: np.ndarray, y: np.ndarray) -> list[int]:
-    """Return the dates, such as 1225 for 25 December, on which the target stands out each year.
+    """Detect holidays: dates, such as 1225 for 25 December, when the target stands out yearly.
 
     Each gets an indicator column, as one row a year is too few for a tree to split off.
     """

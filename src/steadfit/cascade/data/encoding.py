@@ -40,7 +40,7 @@ _AXIS_NAME = re.compile(
 
 @dataclass(frozen=True)
 class Standardiser:
-    """Centres and scales values. `of` takes the median and the mean absolute deviation."""
+    """Standardises as (x − centre) / scale. `of` fits the median and mean absolute deviation."""
 
     centre: float
     scale: float
@@ -79,7 +79,7 @@ class NumberColumn:
         return [self.standard.apply(dates.hours(column) if self.time_of_day else numbers(column))]
 
     def encode_one(self, cell: Any) -> list[float] | None:
-        """Return one cell's encoding, or None if it needs converting or may need a warning."""
+        """Encode one cell quickly. Return None if it needs the table path's parsing or warnings."""
         if self.time_of_day or not isinstance(
             cell, float | int | np.floating | np.integer | np.bool_
         ):
@@ -121,7 +121,7 @@ class CategoryColumn:
 
 @dataclass(frozen=True)
 class DateColumn:
-    """Encodes a date as elapsed time, `parts` of the calendar and marks of `special` days."""
+    """Encodes a date as elapsed time, calendar features (`parts`) and holiday flags (`special`)."""
 
     name: str
     standard: Standardiser
@@ -163,7 +163,7 @@ class Encoding:
 
     @cached_property
     def levels(self) -> np.ndarray:
-        """The number of codes in each column of the matrix, which is 0 for a number."""
+        """Each feature's number of category codes, which is 0 for a numeric feature."""
         return np.array([count for column in self.columns for count in column.levels], dtype=int)
 
     @cached_property
@@ -185,7 +185,7 @@ class Encoding:
         return [column for column in numeric if not column.time_of_day and column.name != time]
 
     def matrix(self, frame: pd.DataFrame) -> np.ndarray:
-        """Return the rows in single precision, shape (n, len(levels)), with NaN if empty."""
+        """Encode the table as a float32 matrix (rows, features). An empty number is NaN."""
         X = np.empty((len(self.levels), len(frame)), dtype=np.float32)
         for column in self.columns:
             encoded = column.encode(frame[column.name])

@@ -55,7 +55,7 @@ class NodeRows:
 
 
 def append_columns(X: np.ndarray, *columns: np.ndarray) -> np.ndarray:
-    """Return the matrix with more numeric columns after its own."""
+    """Return X with the given columns appended on its right, as float32."""
     return np.column_stack([X, *(column.astype(np.float32) for column in columns)])
 
 
@@ -73,10 +73,10 @@ def sample_positions(n_rows: int, limit: int, seed: int = 0) -> np.ndarray:
 
 @dataclass(frozen=True)
 class TargetEncoding:
-    """Replaces each category by its mean target, and appends one-hot columns for common ones.
+    """Applies target encoding: replaces each category by its mean target in the training rows.
 
-    With several classes, `means` is for one class. The means of further classes, `more_means`, are
-    looked up by the codes in `more_columns`, and appended last.
+    It also appends one-hot columns for common categories. With several classes, `means` holds the
+    means for one class. Those for further classes, `more_means`, become extra columns at the end.
     """
 
     columns: list[int]
@@ -152,7 +152,8 @@ def _category_means(
 
 
 def _shrinkage(mass: np.ndarray, total: np.ndarray, squares: float) -> float:
-    """Return the ratio of within- to between-category variance, by one-way ANOVA."""
+    """Return the empirical Bayes smoothing of category means, as a number of prior rows. It is the
+    ratio of within- to between-category variance, by one-way ANOVA."""
     present = mass > 0
     n, k = mass.sum(), present.sum()
     explained = (total[present] ** 2 / mass[present]).sum()
@@ -163,7 +164,7 @@ def _shrinkage(mass: np.ndarray, total: np.ndarray, squares: float) -> float:
 
 @dataclass(frozen=True)
 class Warp:
-    """Rescales and clips columns, and fills empty cells, for learners that are not trees.
+    """Scales and clips columns, and imputes empty cells as 0, for learners that are not trees.
 
     Each column is mapped piecewise-linearly, and is constant beyond its training range. Columns are
     ordered by their correlation with the target, and missing-value indicators for the `gappy`
@@ -176,7 +177,7 @@ class Warp:
 
     @cached_property
     def _lines(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return each column's knots, their mapped values and slopes (d, 3, k), and knot counts."""
+        """Pack each column's knots, values and slopes (d, 3, k) and knot count into arrays."""
         counts = np.array([knots.shape[1] for knots in self.knots], dtype=np.int64)
         lines = np.zeros((len(self.columns), 3, counts.max()))
         for line, (at, scores) in zip(lines, self.knots, strict=True):
@@ -211,7 +212,11 @@ def _interpolate(
 
 
 def warp_columns(train: NodeRows, ranked: bool) -> tuple[Warp, NodeRows]:
-    """Return a `Warp` and the warped rows. `ranked` averages each z-score with a scaled rank."""
+    """Fit the feature selection and scaling for a learner that is not a tree, and apply them.
+
+    The 256 columns most correlated with the target become z-scores. With `ranked`, each z-score is
+    averaged with the value's scaled rank, which damps outliers.
+    """
     some = train.at_most(_ROWS_FOR_KNOTS, seed=0)
     columns = rank_by_correlation(some.X, some.y)[:_MOST_SMOOTH_COLUMNS]
     shared = (np.bincount(train.families)[train.families] > 1) & np.isin(some.X, (0, 1)).all(axis=0)
@@ -236,7 +241,7 @@ def rank_by_correlation(X: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _knots(column: np.ndarray, ranked: bool, indicator: bool) -> np.ndarray:
-    """Return (2, k): a column's quantiles, and the scores that they are mapped to."""
+    """Return the knots (2, k) of a column's scaling: its quantiles, and their scaled values."""
     values = np.sort(column[~np.isnan(column)]).astype(float)
     if len(values) == 0 or values[0] == values[-1]:
         return np.zeros((2, 1))

@@ -34,10 +34,10 @@ def make_folds(
     classes: np.ndarray | None = None,
     seed: int = 0,
 ) -> list[Fold]:
-    """Return folds forward in `times` if given, or else by `groups`, or else at random.
+    """Return k-fold cross-validation folds: forward in `times`, else by `groups`, else random.
 
-    Random folds are stratified by the `classes`. There are fewer than `n_folds` where there are too
-    few rows, groups or times.
+    Group k-fold holds each group out whole. Random folds are stratified by the `classes`, so each
+    has a like share of every class. Too few rows, groups or times give fewer than `n_folds`.
     """
     check_count(setting("cv"), n_folds, least=2, most=MAX_FOLDS)
     if times is not None:
@@ -55,10 +55,9 @@ def make_folds(
 
 
 def _deal_to_folds(sizes: Any, n_folds: int, seed: int) -> np.ndarray:
-    """Return each group's fold. Groups are dealt largest first, back and forth, to even sizes.
+    """Assign each group to a fold, largest first in snake order, so that folds have even sizes.
 
-    Given each row's class in place of a size, it deals out one class after another, and so
-    stratifies the folds.
+    For stratified folds, `sizes` is each row's class number, so each class is spread evenly.
     """
     shuffled = np.random.default_rng(seed).permutation(len(sizes))
     order = shuffled[np.argsort(-sizes[shuffled], kind="stable")]
@@ -67,7 +66,10 @@ def _deal_to_folds(sizes: Any, n_folds: int, seed: int) -> np.ndarray:
 
 
 def _forward_chaining_folds(ranks: np.ndarray, n_folds: int) -> list[Fold]:
-    """Return rolling-origin folds that test the later half of the times. Ties stay together."""
+    """Return folds for time series cross-validation by forward chaining (a rolling origin).
+
+    The later half of the distinct times is cut into spans, each predicted from all earlier rows.
+    """
     n_times = ranks.max() + 1
     if n_times < _LEAST_TIMES:
         raise SteadfitError(

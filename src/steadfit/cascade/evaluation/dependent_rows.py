@@ -87,7 +87,7 @@ def _count_equal_pairs(codes: np.ndarray) -> int:
 
 
 def _serial_rows(oof: OutOfFold, resources: Resources) -> Iterator[Finding]:
-    """Yield a finding for each order, by date or as given, in which rows are autocorrelated."""
+    """Warn if autocorrelation, in date or table order, lets random folds flatter the score."""
     problem, time = oof.problem, setting("time")
     orders: list[tuple[list[str], np.ndarray]] = [([], np.arange(len(problem.y)))]
     if date := find_time_axis(oof.encoding, None):
@@ -122,7 +122,7 @@ def _serial_rows(oof: OutOfFold, resources: Resources) -> Iterator[Finding]:
 
 
 def _sort_key(inputs: pd.DataFrame) -> str | None:
-    """Return a column of fractional numbers that the rows are sorted by. Integers may be codes."""
+    """Return the name of a continuous column by which the table is sorted, or None."""
     for name, column in inputs.select_dtypes("floating").items():
         in_order = column.is_monotonic_increasing or column.is_monotonic_decreasing
         if in_order and column.nunique() > len(column) / 2 and (column % 1 != 0).any():
@@ -136,7 +136,7 @@ def _lag_one_autocorrelation(values: np.ndarray) -> float:
 
 
 def _contiguous_blocks(y: np.ndarray) -> np.ndarray:
-    """Return a block number for each row. Blocks end at jumps in y, where groups may end too."""
+    """Number runs of rows for blocked cross-validation, cutting them where y jumps the most."""
     edges = (np.arange(_BLOCKS) + 0.5) * (len(y) - 1) // _BLOCKS
     jumps = np.abs(np.diff(y.reshape(len(y), -1), axis=0)).sum(axis=1)
     ends = [first + jumps[first:last].argmax() for first, last in pairwise(edges.astype(int))]

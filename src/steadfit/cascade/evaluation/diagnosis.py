@@ -154,7 +154,7 @@ def _forecast_findings(oof: OutOfFold) -> Iterator[Finding]:
 
 
 def _forecast_bias(errors: Sequence[np.ndarray], time: str, scale: float) -> Iterator[Finding]:
-    """Warn if forecasts, whose errors are given by fold, keep falling to one side."""
+    """Warn of forecast bias: forecasts that run too high, or too low, in nearly every fold."""
     every = np.concatenate(errors)
     bias, size = every.mean(), np.sqrt(np.mean(every**2))
     agree = np.mean([part.mean() * bias > 0 for part in errors]) >= _SAME_SIDE_FOLDS
@@ -173,7 +173,7 @@ def _forecast_bias(errors: Sequence[np.ndarray], time: str, scale: float) -> Ite
 def _worse_than_naive(
     oof: OutOfFold, period: int, forecast: np.ndarray, time: str
 ) -> Iterator[Finding]:
-    """Warn if the naive forecast wins over all folds, or by more in the latest one."""
+    """Warn if the seasonal-naive forecast beats the model, overall or clearly in the last fold."""
     errors = oof.errors, oof.objective.errors(oof.y, forecast)
     n_latest = len(oof.problem.folds[-1].test)
     lately = _WORSE_LATELY + _SAMPLING_Z / np.sqrt(n_latest)
@@ -192,7 +192,7 @@ def _worse_than_naive(
 
 
 def _target_leakage(oof: OutOfFold, importance: Mapping[str, float]) -> Iterator[Finding]:
-    """Warn of columns from which the target follows almost exactly."""
+    """Warn of target leakage: input columns from which the target follows almost exactly."""
     if oof.data.classes is None:
         names = _numeric_leak(oof) or _relabelled_target(oof, importance)
     else:

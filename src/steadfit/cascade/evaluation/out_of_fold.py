@@ -15,7 +15,7 @@ from steadfit.core.compute.caching import cached_property
 
 
 def scale_and_clip(values: np.ndarray, exposures: np.ndarray | None, clip: bool) -> np.ndarray:
-    """Return each row of `values` times its exposure and, if `clip`, no lower than zero."""
+    """Turn predicted rates into totals by any `exposures`, and with `clip` floor them at zero."""
     values = values if exposures is None else (values.T * exposures).T
     return np.maximum(values, 0) if clip else values
 
@@ -49,7 +49,7 @@ class GroundTruth:
 
 @dataclass(frozen=True)
 class OutOfFold:
-    """Holds a fit's out-of-fold predictions. Each array is standardised, in held-out order."""
+    """Holds a fit's standardised out-of-fold predictions and targets, one fold after another."""
 
     data: Dataset
     encoding: Encoding

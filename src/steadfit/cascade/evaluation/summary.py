@@ -114,7 +114,7 @@ def _error_by_layer(
 def compact_record(
     record: Mapping[str, Any], truth: GroundTruth, predicted: Mapping[str, np.ndarray], n_trees: int
 ) -> dict[str, Any]:
-    """Return a cascade's record, rewritten for its compact model from one fold's predictions."""
+    """Return the distilled model's summary data: the cascade's, rescored on one held-out fold."""
     key, scores = truth.objective.key, {name: truth.scores(own) for name, own in predicted.items()}
     ours, theirs = scores["compact"][key], scores["cascade"][key]
     classes = record.get("classes")
@@ -133,7 +133,7 @@ def compact_record(
 
 
 def measure_of(record: Mapping[str, Any]) -> str:
-    """Return the key of the score that was minimised. The oldest saved models have only RMSE."""
+    """Return the key of the fit's main score, such as "mae". Old saved models default to RMSE."""
     return str(record.get("measure", "rmse"))
 
 
@@ -172,7 +172,7 @@ def _answer(record: Mapping[str, Any]) -> str:
 
 
 def _of_a_hundred(share: float) -> str:
-    """Return a share as a count of 100 rows. A test with no mistake does not promise none."""
+    """Format a share as a count out of 100, capped at "at least 99" so as not to promise 100."""
     return f"{100 * share:.0f}" if share < 0.99 else "at least 99"
 
 
@@ -250,7 +250,7 @@ def _class_grid(record: Mapping[str, Any]) -> Section:
 
 
 def _base_sections(record: Mapping[str, Any], base: Any) -> tuple[dict[str, Any], list[Section]]:
-    """Return the data and the sections that give a base's parameters and what the trees add."""
+    """Return summary data and sections on the base model: its parameters, and the trees' gain."""
     key = measure_of(record)
     alone, together = record["baselines"]["base"][key], record["scores"][key]
     name = str(getattr(base, "fitted_settings_", {}).get("formula") or type(base).__name__)

@@ -31,7 +31,7 @@ class ProgramWriter(Protocol):
         """Add a numeric input, which is NaN where it is empty."""
 
     def code(self, column: str, codes: dict[str, int], unseen: int) -> str:
-        """Add an input of text, and the step that turns it into its code."""
+        """Add a category column as a text input, and a step that maps its label to a code."""
 
     def look_up(self, table: np.ndarray, code: str) -> str: ...
 
@@ -42,7 +42,7 @@ class ProgramWriter(Protocol):
 
 
 class ProgramTerm(NDArrayOperatorsMixin):
-    """Stands for one number of one row, and traces NumPy's arithmetic on it to a writer."""
+    """Is a symbolic scalar. NumPy arithmetic on it emits steps of the exported program."""
 
     def __init__(self, writer: ProgramWriter, name: str) -> None:
         self.writer, self.name = writer, name
@@ -56,7 +56,7 @@ class ProgramTerm(NDArrayOperatorsMixin):
 
 
 def require_exportable(model: CascadeModel) -> FittedCascade:
-    """Return the fit of a model that is compact and has no base, and refuse any other."""
+    """Return the fitted cascade to export. Refuse one that is not compact, or has a base model."""
     if "compact" not in model.summary():
         raise SteadfitError(
             "Only a compact cascade can be exported. Fit it again with " + setting("compact") + "."

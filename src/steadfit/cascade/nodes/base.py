@@ -42,7 +42,7 @@ class NodeFit:
 
 @dataclass(frozen=True)
 class CascadeNode(ABC):
-    """Describes a base learner and its settings. Its fit is the same on any thread count."""
+    """Describes a node: an unfitted base learner. Its fit must not depend on the thread count."""
 
     name: str
     #: Whether it learns the cube root of a skewed target, in which the errors are more even.
@@ -75,7 +75,8 @@ class CascadeNode(ABC):
 
 @dataclass(frozen=True)
 class CubeRoot:
-    """Takes the cube root of a skewed target. `gain` is the smearing factor for undoing it."""
+    """Takes the cube root, a power transform that evens out the errors of a skewed target. `gain`
+    is the smearing factor, which corrects the bias of cubing the predictions back."""
 
     floor: float
     gain: float = 1.0
@@ -104,7 +105,7 @@ class CubeRoot:
 
 @dataclass(frozen=True)
 class NodeModel:
-    """Holds one fit of one node, with its target encoding and its link."""
+    """Holds a fitted base learner, with its input's target encoding and its output's link."""
 
     categories: TargetEncoding
     predictor: Predictor

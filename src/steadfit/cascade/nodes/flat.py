@@ -23,10 +23,10 @@ _SIGN = 128  # Processors compare bytes as signed numbers.
 
 
 class FlatTrees(NamedTuple):
-    """Holds trees over binned columns.
+    """Holds trees laid out for SIMD prediction, with each threshold replaced by a one-byte rank.
 
-    A *table* is a row of `bins`: up to 255 thresholds of one column, from splits that all send
-    empty cells to the same side.
+    A *table* is a row of `bins`: up to 255 sorted thresholds of one column, from splits that all
+    send empty cells to the same side.
     """
 
     columns: np.ndarray
@@ -84,9 +84,10 @@ class FlatTrees(NamedTuple):
 
 
 def _bin_thresholds(kinds: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return each split's table and rank in it, and each table's kind and sorted thresholds.
+    """Sort the splits' thresholds into tables of bin edges, so that a byte can stand for each.
 
-    A kind is 2 × the split's column, plus 1 if empty cells go left.
+    Return each split's table and rank in it, then each table's kind and thresholds. A kind is 2 ×
+    the split's column, plus 1 if empty cells go left.
     """
     values, order = np.unique(thresholds, return_inverse=True)
     distinct, own = np.unique(kinds * len(values) + order, return_inverse=True)
@@ -103,7 +104,7 @@ def _bin_thresholds(kinds: np.ndarray, thresholds: np.ndarray) -> tuple[np.ndarr
     lambda at, ranks, label, limit, right: np.where((at == label) & (ranks > limit), right, at),
 )
 def _take_split(site: CallSite, at: Any, ranks: Any, label: Any, threshold: Any, right: Any) -> Any:
-    """Return `right` where `at == label` and `ranks > threshold`, and `at` in the other lanes."""
+    """Apply a split to a vector of rows: those at node `label` and over `threshold` go `right`."""
     here = site.builder.icmp_signed("==", at, label)
     turns = site.builder.and_(here, site.builder.icmp_signed(">", ranks, threshold))
     return site.builder.select(turns, right, at)
@@ -122,7 +123,7 @@ def _add_flat_trees(
     leaves: Annotated[np.ndarray, read_only(types.float64, 1)],
     total: Annotated[np.ndarray, types.float64[::1]],
 ) -> None:
-    """Bin each block of rows by binary search, and add their leaves in every tree to `total`."""
+    """Add the trees' summed predictions for X to `total`, binning a block of rows at a time."""
     index = np.uint64  # Numba then leaves out its test for a negative index.
     ranks = np.zeros((len(columns), _BLOCK_ROWS), np.int8)
     places = np.zeros((_TREES_TOGETHER, _BLOCK_ROWS), np.int8)

@@ -93,7 +93,7 @@ class KernelRidge(CascadeNode):
         return replace(self, known=(machine.warp, machine.metric))
 
     def _known_metric(self, warp: Warp) -> Metric | None:
-        """Return an earlier fit's metric in the column order of `warp`. New columns get scale 0."""
+        """Reuse an earlier fit's kernel hyperparameters, reordered to the columns of `warp`."""
         if self.known is None:
             return None
         earlier, metric = self.known
@@ -131,7 +131,7 @@ def _split_into_regions(
 def _dual_coefficients(
     rows: NodeRows, metric: Metric, budget: Budget, jitter: float = JITTER
 ) -> np.ndarray:
-    """Return (K + noise)⁻¹ y, with more jitter for as long as the factorisation fails."""
+    """Solve kernel ridge regression for (K + noise)⁻¹ y, adding jitter until Cholesky succeeds."""
     try:
         factor = _blocked_cholesky(rows, metric, metric.noise(rows.weights, jitter), budget)
     except np.linalg.LinAlgError:
@@ -152,7 +152,7 @@ def _blocked_cholesky(
     factor = np.zeros((n, n), dtype=np.float32)
 
     def schur_complement(block: slice, own: slice) -> np.ndarray:
-        """Return the kernel between rows `block` and panel `own`, less earlier panels' updates."""
+        """Return the kernel's block (`block`, `own`) less the part that is already factorised."""
         part = factor[block, : own.start] @ factor[own, : own.start].T
         height = max(_TILE_CELLS // part.shape[1], 16)
         for tile in (slice(top, top + height) for top in range(0, len(part), height)):

@@ -46,7 +46,8 @@ class LinearSpline:
 
 @dataclass(frozen=True)
 class Ridge(CascadeNode):
-    """Fits ridge regression or a penalised GLM. With `n_knots` it is an additive model."""
+    """Fits ridge regression, or under an `objective` a penalised generalised linear model (GLM),
+    such as logistic regression. With `n_knots` it is an additive model of linear splines."""
 
     n_knots: int = 0
     #: For a GLM, the position in the path of penalties that a fit without held-out rows uses.
@@ -100,7 +101,8 @@ def _spline_basis(X: np.ndarray, knotted: np.ndarray, knot_at: np.ndarray) -> np
 
 
 def _ridge_by_gcv(X: np.ndarray, rows: NodeRows, signs: np.ndarray) -> tuple[np.ndarray, float]:
-    """Return coefficients and intercept, with the penalty by generalised cross-validation."""
+    """Fit ridge regression, and return its coefficients and intercept. The penalty is chosen by
+    generalised cross-validation, a closed-form approximation of the leave-one-out error."""
     y, weights = rows.y, rows.weights
     x_mean, y_mean = weights @ X / weights.sum(), np.average(y, weights=weights)
     root = np.sqrt(weights)
@@ -148,7 +150,7 @@ def _irls_path(
 
 
 def _solve_with_signs(matrix: np.ndarray, right: np.ndarray, signs: np.ndarray) -> np.ndarray:
-    """Return the c that minimises c'Mc − 2 c'r, with c ≥ 0 where `signs` is 1 and ≤ 0 where −1."""
+    """Solve normal equations under monotone constraints: coefficients keep any nonzero `signs`."""
     if not signs.any():
         return np.linalg.solve(matrix, right)
     bounds = np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf)

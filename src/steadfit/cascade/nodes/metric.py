@@ -57,7 +57,8 @@ class Metric:
         return self.sizes[2] / np.maximum(weights, 1e-12) + jitter * self.sizes[:2].sum()
 
     def sides(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return arrays L and R (2, n, d + 2), where L Rᵀ is each part's squared distances."""
+        """Return factors L and R (2, n, d + 2), where L Rᵀ is the squared distances between rows
+        under the length scales of the smooth and of the rough kernel."""
         scaled = X * self.scales[:, None, :]
         norms = np.einsum("pij,pij->pi", scaled, scaled)[..., None]
         ones = np.ones_like(norms)
@@ -80,10 +81,10 @@ def _distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def learn_metric(rows: NodeRows, steps: int, seed: int, budget: Budget) -> Metric:
-    """Return the length scales and variances that maximise the marginal likelihood.
+    """Learn the kernel's variances and length scales (automatic relevance determination).
 
-    The exact likelihood costs the cube of the rows, so Adam climbs it on mini-batches, most of
-    which are a random row's nearest neighbours (Chen et al., 2020).
+    They maximise the Gaussian process's marginal likelihood. That costs the cube of the rows, so
+    Adam climbs it on mini-batches, mostly of a random row's nearest neighbours (Chen et al., 2020).
     """
     rng = np.random.default_rng(seed)
     rows = rows.at_most(_ROWS_FOR_NEIGHBOURS, seed)
@@ -181,7 +182,7 @@ def _add_kernels(
     weights: Annotated[np.ndarray, read_only(types.float32, 2)],
     total: Annotated[np.ndarray, types.float64[:, ::1]],
 ) -> None:
-    """Add each row's weighted kernels to `total` in one pass, which stores no kernel matrix."""
+    """Add the kernel ridge predictions for X to `total`, without storing a kernel matrix."""
     width, n_known = X.shape[2], weights.shape[1]
     values = np.zeros((2, _TILE), np.float32)
     zero = filled(strip(values, 0, 0), 0)

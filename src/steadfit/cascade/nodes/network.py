@@ -90,6 +90,7 @@ def _forward(layers: Layers, X: np.ndarray) -> list[np.ndarray]:
 def _backpropagate(
     layers: Layers, outputs: list[np.ndarray], error: np.ndarray, gradients: Layers
 ) -> None:
+    """Fill `gradients` by backpropagation of `error`, the loss's gradient at the output layer."""
     for depth in reversed(range(len(layers))):
         np.matmul(outputs[depth].T, error, out=gradients[depth][0])
         error.sum(axis=0, out=gradients[depth][1])

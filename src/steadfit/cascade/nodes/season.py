@@ -12,7 +12,8 @@ from steadfit.cascade.nodes.base import CascadeNode, NodeFit
 
 @dataclass(frozen=True)
 class SeasonalHistory:
-    """Holds each series' mean target at each step of time, sorted by series, phase and step."""
+    """Holds each series' past targets, for seasonal-naive forecasts. A time's *phase* is its
+    position within the season, such as the weekday within a week."""
 
     #: The columns of the matrix that hold the time, and the series if there are several.
     time: int
@@ -43,7 +44,7 @@ class SeasonalHistory:
         return slots * (len(self.steps) + 1) + np.searchsorted(self.steps, steps, "right")
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        """Return the latest value of each row's series and phase, or else of a nearby phase."""
+        """Forecast each row by its series' latest target in the same phase, or a nearby phase."""
         keys, slot = self._keys(X), len(self.steps) + 1
         size = slot * self.period
         after = np.searchsorted(self.keys, keys, "right")
@@ -56,7 +57,7 @@ class SeasonalHistory:
 
 @dataclass(frozen=True)
 class SeasonalNaive(CascadeNode):
-    """Forecasts by repeating each series' last season, whose level trees would blur."""
+    """Makes the seasonal-naive forecast: each series repeats its values of one season ago."""
 
     time: int = 0
     series: int | None = None

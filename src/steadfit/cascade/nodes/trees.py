@@ -43,7 +43,7 @@ _ROWS_FOR_A_DEEP_TREE = 10_000
 
 @dataclass(frozen=True)
 class Booster(CascadeNode):
-    """Fits gradient boosted trees by LightGBM."""
+    """Fits LightGBM's gradient boosting: each small tree corrects the errors of those before."""
 
     rate: float = 0.1
     leaves: int = 31
@@ -95,8 +95,11 @@ class Booster(CascadeNode):
     def _boost_with_early_stopping(
         self, booster: Any, held_out: NodeRows, budget: Budget
     ) -> tuple[np.ndarray, bool]:
-        """Boost until the held-out loss stalls. Return the held-out predictions at each checkpoint,
-        and whether the time limit affected the fit."""
+        """Boost with early stopping: end once the held-out loss has stopped improving.
+
+        The patience is 15 rounds, or a fifth of the rounds so far if that is more. Return held-out
+        predictions at each checkpoint, and whether the time limit affected the fit.
+        """
         objective, stages = self.objective or SQUARED, []
         link = objective.link or IDENTITY
 
@@ -122,7 +125,7 @@ class Booster(CascadeNode):
         return np.array(stages), not in_time or rate > self.rate
 
     def _subspace_columns(self, train: NodeRows) -> np.ndarray:
-        """Return the random subspace. The node's name seeds it, so all folds share it."""
+        """Draw the random subspace: the subset of columns that this node uses in every fold."""
         families = np.unique(train.families)
         draws = np.random.default_rng(list(self.name.encode())).random(families.max() + 1)
         count = max(round(self.subspace * len(families)), 1)
@@ -171,7 +174,8 @@ def _boost(booster: Any, n_trees: int, budget: Budget) -> bool:
 
 @dataclass(frozen=True)
 class ExtraTrees(CascadeNode):
-    """Fits extremely randomised trees, and averages them (Geurts et al., 2006)."""
+    """Fits extra trees (extremely randomised trees; Geurts et al., 2006). It averages deep trees,
+    each split of which is the best of random thresholds in a random subset of the columns."""
 
     trees: int = 16
     #: The fewest rows to split. A minimum leaf size would reject random splits, and end branches.

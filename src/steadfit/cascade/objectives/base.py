@@ -98,17 +98,17 @@ class Objective(ABC):
     @property
     @abstractmethod
     def link(self) -> Link | None:
-        """The link under which a node minimises this loss, or None if least squares does."""
+        """The link function on whose scale nodes fit this loss, or None for least squares."""
 
     @abstractmethod
     def standardise(self, y: np.ndarray, exactly: bool) -> np.ndarray:
-        """Return the target as the nodes learn it. Unless `exactly`, it may be rounded."""
+        """Standardise the target. Unless `exactly`, it may be rounded to a fine grid."""
 
     def in_units(self, predicted: np.ndarray) -> np.ndarray:
         return self.target.undo(predicted)
 
     def bounds_in_units(self, predicted: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-        """Return the prediction and then its bounds in the target's units, (n, 1 + bounds)."""
+        """Convert predictions and interval bounds to the target's units, as (n, 1 + bounds)."""
         return self.in_units(np.column_stack([predicted, bounds]))
 
     @abstractmethod
@@ -116,7 +116,7 @@ class Objective(ABC):
         """Return each row's loss, shape (n,)."""
 
     def errors(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-        """Return deviance residuals, whose squares are the losses, so any loss is tested alike."""
+        """Return deviance residuals: the root of each row's loss, signed like y − predicted."""
         size = np.sqrt(np.maximum(self.losses(y, predicted), 0))
         return size if y.ndim > 1 else np.copysign(size, y - predicted)
 
@@ -149,9 +149,10 @@ class Objective(ABC):
     def blend(
         self, gains: np.ndarray, y: np.ndarray, weights: np.ndarray, start: np.ndarray
     ) -> np.ndarray:
-        """Return the w ≥ 0, at most 1 in all, that minimises the loss of `start + gains @ w`.
+        """Return stacking weights w ≥ 0, sum ≤ 1, that minimise the loss of `start + gains @ w`.
 
-        This is Fisher scoring: each step is a non-negative blend by weighted least squares.
+        `gains` holds each node's predictions less a baseline's. This is Fisher scoring: each step
+        solves a weighted non-negative least squares problem.
         """
         count = gains.shape[-1]
         blend, tried = np.full(count, 1 / count), []
@@ -164,10 +165,10 @@ class Objective(ABC):
 
 
 def nonnegative_blend(outputs: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return stacking weights for the columns of `outputs`: none negative, and a sum of at most 1.
+    """Return stacking weights for the columns of `outputs`, by non-negative least squares.
 
-    They minimise the squared error with a small ridge penalty. Tiny weights are then set to zero,
-    and the remaining weights are fitted again.
+    The weights minimise the squared error plus a small ridge penalty, with none negative and a sum
+    of at most 1. Tiny weights are then set to zero, and the remaining weights are fitted again.
     """
     # An extra output predicts zero, and takes up whatever weight the real outputs leave.
     errors = np.column_stack([outputs - y[:, None], -y])
@@ -182,7 +183,7 @@ def nonnegative_blend(outputs: np.ndarray, y: np.ndarray, weights: np.ndarray) -
 
 
 def _minimise_on_simplex(products: np.ndarray) -> np.ndarray:
-    """Return the w ≥ 0 with sum 1 that minimises w'Pw, by normalising an NNLS solution."""
+    """Minimise w'Pw over w ≥ 0 with sum 1, by normalising a non-negative least squares solution."""
     lower = np.linalg.cholesky(products)
     direction = nnls(lower.T, np.linalg.solve(lower, np.ones(len(lower))))[0]
     return direction / direction.sum()

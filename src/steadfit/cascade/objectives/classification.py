@@ -25,9 +25,10 @@ ClassLink = LogitLink | SoftmaxLink
 
 @dataclass(frozen=True)
 class MulticlassObjective(Objective):
-    """Minimises the log loss. Standardised values are probabilities less the classes' priors.
+    """Minimises the log loss (cross-entropy), −log of the probability of a row's true class.
 
-    In the target's own units a row's class is its number, and a prediction has shape (n, k).
+    Standardised values are probabilities less the classes' priors. In the target's own units a
+    row's class is its number, and a prediction has shape (n, k).
     """
 
     name = "log"
@@ -62,6 +63,8 @@ class MulticlassObjective(Objective):
     def scores(
         self, actual: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None
     ) -> dict[str, float]:
+        """Return the log loss, accuracy, balanced accuracy (mean recall), one-vs-rest ROC AUC and
+        Brier score (half the squared error of the probabilities, so from 0 to 1)."""
         codes = actual.astype(int)
         weights = np.ones(len(codes)) if weights is None else weights
         own, right = predicted[np.arange(len(codes)), codes], predicted.argmax(axis=1) == codes
@@ -126,11 +129,11 @@ def _roc_auc(positive: np.ndarray, probabilities: np.ndarray, weights: np.ndarra
 
 @dataclass(frozen=True)
 class PlattScaling:
-    """Calibrates probabilities by a logistic regression on the model's own output (Platt, 1999).
+    """Calibrates probabilities by Platt scaling: a logistic regression on the model's own output.
 
-    It corrects a model that is too sure or too unsure. The new logits are a weighted sum of three
-    `_platt_features`, with the same `weights` for every class. The first two weights are never
-    negative, so with two classes the rows keep their order.
+    It corrects a model that is too sure or too unsure (Platt, 1999). The new logits are a weighted
+    sum of three `_platt_features`, with the same `weights` for every class. The first two weights
+    are never negative, so with two classes the rows keep their order.
     """
 
     link: ClassLink
@@ -158,7 +161,7 @@ class PlattScaling:
 
 
 def _platt_features(link: ClassLink, predicted: np.ndarray) -> np.ndarray:
-    """Return the logit less the prior's, the probability less the prior, and the prior's logit."""
+    """Return Platt scaling's regressors: logit − prior logit, probability − prior, prior logit."""
     prior = link.apply(np.zeros_like(predicted))
     low, high = ((1 - _LEAST_SHARE) * room for room in (-link.centre, 1 - link.centre))
     return np.stack([link.apply(np.clip(predicted, low, high)) - prior, predicted, prior], axis=-1)

@@ -152,7 +152,7 @@ class TweedieObjective(SquaredObjective):
         return self.target.centre * _rates(predicted)
 
     def bounds_in_units(self, predicted: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-        """Return the prediction and its bounds. A bound at the least rate is given as zero."""
+        """Convert predictions and bounds to the target's units. A negligible bound becomes 0."""
         rates = np.where(bounds + 1 > _LEAST_RATE, bounds + 1, 0)
         return np.column_stack([self.in_units(predicted), self.target.centre * rates])
 

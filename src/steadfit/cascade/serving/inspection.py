@@ -48,7 +48,7 @@ class _HeldOutSample:
     order: np.ndarray
 
     def losses(self, shuffles: Sequence[np.ndarray], trend_column: int | None) -> np.ndarray:
-        """Return the summed loss with each set of the matrix's columns shuffled in turn."""
+        """Return the total loss after each of the `shuffles`, a set of columns to permute."""
         X, y, weights = self.rows.X, self.rows.y, self.rows.weights
         copies = np.repeat(X[None], len(shuffles), axis=0)
         for copy, columns in zip(copies, shuffles, strict=True):
@@ -62,9 +62,10 @@ class _HeldOutSample:
 def permutation_importance(
     oof: OutOfFold, n_predictions: int, resources: Resources
 ) -> dict[str, float]:
-    """Return each column's share of the held-out loss that shuffling adds, largest first.
+    """Return permutation importance: how much the held-out loss rises when a column is shuffled.
 
-    About `n_predictions` rows are predicted in all. A column that was not measured gets NaN.
+    The rises are scaled to sum to 1, and sorted largest first. About `n_predictions` rows are
+    predicted in all. A column that was not measured gets NaN.
     """
     problem, places = oof.problem, oof.encoding.places
     trend_column = oof.offsets.trend.column if oof.offsets.trend else None
@@ -224,7 +225,7 @@ class _PermutationPaths:
         return last, changes.mean(axis=1)
 
     def _differences(self, rows: TypicalRows) -> np.ndarray:
-        """Return whether each cell differs from that at a path's start, (n, paths, names)."""
+        """Flag the columns where each row and a path's background row differ, (n, paths, names)."""
         mine, theirs = rows.X[:, None], self.typical.X[self.starts]
         unlike = (mine != theirs) & ~(np.isnan(mine) & np.isnan(theirs))
         found = np.zeros((len(rows.X), *self.steps.shape), dtype=bool)

@@ -49,7 +49,7 @@ def column_warnings(
 ) -> Iterator[Finding]:
     """Warn of important columns that have become empty, or are in another unit.
 
-    The messages hold no counts, so that the parts of one file give equal findings.
+    The messages hold no counts, so that a warning repeated by several chunks is shown only once.
     """
     for column in encoding.columns:
         if (importance[column.name] or 0) >= _MAIN_SHARE:
@@ -72,7 +72,7 @@ def _emptied_warning(column: Column, cells: pd.Series) -> Iterator[Finding]:
 
 
 def _rescaled_warning(column: NumberColumn, values: np.ndarray) -> Iterator[Finding]:
-    """Warn if most values are far too small, which may leave them inside the range seen."""
+    """Warn of a likely change of units: most values are far smaller than they were in training."""
     usual = abs(column.standard.centre) if column.size is None else column.size
     sizes = np.abs(values[np.abs(values) > 0])
     if len(sizes) >= _VALUES_TO_TELL and np.mean(sizes < usual / _OTHER_UNIT) >= _SMALL_SHARE:
@@ -136,7 +136,7 @@ def extrapolation_warnings(measures: Sequence[NumberColumn], frame: pd.DataFrame
 
 
 class FileCheck:
-    """Compares a file, a part at a time, with the rows that a fitted cascade was trained on."""
+    """Checks a file of new rows, chunk by chunk, for data drift, error and interval coverage."""
 
     def __init__(self, model: Any, level: float | None) -> None:
         self._fit: FittedCascade = model.fitted
@@ -150,7 +150,7 @@ class FileCheck:
         self._scored: list[np.ndarray] = []
 
     def add(self, part: pd.DataFrame, inputs: pd.DataFrame, results: pd.DataFrame) -> None:
-        """Count one part of the file, given the `inputs` that the model used and its `results`."""
+        """Tally one chunk of the file, given its model `inputs` and its predictions, `results`."""
         encoding, importance = self._fit.encoding, self._record["importance"]
         found = [*column_warnings(encoding, importance, inputs), *column_notes(encoding, inputs)]
         columns = {column.name: column for column in encoding.columns}
@@ -171,7 +171,7 @@ class FileCheck:
         return sum(map(len, self._scored))
 
     def _score_rows(self, target: pd.Series, results: pd.DataFrame) -> np.ndarray:
-        """Return whether each row with a target was covered, that target, and the prediction."""
+        """Return, for each row with a target: [inside its interval or set, target, prediction]."""
         if classes := self._record.get("classes"):
             codes = codes_among(target, np.array(classes, dtype=object))
             probabilities = results[[f"p({name})" for name in classes]].to_numpy()
@@ -185,14 +185,14 @@ class FileCheck:
         return np.column_stack([covered, actual, results["prediction"]])[scored]
 
     def added_to(self, summary: Summary) -> Summary:
-        """Return the summary with the findings, the shift and the scores of all the parts."""
+        """Return the summary plus the whole file's findings, covariate shift and scores."""
         summary = summary.extended(self._findings)
         if self._profiles and self._counts[0].any():
             summary = self._with_covariate_shift(summary)
         return self._with_scores(summary) if self._n_scored else summary
 
     def _with_covariate_shift(self, summary: Summary) -> Summary:
-        """Add how far the columns' distributions have moved, weighted by their importance."""
+        """Add the covariate shift: the columns' drift from training, weighted by importance."""
         shifts = {p.name: p.shift(c) for p, c in zip(self._profiles, self._counts, strict=True)}
         parts = {c: shift * (self._record["importance"][c] or 0) for c, shift in shifts.items()}
         total, findings = sum(parts.values()), []

@@ -50,7 +50,8 @@ class ColumnProfile:
         return np.bincount(bins, minlength=len(self.edges) + 2)
 
     def shift(self, counts: np.ndarray) -> float:
-        """Return the total variation distance to new `counts`, less what sampling explains."""
+        """Return the drift of the histogram `counts`: its total variation distance from the
+        training histogram, less the distance that sampling noise alone would give."""
         old, new = self.counts / self.counts.sum(), counts / counts.sum()
         variance = old * (1 - old) * (1 / self.counts.sum() + 1 / counts.sum())
         sampling_noise = np.sqrt(2 * variance / np.pi).sum() + 2 * np.sqrt(variance.sum())
@@ -140,7 +141,7 @@ class FittedCascade:
 
     @property
     def raw_columns(self) -> list[str]:
-        """The columns that are taken from the table itself, and not from the matrix."""
+        """The names of the columns that are read unencoded: the base model's, and the exposure."""
         return [*(self.base.columns if self.base else ()), *filter(None, [self.exposure])]
 
     def encode(self, frame: pd.DataFrame, X: np.ndarray | None = None) -> EncodedRows:
@@ -156,7 +157,7 @@ class FittedCascade:
     def predict(
         self, rows: EncodedRows, n_jobs: int | None, scores: np.ndarray | None = None
     ) -> np.ndarray:
-        """Return `predict_chunk` for any number of rows, which are shared among threads."""
+        """Predict the rows in chunks on parallel threads. `predict_chunk` describes the result."""
         starts = range(0, max(len(rows.X), 1), _CHUNK_ROWS)
         chunks = [
             EncodedRows._make(None if own is None else own[k : k + _CHUNK_ROWS] for own in rows)
@@ -193,9 +194,9 @@ def is_one_row(X: Any) -> bool:
 
 
 def encode_one_row(fit: FittedCascade, X: Any, given: Sequence[str]) -> EncodedRows | None:
-    """Return X encoded if it is one row with nothing to convert or warn of, or else None.
+    """Encode a single row without pandas, as the fast path for serving one row at a time.
 
-    A service asks for one row at a time, so its cells go straight to the matrix, without pandas.
+    Return None if X is not one row, or needs the parsing or warnings of the usual table path.
     """
     if fit.raw_columns or (cells := _cells(X, given)) is None:
         return None

@@ -30,11 +30,11 @@ _LEAST_ROOT = 0.2
 
 @dataclass(frozen=True)
 class ConformalIntervals:
-    """Gives each bound as the prediction plus a quantile of `scores` times the row's error scale.
+    """Gives conformal prediction intervals: the prediction plus score quantiles × an error scale.
 
-    The conformity `scores` are the signed out-of-fold residuals over their scales, sorted. A 90%
-    interval takes their 5% and 95% conformal quantiles. The scale is the square of what `sizes`
-    predicts, which is the root of the absolute residual, as an outlier sways that little.
+    The conformity `scores` are the sorted out-of-fold residuals, each divided by its row's error
+    scale. A 90% interval takes their 5% and 95% quantiles. The model `sizes` predicts √|residual|,
+    which is robust to outliers, and the error scale is the square of that prediction.
 
     Under monotone constraints, bounds are computed at the predictions in `knots` and interpolated,
     so that they never fall as the prediction rises.
@@ -46,7 +46,7 @@ class ConformalIntervals:
     knots: np.ndarray | None = None
 
     def score_quantiles(self, levels: Sequence[float]) -> np.ndarray:
-        """Return the scores' conformal quantile at each level, counted from the nearer tail."""
+        """Return the conformity scores' quantile at each level, with a finite-sample correction."""
         upper, lower = (
             partial(_conformal_quantile, own) for own in (self.scores, -self.scores[::-1])
         )

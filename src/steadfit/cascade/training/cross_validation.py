@@ -28,7 +28,7 @@ FoldTask = tuple[CascadeNode, int]
 
 
 class Gain(NamedTuple):
-    """Holds the share of squared error removed, its z-score, and the number of clusters."""
+    """Holds a paired test: the share of squared error removed, its z-score, and its sample size."""
 
     share: float
     z_score: float
@@ -86,7 +86,7 @@ class LearningProblem:
 
     @cached_property
     def held_out_folds(self) -> list[Fold]:
-        """The folds, given as positions in `held_out`, for cross-validating a stacked model."""
+        """The same folds, as indices into the out-of-fold arrays, to cross-validate a stack."""
         sizes = [len(fold.test) for fold in self.folds]
         return leave_each_out(np.repeat(np.arange(len(sizes)), sizes))
 
@@ -95,13 +95,13 @@ class LearningProblem:
 
     @cached_property
     def remainder(self) -> np.ndarray:
-        """The target less the offsets, for each held-out row."""
+        """What the nodes must predict: each held-out target less the base's or trend's value."""
         parts = [self.residual_target(k)[fold.test] for k, fold in enumerate(self.folds)]
         return np.concatenate(parts)
 
     @cached_property
     def offset(self) -> np.ndarray:
-        """The offsets' prediction for each held-out row."""
+        """The base model's or trend's prediction of each held-out row, or 0 if there is neither."""
         return self.y[self.held_out] - self.remainder
 
     @cached_property
@@ -120,14 +120,14 @@ class LearningProblem:
         return self.y - self.offsets[fold] if self.offsets else self.y
 
     def errors(self, predicted: np.ndarray) -> np.ndarray:
-        """Return the deviance residuals of out-of-fold predictions of the remainder."""
+        """Return the deviance residuals of the nodes' out-of-fold predictions plus the offset."""
         return self.objective.errors(self.y[self.held_out], self.offset + predicted)
 
     def loss(self, predicted: np.ndarray) -> float:
         return float(np.average(self.errors(predicted) ** 2, weights=self.weights[self.held_out]))
 
     def gain(self, before: np.ndarray, after: np.ndarray) -> Gain:
-        """Return how far the second set of held-out errors improves on the first."""
+        """Run a paired test of whether the held-out errors `after` are smaller than `before`."""
         units = self.held_out if self.units is None else self.units
         return paired_gain(before, after, self.weights[self.held_out], units)
 
@@ -147,7 +147,7 @@ class LearningProblem:
 
 
 class FoldResult(NamedTuple):
-    """Holds a node's model of one fold, and its held-out predictions and loss at each stage."""
+    """Holds a node's fit to one fold, with held-out predictions and losses for early stopping."""
 
     member: NodeModel
     stages: np.ndarray
@@ -157,7 +157,7 @@ class FoldResult(NamedTuple):
 
 @dataclass(frozen=True)
 class ValidatedNode:
-    """Holds a node's model of each fold, and their out-of-fold predictions of the remainder."""
+    """Holds a cross-validated node: its fitted fold models and their out-of-fold predictions."""
 
     node: CascadeNode
     ensemble: NodeEnsemble
@@ -168,7 +168,8 @@ class ValidatedNode:
 def run_tasks(
     problem: LearningProblem, tasks: Sequence[FoldTask], resources: Resources
 ) -> dict[tuple[str, int], FoldResult]:
-    """Fit each (node, fold) on an even share of the time. Return finished fits by (name, fold)."""
+    """Fit (node, fold) pairs in parallel, sharing the time evenly. Return the fits that finished,
+    keyed by (node name, fold number)."""
     workers, budget = resources.workers, resources.budget
     seconds = budget.left() / max(math.ceil(len(tasks) / workers.count), 1)
     tasks = sorted(tasks, key=lambda task: -task[0].relative_cost)

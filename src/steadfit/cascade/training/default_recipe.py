@@ -105,7 +105,8 @@ def train_layers(
 def _validate_input_nodes(
     problem: LearningProblem, nodes: Sequence[CascadeNode], resources: Resources
 ) -> tuple[list[ValidatedNode], list[NodeRecord]]:
-    """Return the cross-validated nodes, and records of the nodes that one fold screened out."""
+    """Cross-validate the input layer's nodes, screening out poor ones after the first fold if the
+    table is large. Return the validated nodes, and records of the dropped nodes."""
     if resources.budget.limited:
         # Train in order of priority. The first node has no deadline, so there is always a model.
         validated = cross_validate(problem, nodes[:1], Resources(resources.workers))
@@ -150,7 +151,7 @@ def _error_matrix(problem: LearningProblem, nodes: Sequence[ValidatedNode]) -> n
 
 
 def _node_records(problem: LearningProblem, nodes: Sequence[ValidatedNode]) -> list[NodeRecord]:
-    """Return each node's loss and similarity, before it has earned any weight."""
+    """Record each node's out-of-fold loss and the average similarity of its errors to others'."""
     similarities = average_similarity(_error_matrix(problem, nodes))
     return [
         NodeRecord(v.node.name, "no weight", 0.0, problem.loss(v.predicted), float(similarity))
@@ -198,7 +199,7 @@ class HiddenLayers:
     def _boost_layers(
         self, problem: LearningProblem, before: Sequence[ValidatedNode], total: np.ndarray
     ) -> Iterator[tuple[Layer, np.ndarray]]:
-        """Yield layers fitted to the residuals so far, each with the new out-of-fold total."""
+        """Yield hidden layers by residual boosting, each with the new out-of-fold prediction."""
         rows, folds = problem.held_out, problem.held_out_folds
         # The mean error of a small category is nothing but the leak described above.
         levels = np.where(problem.levels > FEW_CATEGORIES, 0, problem.levels)
@@ -248,7 +249,7 @@ class HiddenLayers:
     def _retrain_layers(
         self, inner: LearningProblem, inputs: Sequence[ValidatedNode], weights: Any, depth: int
     ) -> list[Layer]:
-        """Retrain the input nodes on `inner`, and return up to `depth` hidden layers on them."""
+        """Retrain input nodes and hidden layers on an outer fold's training rows, `inner`."""
         validated = cross_validate(inner, [v.node for v in inputs], self.resources)
         if len(validated) < len(inputs):
             return []

@@ -27,7 +27,7 @@ _HIDDEN = Booster("boosted trees", rate=0.1, leaves=12, leaf_rows=20, rounds=300
 
 @dataclass(frozen=True)
 class NodePlan:
-    """Lists the input `nodes`, in the order in which they get the time, and the `hidden` ones."""
+    """Lists the base learners of one effort level: input `nodes` by priority, and `hidden` ones."""
 
     nodes: Sequence[CascadeNode]
     hidden: Sequence[CascadeNode] = (_HIDDEN,)

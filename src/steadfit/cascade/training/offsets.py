@@ -59,7 +59,7 @@ class Base:
 
 @dataclass(frozen=True)
 class Trend:
-    """Predicts a linear trend in one column, or `zero` + exp(line) if `zero` is given."""
+    """Predicts a time trend: linear, or exponential above the level `zero` if that is given."""
 
     column: int
     intercept: float
@@ -79,7 +79,7 @@ class Trend:
 
 
 class TimeAxis(NamedTuple):
-    """Holds the time column's name, its place in the matrix, and the days in one of its units."""
+    """Holds the time column's name, its index in the matrix, and for dates its unit in days."""
 
     name: str
     column: int
@@ -88,7 +88,8 @@ class TimeAxis(NamedTuple):
 
 @dataclass(frozen=True)
 class Offsets:
-    """Holds a base or trend. `values` has its predictions by each fold's fit, then the full fit."""
+    """Holds the base model or trend whose predictions are subtracted before the nodes learn.
+    `values` has the predictions of its fit to each fold, and then of its fit to all rows."""
 
     values: list[np.ndarray] = field(default_factory=list)
     base: Base | None = None
@@ -142,7 +143,7 @@ def find_time_axis(encoding: Encoding, time: str | None) -> TimeAxis | None:
 
 
 def trend_offsets(problem: LearningProblem, axis: TimeAxis, resources: Resources) -> Offsets:
-    """Choose no trend, a linear or an exponential trend, by a quick learner's forecast error.
+    """Detrend: choose no trend, a linear or an exponential one, by a quick model's forecasts.
 
     Trees cannot extrapolate, so the nodes learn the residuals of the chosen trend. A trend that
     breaks a monotone constraint is not used.
@@ -174,7 +175,7 @@ def trend_offsets(problem: LearningProblem, axis: TimeAxis, resources: Resources
 def _trend_by_fold(
     axis: TimeAxis, zero: float | None, problem: LearningProblem
 ) -> tuple[Trend, list[np.ndarray]]:
-    """Return the trend of all rows, and the predictions of each fold's trend and of that trend."""
+    """Fit a trend to each fold and to all rows. Return the last fit, and each fit's predictions."""
     parts = [*(fold.train for fold in problem.folds), np.arange(len(problem.y))]
     trends = [_fit_trend(problem, rows, axis, zero) for rows in parts]
     return trends[-1], [trend.predict(problem.X) for trend in trends]
@@ -199,9 +200,9 @@ def _fit_trend(problem: LearningProblem, rows: Any, axis: TimeAxis, zero: float 
 def seasonal_naive(
     problem: LearningProblem, times: np.ndarray, series: np.ndarray | None
 ) -> tuple[int, np.ndarray]:
-    """Return a season's length, and the held-out forecasts that repeat the last such season.
+    """Return a season's length, and seasonal naive forecasts, which repeat the last season.
 
-    The length is the shortest of `_PERIODS` whose squared error is close to the lowest.
+    The length is the shortest of `_PERIODS` whose held-out squared error is close to the lowest.
     """
     X = np.column_stack([times, np.zeros(len(times)) if series is None else series])
     first = problem.folds[0].train

@@ -67,9 +67,10 @@ class PaperRecipe(CascadeNode):
     indicators = False
 
     def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> NodeFit:
-        """Train the input layer, hidden layers of XGBoost and GBRT, and an XGBoost output node.
+        """Train the input layer, hidden layers of XGBoost and GBRT, and an XGBoost output layer.
 
-        Layers are added until their predictions change by at most `epsilon` on average.
+        The stopping rule for depth ends at two successive hidden layers whose predictions differ by
+        at most `epsilon` on average.
         """
         nodes, similarities = self.input_layer(train, seed, budget.share(_LAYER_TIME))
         layers, outputs = [nodes], _outputs(nodes, train.X)
@@ -91,8 +92,11 @@ class PaperRecipe(CascadeNode):
     def input_layer(
         self, train: NodeRows, seed: int, budget: Budget
     ) -> tuple[list[Forest], np.ndarray]:
-        """Fit XGBoost on random subspaces. Return the nodes whose similarity (mean correlation with
-        the other nodes) is at most the average, and every node's similarity."""
+        """Fit XGBoost nodes on random subspaces (column subsets), and keep the diverse ones.
+
+        A node is kept if its average similarity, its mean correlation with the other nodes, is at
+        most the mean over all nodes. Return the kept nodes, and every node's average similarity.
+        """
         rng, width = np.random.default_rng(seed), train.X.shape[1]
         size = min(self.subspace or round(math.sqrt(width)), width)
         subspaces = [np.sort(rng.choice(width, size, replace=False)) for _ in range(self.n_nodes)]
@@ -126,6 +130,7 @@ def _fit_xgboost(train: NodeRows, budget: Budget, columns: np.ndarray | None = N
 
 
 def _fit_gbrt(train: NodeRows, budget: Budget, seed: int) -> Forest:
+    """Fit scikit-learn's classic gradient boosted regression trees (GBRT), with its defaults."""
     X, fill = fill_missing(train.X)
     model = GradientBoostingRegressor(init="zero", random_state=seed)
     model.fit(X, train.y, train.weights, monitor=lambda *_: budget.expired())
@@ -163,7 +168,7 @@ def train_paper(
 def _layer_records(
     problem: LearningProblem, members: Sequence[NodeModel], depth: int
 ) -> list[LayerRecord]:
-    """Return each layer's held-out predictions. A fold with fewer layers repeats its deepest."""
+    """Return out-of-fold predictions by layer. A shallower fold repeats its last hidden layer."""
     by_fold = []
     for member, fold in zip(members, problem.folds, strict=True):
         X = member.categories.apply(problem.X[fold.test])

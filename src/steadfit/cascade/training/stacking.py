@@ -28,7 +28,7 @@ def stacked_predictions(nodes: Sequence[ValidatedNode]) -> np.ndarray:
 def stack_nodes(
     problem: LearningProblem, nodes: Sequence[ValidatedNode], rest: np.ndarray | float = 0.0
 ) -> tuple[list[ValidatedNode], np.ndarray, np.ndarray]:
-    """Blend the nodes by out-of-fold stacking (Wolpert, 1992; Breiman, 1996).
+    """Blend the nodes by stacking, or stacked generalisation (Wolpert, 1992; Breiman, 1996).
 
     Non-negative weights, with a sum of at most 1, are fitted to predictions of rows that the nodes
     were not trained on, so a node gains no weight by overfitting. Any weight left over goes to the
@@ -57,7 +57,7 @@ def stack_nodes(
 def blend_weights(
     problem: LearningProblem, gains: np.ndarray, rest: np.ndarray | float, rows: Any = np.s_[:]
 ) -> np.ndarray:
-    """Return stacking weights fitted to held-out `rows`. `gains` is predictions less `rest`."""
+    """Fit stacking weights on held-out `rows`. `gains` is predictions less the baseline `rest`."""
     chosen, start = problem.held_out[rows], (problem.offset + rest)[rows]
     return problem.objective.blend(gains[rows], problem.y[chosen], problem.weights[chosen], start)
 
@@ -65,7 +65,8 @@ def blend_weights(
 def _prune_blend(
     problem: LearningProblem, gains: np.ndarray, rest: np.ndarray | float
 ) -> np.ndarray:
-    """Return the blend's weights after backward elimination of nodes that add next to nothing."""
+    """Return stacking weights after ensemble pruning by backward elimination: each node, lightest
+    first, is dropped if the refitted blend's loss stays within 0.05% of the full blend's."""
     weights = blend_weights(problem, gains, rest)
     allowed = (1 + _NEGLIGIBLE_LOSS) * problem.loss(rest + gains @ weights)
     for node in np.argsort(weights)[:-1]:
@@ -117,7 +118,7 @@ def fold_cascades(nodes: Sequence[ValidatedNode], weights: np.ndarray) -> list[C
 
 @dataclass(frozen=True)
 class LayerRecord:
-    """Holds the out-of-fold predictions of the remainder by all layers up to the named one."""
+    """Holds the cascade's out-of-fold predictions up to one layer, without any base or trend."""
 
     name: str
     predicted: np.ndarray
@@ -149,7 +150,8 @@ class TrainedCascade:
 
 
 def average_similarity(columns: np.ndarray) -> np.ndarray:
-    """Return each column's mean correlation with the others, which is 0 for a constant one."""
+    """Return each node's average similarity: its column's mean correlation with the others. A
+    constant column gets 0."""
     centred = columns - columns.mean(axis=0)
     size = np.linalg.norm(centred, axis=0)
     unit = centred / np.where(size > 0, size, 1)
