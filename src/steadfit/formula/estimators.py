@@ -97,7 +97,7 @@ class FormulaRegressor(_FormulaEstimator):
     learning_rate : float, optional
         For "gd" and "adam". Without it, "gd" adapts its own.
     target_mape : float, optional
-        Stops "gd" or "adam" at this mean relative error.
+        Stops "gd" or "adam" at this mean absolute percentage error (MAPE), as a fraction.
     random_state : int, Generator or None
         The search's seed.
     n_jobs : int, optional
@@ -112,13 +112,13 @@ class FormulaRegressor(_FormulaEstimator):
     derived_ : dict of (value, stderr, lower, upper)
         The derived quantities, including the definitions and a shape's own, such as ``ec90``.
     peaks_ : DataFrame
-        Each named peak's centre, height, fwhm and area, with their errors.
+        Each named peak's centre, height, full width at half maximum (fwhm) and area, with errors.
     rss_ : float
         The residual sum of squares, unweighted, on the left side's scale and over all responses.
     responses_ : list of str
         The columns that are fitted, in the order in which `predict` gives them.
     aic_, aicc_, bic_ : float
-        Information criteria.
+        Akaike's information criterion, its small-sample form, and the Bayesian one.
     outliers_ : list
         Under a robust loss, the index labels of the outlying rows.
     cost_history_ : ndarray

@@ -120,9 +120,9 @@ def _deviance(solution: Solution) -> float:
 def _with_remedy(
     flag: Flag, spec: Specification, rows: FitRows, params: Array, seed: int, is_joint: bool
 ) -> Flag:
-    """Return the flag, with a longer formula suggested if it is about a pattern in the residuals.
+    """Add a suggested longer formula to a warning of a pattern in the residuals.
 
-    The formula is sought only on the rows of the first group that shows the pattern.
+    The formula is sought on the first group that shows the pattern. Other flags are not changed.
     """
     if flag.finding.code != "residual_pattern":
         return flag

@@ -119,7 +119,7 @@ class FormulaModel(Regressor):
         *,
         sigma: Any = None,
     ) -> Array:
-        """Return a prediction or confidence band around the curve at each row.
+        """Return the prediction interval, or the curve's confidence interval, at each row.
 
         Parameters
         ----------
@@ -149,7 +149,7 @@ class FormulaModel(Regressor):
         return _stack_responses([one.prediction_band(level, own) for one, own in pairs])
 
     def invert(self, y: Any, level: float = 0.95) -> pd.DataFrame:
-        """Return the x that gives each reading: inverse prediction, as from a standard curve.
+        """Return the x that gives each reading: inverse prediction from a calibration curve.
 
         Parameters
         ----------
@@ -168,7 +168,7 @@ class FormulaModel(Regressor):
 
     @by_parts
     def invert_table(self, X: Any, level: float | None = None) -> pd.DataFrame:
-        """Return what `invert` does, and a column `flag` that says what is wrong with a result.
+        """Return the x that gives each reading, its interval, and a `flag` that names any problem.
 
         Parameters
         ----------

@@ -108,7 +108,7 @@ def _fitted_readings(
 
 
 def _scaled_residuals(fit: FormulaFit, readings: Readings) -> tuple[Array, str, str]:
-    """Return residuals scaled to equal variance, their name, and what a long label adds to it."""
+    """Return residuals scaled to equal variance, their axis label, and a suffix for long labels."""
     equation, residuals = fit.spec.equation, readings.y - readings.fitted
     if np.isfinite(readings.sigma).any():
         return residuals / readings.sigma, "residual / σ", ""
@@ -157,7 +157,7 @@ class Response:
     def of(
         cls, model: FormulaModel, fit: FormulaFit, table: pd.DataFrame | None, y: Array | None
     ) -> Self:
-        """Return the plot data of the response whose view of the model's fit is `fit`."""
+        """Return the plot data of one response. `fit` is that response's entry in `fitted.each`."""
         spec, equation = fit.spec, fit.spec.equation
         times = {one.along for one in equation.processes if not isinstance(one, ImplicitRoot)}
         axes = times or set(equation.own_columns)
@@ -225,9 +225,10 @@ class Response:
         return fit.keys.find(inputs) if isinstance(fit, GroupedFit) else np.zeros(len(inputs))
 
     def _trace_rows(self, group: int, column: str, grid: Array) -> pd.DataFrame | None:
-        """Return the rows at which to evaluate a curve, or None if it needs a table and has none.
+        """Return the rows at which to draw a curve, or None if that needs a table and none is here.
 
-        The grid serves, unless the curve reads inputs or doses, or looks at neighbouring rows.
+        They are the points of `grid`, unless the curve depends on the table's own rows, as it does
+        with doses, input columns or a convolution.
         """
         fit, equation = self._fit, self._fit.spec.equation
         on_grid = pd.DataFrame({**self._held, column: grid})
@@ -293,7 +294,7 @@ class FitView:
         return self._groups(order[:most])
 
     def estimates(self) -> dict[str, Array]:
-        """Return the free parameters or, for groups, each quantity that differs by group."""
+        """Return each free parameter's value or, by group, each quantity that differs by group."""
         fit = self._fit
         free = [name for name in fit.spec.equation.parameters if name not in self.fixed]
         names = fit.own if isinstance(fit, GroupedFit) else free

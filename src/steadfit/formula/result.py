@@ -73,7 +73,7 @@ class FormulaFit:
 
     @cached_property
     def nodes(self) -> dict[str, Node]:
-        """Return the expression of each parameter, fixed or not, and of each derived quantity."""
+        """Return each parameter and derived quantity as an expression of the free parameters."""
         spec = self.spec
         nodes = {name: spec.resolved(parameter(name)) for name in spec.equation.parameters}
         for name, node in self.derived.items():
@@ -88,7 +88,7 @@ class FormulaFit:
 
     @cached_property
     def each(self) -> list[Self]:
-        """Return a view of the fit for each response."""
+        """Return the fit split by response: a single-response fit for each fitted column."""
         return [
             replace(
                 self,
@@ -117,7 +117,7 @@ class FormulaFit:
         return covariance, np.clip(unit @ unit.T, -1, 1)
 
     def require_profile(self, level: float) -> None:
-        """Refuse a level at which a saved model has no profile intervals."""
+        """Raise an error if profile intervals at `level` need rows, which a saved model lacks."""
         if self.rows is None and level != USUAL_LEVEL and self.fits.has_profile.any():
             raise SteadfitError(
                 f"A saved model holds no rows, so it has profile intervals only at level "
@@ -191,7 +191,7 @@ class FormulaFit:
 
     @property
     def curves(self) -> Fits:
-        """Return the fits by which new rows are predicted."""
+        """Return the parameters and uncertainties, by group, that are used to predict new rows."""
         return self.fits
 
     def groups_of(self, frame: pd.DataFrame) -> Array:
@@ -230,7 +230,10 @@ class FormulaFit:
         return findings
 
     def novelty_reasons(self, frame: pd.DataFrame, reasons: Array) -> Array:
-        """Return why each row is unfamiliar, given the detector's `reasons` for the whole table."""
+        """Return why each new row is unlike the fitted rows, or "" if it is not.
+
+        `reasons` comes from the novelty detector. Only a fit by groups has reasons to add.
+        """
         return reasons
 
     def range_detector(self) -> RangeDetector:
@@ -324,12 +327,12 @@ class GroupedFit(FormulaFit):
 
     @cached_property
     def own(self) -> list[str]:
-        """Return the quantities that may differ from group to group."""
+        """Return the names of the parameters and derived quantities that can differ by group."""
         return [name for name, node in self.nodes.items() if node.parameters - {*self.shared_names}]
 
     @cached_property
     def codes(self) -> Array:
-        """Return the codes of each group's warnings, as one text."""
+        """Return one string for each group, with the codes of its warnings joined by commas."""
         codes = np.full(len(self.keys), "", dtype=object)
         for code, hit in self.warnings.items():
             codes[hit] = np.where(codes[hit] == "", code, codes[hit] + f", {code}")
@@ -433,7 +436,7 @@ def _profile_intervals(spec: Specification, fits: Fits, rows: Batch, level: floa
 
 @np.errstate(all="ignore")
 def percentile_errors(spec: Specification, rows: Batch, params: Array) -> tuple[float, ...]:
-    """Return the `PERCENTILES` of the fit's relative errors, with the target back-transformed."""
+    """Return the 80th and 90th percentile errors: percentiles of |y − f|/|y| in target units."""
     fitted = Evaluation(spec.curve, rows, params).fitted
     observed, fitted = (spec.in_target_units(side, rows.x) for side in (rows.y, fitted))
     return tuple(percentile_error(observed, fitted, percentile) for percentile in PERCENTILES)

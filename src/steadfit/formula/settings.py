@@ -40,7 +40,7 @@ _SOLVERS = {"lm": "Levenberg–Marquardt", "gd": "Gradient descent", "adam": "Ad
 
 
 class ParameterValues(Pairs):
-    """A number for each of some parameters. A name such as A0[run 2] gives one group's value."""
+    """Parses settings such as `start` from pairs like "K=0.1", or "A0[run 2]=1" for one group."""
 
     def parse_all(self, name: str, texts: Sequence[str], table: Any) -> Any:
         found: dict[str, Any] = {}
@@ -65,7 +65,7 @@ class NamedExpressions(Pairs):
 
 
 class Sigma(ColumnOrNumber):
-    """The kind of the setting `sigma`: a column or a number, for all responses or for each."""
+    """Parses the setting `sigma`: a column or a number, or one for each response, as in "A=0.1"."""
 
     _BY_RESPONSE = Pairs(ColumnOrNumber())
 
@@ -89,7 +89,7 @@ class Correlation(Text):
 
 
 class RowsOrTests(Texts):
-    """Index labels and tests of rows. Text counts rows from 1, so "4,9" is the labels 3 and 8."""
+    """Parses `leave_out`: conditions like "x > 20", or row numbers from 1 ("4" is the label 3)."""
 
     def parse_all(self, name: str, texts: Sequence[str], table: Any) -> Any:
         entries: list[int | str] = []
@@ -336,7 +336,7 @@ class FormulaSettings(ModelSettings):
         return self.solver != "lm"
 
     def resolved(self, **values: Any) -> Self:
-        """Return a copy with these `values`, skipping the checks, which would slow a small fit."""
+        """Return a copy with these settings replaced. It skips validation, for speed."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), **values)
         return twin

@@ -41,7 +41,10 @@ _SMALLEST, _LARGEST = 1e-150, 1e150  # Squares must fit in a double.
 
 @dataclass(frozen=True)
 class KnownNoise:
-    """The σ and weight that the user gives each row. Text names a column; a dict is by response."""
+    """The σ and sample weight that the user gives each row, for weighted least squares.
+
+    Text names a column, and a dict has an entry for each response.
+    """
 
     sigma: str | float | Mapping[str, str | float] | None = None
     absolute: bool = True
@@ -70,7 +73,7 @@ class KnownNoise:
         return values
 
     def of_new_rows(self, frame: pd.DataFrame, given: Any = None) -> Any:
-        """Return the σ of rows to be predicted: as `given`, or as in the fit, or else NaN."""
+        """Return the noise σ of new rows: `given`, or the fit's σ column or number, or else NaN."""
         if given is None:
             known = self.sigma in frame.columns if isinstance(self.sigma, str) else self.sigma
             return self.sigmas(frame) if known else math.nan
@@ -188,7 +191,7 @@ class Specification:
         return x
 
     def grid(self, frame: pd.DataFrame) -> Array:
-        """Return the `inputs` of every row that the integration passes through, fitted or not."""
+        """Return the formula's columns for all rows, fitted or not, for an ODE or a convolution."""
         return self.inputs(frame, columns_in(*process_nodes(self.equation.processes)))
 
     def in_range(self, frame: pd.DataFrame) -> Array:
@@ -201,7 +204,7 @@ class Specification:
     def prepare(self, frame: pd.DataFrame, by_position: bool = False) -> Observations:
         """Return the rows that can be fitted, as arrays of inputs, readings and weights.
 
-        Rows with an empty cell, with zero weight or outside `fit_range` are dropped, and readings
+        Rows with a missing value, with zero weight or outside `fit_range` are dropped, and readings
         are transformed by the formula's left side. Rows are labelled by an integer index unless
         `by_position`, or else by position. Several responses' rows are stacked, with the response's
         number as one more column.

@@ -77,7 +77,7 @@ def fit_state(fit: FormulaFit) -> State:
 
 
 def pickled_state(fit: FormulaFit) -> State:
-    """Return what only a pickle holds: the rows for profiles, and labels in their own types."""
+    """Return what a pickle adds to a model file: fitted rows, and labels in their own types."""
     state = {"rows": _rows_state(fit.rows), "nonnegative": fit.nonnegative, "labels": fit.outliers}
     return state | ({"keys": dict(fit.keys.frame.items())} if isinstance(fit, GroupedFit) else {})
 

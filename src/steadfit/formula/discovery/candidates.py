@@ -52,7 +52,7 @@ class Candidate:
         return parse_right_side(self.right, self.params)
 
     def at(self, columns: Mapping[str, Any]) -> Array:
-        """Return the formula's values on these columns, of which the first gives the length."""
+        """Evaluate the fitted formula on these columns, with a value a row even for a constant."""
         values = evaluate(self.expression, self.params, columns)
         return np.broadcast_to(values, np.shape(next(iter(columns.values()))))
 

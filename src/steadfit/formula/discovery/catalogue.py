@@ -40,14 +40,14 @@ class NamedLaw:
 
     @cached_property
     def complexity(self) -> float:
-        """Return the complexity, which each fitted exponent raises so that a fixed one can win."""
+        """Return the law's complexity penalty: a constant, plus more for each fitted exponent."""
         return LAW_COMPLEXITY + FREE_COMPLEXITY * len(re.findall(r"\^[a-z]", self.formula))
 
     def penalty(self, target: Target) -> float:
         return target.penalty(len(self.meanings), self.complexity)
 
     def format_formula(self, name: str, taken: Collection[str]) -> tuple[str, list[str]]:
-        """Return the right side in column `name`, and parameter names that are not `taken`."""
+        """Return the law's text with `name` for x, and its parameter names, renamed if `taken`."""
         names = {old: unused_name(old, taken) for old in self.meanings}
         words = names | {"x": quote_name(name)}
         text = re.sub(r"[A-Za-z]\w*", lambda word: words.get(word[0], word[0]), self.formula)

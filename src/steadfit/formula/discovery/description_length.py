@@ -26,9 +26,10 @@ _NOISE_MODEL_PENALTY = 12.0
 
 @dataclass(frozen=True)
 class Target:
-    """The readings and their weights, for noise in proportion to √(curve² + floor²).
+    """The values y that a formula search fits, with row weights for heteroscedastic noise.
 
-    An infinite floor means constant noise.
+    The noise's standard deviation is in proportion to √(curve² + floor²). So an infinite `floor`
+    means constant noise, and a tiny one means noise in proportion to the curve.
     """
 
     y: Array
@@ -49,10 +50,11 @@ class Target:
         return self.with_noise_floor(_SMALLEST_FLOOR * np.abs(curve).max(), curve)
 
     def select_noise_model(self, curve: Array) -> "Target":
-        """Return the target reweighted by the noise model that best explains a curve's residuals.
+        """Choose the variance function that best explains a curve's residuals, and reweight by it.
 
-        Constant noise and a grid of floors are compared by penalised deviance. The result is `self`
-        unless another model is clearly better.
+        Constant noise is compared, by penalised deviance, with noise that grows with the curve
+        above each of a grid of floors. The result is `self` unless another choice is clearly
+        better.
         """
         sizes = np.abs(curve)
         if not 0 < sizes.max() < math.inf or self.is_exact(self.cost(curve)):
@@ -73,9 +75,9 @@ class Target:
         return float(np.sum((self.weight * (self.y - curve)) ** 2))
 
     def split_cost(self, curve: Array, levels: Array, shape: Array | float) -> Array:
-        """Return the part of the cost that a multiple of `shape` for each level fits, and the rest.
+        """Split the residual sum of squares into its between-level and within-level parts.
 
-        `levels` numbers each row's level from 0.
+        `levels` numbers each row's level from 0. A level's effect is a fitted multiple of `shape`.
         """
         residuals, effect = self.weight * (self.y - curve), self.weight * shape
         slopes = np.bincount(levels, effect * residuals) / np.bincount(levels, effect**2)
@@ -97,15 +99,19 @@ class Target:
         return math.log(len(self.y)) + _POSITION_PENALTY
 
     def description_length(self, cost: float, n_parameters: int, complexity: float) -> float:
-        """Return the score of a formula whose weighted sum of squares is `cost`."""
+        """Return a formula's minimum description length (MDL) score, of which lower is better.
+
+        It is the deviance n·log(`cost`/n), where `cost` is the weighted residual sum of squares,
+        plus a penalty for the parameters and for the `complexity` of the formula's structure.
+        """
         return self.deviance(cost) + self.penalty(n_parameters, complexity)
 
     def penalty(self, n_parameters: int, complexity: float) -> float:
-        """Return the penalty for parameters and structure, corrected for few rows as AICc is.
+        """Return the description length's penalty for k parameters and the formula's structure.
 
-        AICc multiplies AIC's penalty by n/(n − k − 1), since a lucky fit gains that much more when
-        few rows are left over. So does the luckiest of many structures, so any complexity beyond a
-        named law's is multiplied too. Formulas as simple as a law are few, and need no search.
+        Each parameter costs log n, as in the Bayesian information criterion (BIC), and 3 more. With
+        few rows, luck gains more. So the small-sample correction of Akaike's criterion (AICc) is
+        added, and its factor n/(n − k − 1) also multiplies any complexity beyond a named law's.
         """
         dof = len(self.y) - n_parameters - 1
         if dof <= 0:
@@ -141,7 +147,7 @@ class RidgeSmoother:
             self._bases.append((basis, shrinkage[:, usable], complement[:, usable]))
 
     def unexplained_share(self, residuals: Array) -> float:
-        """Return the least leave-one-out squared error, as a share of the sum of squares."""
+        """Return the best smoother's leave-one-out error over the sum of squares: 1 for noise."""
         total = float(residuals @ residuals)
         least = total
         for basis, shrinkage, complement in self._bases:

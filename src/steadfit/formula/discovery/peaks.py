@@ -155,7 +155,10 @@ class PeakSearch:
     def _fit(
         self, baseline: Baseline, sign: int, level: Array, starts: list[Array]
     ) -> PeakFit | None:
-        """Return and record the best fit from these starts, which all have equally many peaks."""
+        """Fit a baseline and peaks from several starts, and record and return the best fit.
+
+        `level` starts the baseline, `sign` is that of the heights, and each start has a row a peak.
+        """
         params = np.array([np.append(level, peaks) for peaks in starts])
         if not params.size or params.shape[1] > len(self.x) - 2:
             return None

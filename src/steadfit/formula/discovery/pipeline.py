@@ -203,7 +203,7 @@ def _search_rows(x: Array, readings: Array, seed: int) -> Array:
 
 
 def _target_on_all_rows(sample: Target, curve: Array, readings: Array) -> Target:
-    """Return all the readings, weighted by the noise model that the search chose on its sample."""
+    """Return the target for all rows, weighted by the noise model chosen on the search's sample."""
     floor = sample.floor if np.isfinite(curve).all() else math.inf
     return Target.homoscedastic(readings).with_noise_floor(floor, curve)
 

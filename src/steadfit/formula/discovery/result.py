@@ -63,7 +63,7 @@ class Discovery:
 
     @property
     def model(self) -> FormulaRegressor:
-        """Return `best`, under the name that a comparison uses for its chosen model."""
+        """Return the best formula's fit. It is `best`, under the name that comparisons use."""
         return self.best
 
     @property

@@ -86,7 +86,11 @@ class SymbolicRegression:
         self._deadline = time.monotonic() + seconds
 
     def run(self) -> None:
-        """Evolve the population until several generations bring nothing better, or time is up."""
+        """Evolve the formulas by pruning, mutation and forward selection, up to the time limit.
+
+        The stopping rule ends the search after several generations with no gain. It waits longer if
+        the best formula is complicated, or if its residuals still show a pattern.
+        """
         if self.target.is_exact(self.best.cost):
             return
         self._initialise()
@@ -121,7 +125,7 @@ class SymbolicRegression:
         return to_form(fit.law.curve.expression, values, self.variables, fit.position)
 
     def unexplained_share(self) -> float:
-        """Return the share of the best formula's squared error that a smoother cannot predict."""
+        """Return the share of the best formula's squared error that is noise to a smoother."""
         best, target = self.best, self.target
         residuals = target.weight * (target.y - self.values_of(best))
         return 1.0 if target.is_exact(best.cost) else self.smoother.unexplained_share(residuals)
@@ -176,7 +180,7 @@ class SymbolicRegression:
         return fit.score - fit.size.exponents * saving
 
     def _max_penalty(self) -> float:
-        """Return the largest penalty that a formula can have and still come near the best."""
+        """Return the penalty above which no formula can rival the best, however well it fits."""
         room = -2 * len(self.target.y) * math.log(max(self.unexplained_share(), 1e-300))
         return self.best.penalty + room + _MARGIN
 
@@ -250,7 +254,7 @@ class SymbolicRegression:
             return fit.score + crowding * self._kinds[_kind(fit)]
 
         def identity(fit: FittedForm) -> tuple[int, str]:
-            """Return a key that forms share if they are equal by algebra, and so in cost."""
+            """Return a key that spots algebraically equal formulas by their size and cost."""
             return fit.n_parameters, f"{fit.cost:.5e}"
 
         waiting = [
@@ -300,7 +304,7 @@ def _best_by_size(
 
 
 def _kind(fit: FittedForm) -> tuple[Any, ...]:
-    """Return a key for a form's sums and functions, which ignores its monomials."""
+    """Return a formula's outline: the function around each sum, and the sum's number of terms."""
     return tuple((function, len(terms)) for _, terms, function in walk_sums(fit.terms))
 
 

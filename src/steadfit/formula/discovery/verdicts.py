@@ -38,7 +38,7 @@ Parting = Disagreement  # Pickles of version 0.1 use this name.
 
 
 def is_as_good(one: Candidate, best: Candidate, target: Target) -> bool:
-    """Return whether a formula scores nearly as well as the best, with or without complexity."""
+    """Return whether a formula is within `AS_GOOD` of the best, by score or by fit and size."""
     extra = (len(one.params) - len(best.params)) * target.parameter_penalty
     by_fit = target.deviance(one.cost) - target.deviance(best.cost) + extra
     return one.score - best.score < AS_GOOD or (bool(best.complexity) and by_fit < AS_GOOD)
@@ -81,7 +81,10 @@ def largest_disagreement(
 def ranking_findings(
     target: str, best: Candidate, ranks: Sequence[int], gap: Disagreement | None, n_tried: int
 ) -> Iterator[Finding]:
-    """Yield notes on the choice of formula. `ranks` numbers the best and all that are as good."""
+    """Yield notes that no formula beat a constant, or on selection bias and tied formulas.
+
+    `ranks` lists the places of the tied formulas, and `gap` is where they differ most.
+    """
     if not best.complexity:
         yield note(
             "no_formula",
@@ -113,11 +116,11 @@ def ranking_findings(
 def pseudoreplication_findings(
     ranking: Sequence[Candidate], columns: Mapping[str, Array], target: Target
 ) -> Iterator[Finding]:
-    """Yield a warning if the best formula beats a smaller one only on a column's few values.
+    """Warn of pseudoreplication: the best formula wins only by counting replicates as independent.
 
-    The score counts each row as independent evidence. Where a column's values repeat, each smaller
-    formula is compared with the best again, as if rows with one value shared an error. The doubt
-    is about a curve's shape, so it concerns neither the constant nor a column of two values.
+    Where a column's values repeat, each smaller formula is compared with the best again, as if rows
+    with one value shared an error (a random effect). The constant formula and columns of two values
+    are skipped, since the doubt is about a curve's shape.
     """
     best, doubts = ranking[0], []
     for name in best.expression.names("column"):
@@ -143,7 +146,7 @@ def pseudoreplication_findings(
 def _lead_with_shared_errors(
     best: Candidate, smaller: Candidate, levels: Array, columns: Mapping[str, Array], target: Target
 ) -> float:
-    """Return the best formula's lead in score, if the rows of each of the `levels` share an error.
+    """Return by how much `best` outscores `smaller`, if the rows of each level share an error.
 
     As in a split-plot analysis of variance, the sums of squares between and within levels each
     count by their own degrees of freedom. The error may be an offset or a factor, and the lesser

@@ -38,7 +38,10 @@ class Language:
         return self.nan if math.isnan(value) else repr(float(value))
 
     def print_expression(self, root: Node, names: Mapping[Node, str]) -> tuple[dict[str, str], str]:
-        """Return the temporaries t1, t2... and the code for `root`, given each leaf's code."""
+        """Generate code for `root`: temporaries t1, t2... by name, and the final expression.
+
+        `names` gives each leaf's code. Common or long subexpressions become the temporaries.
+        """
         nodes = walk([root])
         uses = Counter(arg for node in nodes for arg in node.args)
         repeated = {

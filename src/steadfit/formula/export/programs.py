@@ -73,7 +73,7 @@ class Program:
 
     @property
     def each(self) -> list[Self]:
-        """Return the program of each response."""
+        """Return a separate single-response `Program` for each column that the model predicts."""
         return [replace(self, equation=one) for one in self.equation.each]
 
     def uses(self, *ops: str) -> bool:
@@ -156,7 +156,7 @@ def _python_results(program: Program, names: dict[Node, str]) -> list[str]:
 
 
 def _solver_lines(process: Process, names: Mapping[Node, str]) -> list[str]:
-    """Return the lines that compute a process's outputs, into the variables that `names` gives."""
+    """Return Python lines that solve an ODE system or an implicit equation with SciPy."""
     if isinstance(process, ImplicitRoot):
         return _root_lines(process, names)
     if isinstance(process, OdeSystem) and not process.doses:

@@ -108,9 +108,10 @@ _RULES: dict[str, Callable[..., Partials]] = {
 
 
 def gradient(root: Node, leaves: Sequence[str | Node], factor: Node = ONE) -> list[Node]:
-    """Return `factor` times the derivative of `root` by each leaf, in one reverse-mode sweep.
+    """Differentiate `root` symbolically by each leaf, which gives the columns of the Jacobian.
 
-    A leaf is a node, or a parameter's name. The derivatives are expressions that share their nodes.
+    This is reverse-mode automatic differentiation: one pass of the chain rule gives every exact
+    derivative, as an expression, times `factor`. A leaf is a node, or a parameter's name.
     """
     adjoints = _reverse_mode_sweep(root, factor)
     nodes = [parameter(leaf) if isinstance(leaf, str) else leaf for leaf in leaves]
@@ -141,7 +142,7 @@ def _reverse_mode_sweep(root: Node, factor: Node) -> dict[Node, tuple[Node, Node
 
 
 def _extend(uniform: Node, varying: Node, link: Node) -> tuple[Node, Node]:
-    """Return an adjoint, as its constant and its varying part, times one partial derivative."""
+    """Multiply an adjoint by the partial derivative `link`, keeping row-constant factors apart."""
     if not link.varies:
         return uniform * link, varying
     if link.op == "mul":

@@ -95,9 +95,10 @@ class Equation:
         return {one.along: one.anchor for one in self.processes if one.anchor is not None}
 
     def with_anchors(self, anchors: Mapping[str, float] | pd.DataFrame) -> "Equation":
-        """Return the equation with each process's reference value, such as its initial time, set.
+        """Return the equation with the values that its solvers take from the data filled in.
 
-        `anchors` is the table to take the values from, or the saved values by column name.
+        Such an *anchor* is an ODE's initial time, say, or the first guess for an implicit equation.
+        `anchors` is the table to take them from, or the saved values by column name.
         """
 
         def with_anchor(process: Process) -> Process:
@@ -175,8 +176,8 @@ def _parse(text: str, table: pd.DataFrame, given: str | None) -> Equation:
 def names_on_each_side(text: str, table: pd.DataFrame) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Return the names on a formula's left and right sides, spelt as the table spells them.
 
-    With several statements, the left names come from the last equation. They are the states of the
-    differential equations if there is no such equation, or if it only defines a helper.
+    With several statements, the left names are those of the last equation. If there is no equation
+    but ODEs, or the last one defines a name that others use, they are the ODEs' states.
     """
     known = {folded(name): name for name in table.columns}
     statements = parse_statements(text, table.columns)
@@ -194,7 +195,7 @@ def names_on_each_side(text: str, table: pd.DataFrame) -> tuple[tuple[str, ...],
 
 
 def linear_equation(target: str, columns: Sequence[str], intercept: bool) -> Equation:
-    """Return the model that is linear in all `columns`. The coefficient of `x` is `b_x`."""
+    """Return the multiple linear regression on `columns`. The coefficient of `x` is `b_x`."""
     terms = {"intercept": parameter("intercept")} if intercept else {}
     for name in columns:
         slope = f"b_{name}"

@@ -1,6 +1,6 @@
 """Expressions, as graphs of shared and immutable nodes.
 
-Equal subexpressions are one object, so derivatives grow linearly and nothing is computed twice.
+Common subexpressions are one object, so derivatives grow linearly and nothing is computed twice.
 Nothing is rearranged: `(x - c)/w` is evaluated as it was written, which keeps its accuracy when x
 has a large offset, and lets the search for starting values see that `c` is a location.
 """
@@ -137,7 +137,7 @@ ZERO, ONE = constant(0), constant(1)
 
 
 def apply(op: str, *operands: Node | float) -> Node:
-    """Return the node for an operation, with constants folded and x + 0 or x·1 reduced to x."""
+    """Return the node for an operation, with constant folding and x + 0 or x·1 reduced to x."""
     args = tuple(arg if isinstance(arg, Node) else constant(arg) for arg in operands)
     if all(arg.op == "constant" for arg in args):
         with np.errstate(all="ignore"):
@@ -153,7 +153,7 @@ def apply(op: str, *operands: Node | float) -> Node:
 
 
 def deferred(op: str, *args: Node) -> Node:
-    """Return the node for an operation, such as `real`, that a later pass will rewrite."""
+    """Return an unevaluated node for an operation, like `real`, that is later rewritten away."""
     return _node(op, args)
 
 
@@ -210,7 +210,7 @@ def operands(node: Node, ops: tuple[str, ...]) -> list[Node]:
 
 
 def linear_parameters(root: Node) -> tuple[str, ...]:
-    """Return parameters that the expression is jointly linear in, for variable projection."""
+    """Return the linear parameters, such as a and c in a·exp(−k·x) + c, for variable projection."""
     nonlinear: set[str] = set()
     products = []
     for node in walk([root]):

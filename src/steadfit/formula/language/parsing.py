@@ -83,7 +83,7 @@ _COMPARISONS: Mapping[type, Callable[[Node, Node], Node]] = {
 def parse_expression(
     text: str, what: str, resolve: Resolver, shapes: Mapping[str, Function] | None = None
 ) -> Node:
-    """Parse an expression that has no `=`. Messages call it a `what`, such as "quantity"."""
+    """Parse an expression that has no `=`. `what` is its noun in errors, such as "quantity"."""
     parsed = parse(text, what)
     return Translator(what, text, parsed.backticked, resolve, shapes or {}).real(parsed.tree)
 
@@ -103,7 +103,7 @@ def parse_constraint(text: str, resolve: Resolver) -> list[tuple[Node, str, Node
 
 @dataclass(frozen=True)
 class Translator:
-    """Translates a syntax tree into an expression. Errors call `text` a `what`, as "formula"."""
+    """Turns a syntax tree into an expression graph. `what` is the noun for `text` in errors."""
 
     what: str
     text: str

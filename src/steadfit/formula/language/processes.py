@@ -27,7 +27,7 @@ def internal_column(name: str) -> Node:
 
 
 def display_name(node: Node) -> str:
-    """Return an internal column's name as the user wrote it."""
+    """Return the user's name for a state or other solver output, without its internal prefix."""
     return node.name.removeprefix(_INTERNAL)
 
 
@@ -81,7 +81,7 @@ class OdeSystem:
 
     @property
     def scale_pairs(self) -> list[tuple[Node, Node]]:
-        """Return pairs of expressions that have the same units, and so about the same size."""
+        """Return pairs of expressions with equal units, from which dimensional analysis starts."""
         mean_rates = (state / column(self.along) for state in self.outputs)
         pairs = zip((*self.rates, *self.initial), (*mean_rates, *self.outputs), strict=True)
         return [*pairs, *((dose.amount, dose.state) for dose in self.doses)]
@@ -92,14 +92,14 @@ class OdeSystem:
         return replace(self, rates=rates, initial=initial, doses=doses)
 
     def anchor_in(self, values: Array) -> float:
-        """Return the initial time: 0, or the first time if that is negative or large, as a year."""
+        """Return the initial time: 0, or the first time if it is negative or exceeds the span."""
         first, last = values.min(), values.max()
         return 0.0 if 0 <= first <= last - first else float(first)
 
 
 @dataclass(frozen=True)
 class ImplicitRoot:
-    """An implicit equation, solved in each row for the response `along` so that `left = right`."""
+    """An implicit equation `left = right`, to be solved in each row for the column `along`."""
 
     along: str
     left: Node
@@ -156,5 +156,5 @@ Process = OdeSystem | ImplicitRoot | Convolution
 
 
 def process_nodes(processes: Iterable[Process]) -> list[Node]:
-    """Return the expressions that these processes evaluate."""
+    """Return all the expressions inside these ODE systems, implicit equations and convolutions."""
     return [node for process in processes for node in process.nodes]

@@ -76,7 +76,7 @@ class Scope:
         }
 
     def build_right(self, statement: Statement, own: Mapping[str, str] | None = None) -> Node:
-        """Return a right side's expression. `own` maps an alias of the target to its column."""
+        """Build a statement's right side. `own` maps other names for the target to its column."""
 
         def resolve(name: str, backticked: bool) -> Node:
             if own and name in own:

@@ -36,7 +36,7 @@ def periods(root: Node) -> dict[str, Period]:
 
 
 def differences(nodes: Iterable[Node]) -> list[Node]:
-    """Return each difference between parameters, or expressions of them, such as ka − CL/V."""
+    """Return the subtractions with parameters on both sides and no column, such as ka − CL/V."""
     uniform = (node for node in nodes if node.op == "sub" and not node.varies)
     return [node for node in uniform if all(arg.parameters for arg in node.args)]
 

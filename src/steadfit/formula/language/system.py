@@ -96,10 +96,10 @@ def _responses(scope: Scope) -> list[Response]:
 
 
 def _response(statement: Statement, scope: Scope, left: Node, right: Node) -> Response:
-    """Return the response of an equation, choosing its target among the left side's columns.
+    """Return an equation as a `Response`, choosing which column on its left side is predicted.
 
-    A target passed apart from the table is preferred, then a name that the table lacks, and then a
-    column that is not on the right side or, if the left side has parameters, is repeated there.
+    The `y` of `fit(X, y)` is preferred, then a name that the table lacks, and then a column that is
+    not on the right side or, if the left side has parameters, that appears twice on the left.
     """
     on_left, on_right = columns_in(left), columns_in(right)
     if not on_left:
@@ -122,7 +122,7 @@ def _response(statement: Statement, scope: Scope, left: Node, right: Node) -> Re
 
 
 def _implied_response(scope: Scope) -> Response:
-    """Return the response when no statement names a column, but `y` is passed apart.
+    """Return what to fit to the `y` of `fit(X, y)` when no statement's left side is a column.
 
     It is the last definition that no statement uses, or else the only state.
     """
@@ -282,7 +282,7 @@ def _parameters_in_order(
 
 
 def _drop_unused_states(rates: OdeSystem, roots: Iterable[Node]) -> list[OdeSystem]:
-    """Return a list of the system with only the states that `roots` need, or [] if none is."""
+    """Drop the ODE states that the expressions `roots` do not need. Return [system], or []."""
     rate_of, needed = dict(zip(rates.outputs, rates.rates, strict=True)), set[Node]()
     while new := {node for node in walk(roots) if node in rate_of} - needed:
         needed |= new

@@ -122,7 +122,7 @@ def model_text(formula: Any) -> Any:
 
 
 def _idle_setting_notes(settings: FormulaSettings) -> Iterator[Finding]:
-    """Yield a note on each setting that has no effect, since something else may have been meant."""
+    """Yield a note for each setting that was given but has no effect on this fit."""
     if not settings.absolute_sigma and settings.sigma is None:
         cause = setting("absolute_sigma", False) + " has no effect without " + setting("sigma")
         advice = "For noise in proportion to the curve, give " + setting("loss", "relative")
@@ -157,7 +157,7 @@ def _key_columns(by: Any, table: Table) -> list[str]:
 
 
 def _add_sigma(table: Table, sigma: Any, role: str) -> tuple[Table, Any]:
-    """Return the table, with any array of σ added as a column, and the setting that refers to it.
+    """Move any array of σ into a new column, and return the table and the rewritten setting.
 
     The setting is then a column's name, a number, or a dict of names and numbers.
     """
@@ -187,9 +187,9 @@ def _check_responses(equation: Equation, y: Any, named: str | None, columns: lis
 def _resolve_noise(
     settings: FormulaSettings, sigma: Any, x_sigma: Any, table: Table, equation: Equation, y: str
 ) -> dict[str, Any]:
-    """Return the noise's settings in canonical form. `y` names the column of readings.
+    """Check `sigma`, `x_sigma`, `correlation` and `censored`, and return them in standard form.
 
-    `censored` is None unless some reading is censored, and `x_sigma` is always a dict.
+    `y` names the target. `censored` is None unless a reading is censored, and `x_sigma` is a dict.
     """
     if isinstance(sigma, Mapping) and (set(sigma) != {*equation.targets} or None in sigma.values()):
         raise SteadfitError(
@@ -223,7 +223,7 @@ def _resolve_noise(
 
 
 def as_table(X: Any, formula: Any) -> Any:
-    """Return a flat run of numbers as a table of one column, and anything else as it is."""
+    """Return a Series, a 1-D sequence or a number as a one-column table, and other X unchanged."""
     if isinstance(X, pd.Series):
         word = rf"(?<!\w){re.escape(str(X.name))}(?!\w)"
         in_formula = isinstance(formula, str) and re.search(word, formula)

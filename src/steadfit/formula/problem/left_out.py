@@ -25,7 +25,7 @@ _MOST_STATED = 50
 
 @dataclass(frozen=True)
 class LeftOut:
-    """The rows that a list of entries leaves out. Each entry is an index label or a test."""
+    """The rows that `leave_out` excludes from a fit, by index label or by a test like "x > 20"."""
 
     entries: Sequence[Any]
     frame: pd.DataFrame
@@ -66,7 +66,7 @@ class LeftOut:
         return pd.Series(self.positions, self.frame.index)[self.positions >= 0]
 
     def rest(self, table: Table) -> Table:
-        """Return `table`, whose rows match `frame`, with the left-out rows dropped or emptied."""
+        """Return the table to fit: `table` with the left-out rows dropped, or their y emptied."""
         if not (left := self.positions >= 0).any():
             return table
         if not self.emptied:
@@ -95,7 +95,7 @@ class LeftOut:
 
 
 def _readings_to_empty(text: str, frame: pd.DataFrame, target: str | None) -> list[str]:
-    """Return the columns of readings to empty in a left-out row, or none if it can be dropped.
+    """Return the response columns to blank in a left-out row, or [] if the row can be dropped.
 
     A row must stay if the curve in other rows depends on it, as in a differential equation.
     """

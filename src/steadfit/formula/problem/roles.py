@@ -32,11 +32,11 @@ class ParameterRoles(NamedTuple):
         return ~(self.random | self.shared)
 
     def count_own(self, curve: Curve) -> int:
-        """Return how many parameters each group fits by itself, and at least 1."""
+        """Return how many parameters are fitted separately for each group, but at least 1."""
         return max(int(self.own.sum() - curve.given.sum()), 1)
 
     def params(self, values: Array) -> Array:
-        """Return the parameters for these `values`, in which the log-normal ones are logarithms."""
+        """Undo the log transform: exponentiate the `values` of the log-normal parameters."""
         return np.where(self.logs, np.exp(values), values)
 
     def values(self, params: Array) -> Array:
@@ -44,7 +44,7 @@ class ParameterRoles(NamedTuple):
         return np.where(self.logs, np.log(np.abs(params)), params)
 
     def slopes(self, params: Array) -> Array:
-        """Return each parameter's derivative by its logarithm if it is log-normal, or else 1."""
+        """Return d(parameter)/d(value) for the log transform: p if it is log-normal, or else 1."""
         return np.where(self.logs, params, 1.0)
 
 
@@ -114,10 +114,10 @@ def shared_names(equation: Equation, settings: FormulaSettings) -> list[str]:
 
 
 class DoseScale(NamedTuple):
-    """A parameter that only scales the dose: as x/p with `power` −1, or as p·x with 1.
+    """A parameter p, such as the EC50, that enters only as x/p (`power` −1) or p·x (`power` 1).
 
-    Curves that differ only in it are parallel. Only they have a relative potency, which is how many
-    times as strong as the reference a sample is.
+    Dose–response curves that differ only in p are parallel, and so have a relative potency: how
+    many times as strong as the reference a sample is.
     """
 
     name: str

@@ -155,20 +155,20 @@ class FitRows(NamedTuple):
 
     @property
     def largest_group(self) -> Batch:
-        """Return the rows of the largest group, or the small sample of a single fit."""
+        """Return the rows of the largest group or, without groups, the search's sample of rows."""
         if self.samples:
             return self.samples.small
         return self.batch.take(self.batch.sizes.argmax(axis=0, keepdims=True))
 
     def samples_of(self, spec: Specification, group: int, seed: int) -> Samples:
-        """Return the small and the large sample of one group's rows, for a search on that group."""
+        """Return a small subsample of a group's rows to search on, and a large one to check on."""
         if self.samples:
             return self.samples
         own = self.batch.take(np.flatnonzero(self.groups == group))
         return Samples.of_batch(subsample(own, SAMPLE_ROWS, seed), spec.curve, seed)
 
     def index_labels(self, labels: Array) -> list[Any]:
-        """Return the table's index labels for some of the batch's labels."""
+        """Convert row positions to the table's index labels. A streamed table's are unchanged."""
         in_memory = self.table.in_memory and len(labels)
         return (self.table.head.index[labels] if in_memory else labels).tolist()
 
@@ -242,7 +242,7 @@ def _require_enough_rows(spec: Specification, n_rows: int) -> None:
 
 
 def _copy_as_batch(rows: Observations, edges: Array | None = None) -> Batch:
-    """Return the rows as a batch, copied so that later edits of the table cannot change it."""
+    """Return the rows as a solver's `Batch`, copied so that edits of the table cannot change it."""
     return rows._replace(x=rows.x.copy("F"), y=rows.y.copy()).batch(edges)
 
 

@@ -117,9 +117,9 @@ def _curve(
     given: Collection[str],
     of_several: bool,
 ) -> Curve:
-    """Return the curve as a function of the free parameters.
+    """Build the `Curve` that the solvers evaluate, as a function of the free parameters.
 
-    `box` (p, 2) holds their bounds, and `given` names the parameters that are fixed by group.
+    `box` (p, 2) holds their bounds, and `given` names the parameters fixed at a value per group.
     """
     filled = partial(substitute, replacements=unknowns.values)
     rights = [filled(one.right) for one in equation.each if one.right]

@@ -90,7 +90,7 @@ def _describe_single_fit(fit: FormulaFit) -> tuple[str, dict[str, Any], list[Sec
 
 
 def _answer(spec: Specification, parameters: dict[str, Quantity], measures: dict[str, Any]) -> str:
-    """Return the parameters in words, and how closely the curve follows the readings."""
+    """Return the summary's opening sentences: the fitted values, and the typical error (RMSE)."""
     values, rows = estimates_text(parameters, spec.fixed), counted(measures["n_rows"], "reading")
     answer = f"The fit gives {values}, from {rows}." if values else "Every parameter is fixed."
     if spec.responses or spec.equation.transformed:  # The residuals are not in one column's units.
@@ -129,7 +129,7 @@ def _response_measures(fit: FormulaFit) -> dict[str, Any]:
 
 
 def _measures(fit: FormulaFit) -> dict[str, Any]:
-    """Return a single fit's measures of quality, under the keys of the summary's data."""
+    """Return a single fit's goodness-of-fit measures, such as RSS, R², RMSE, MAPE and AIC."""
     spec, quality = fit.spec, fit.fits.quality
     measures = {
         "n_rows": int(quality.n_rows[0]),

@@ -197,7 +197,7 @@ def _groups_grid(fitted: GroupedFit) -> Grid:
 
 
 def _facts(fitted: GroupedFit, data: dict[str, Any]) -> dict[str, Cell]:
-    """Return the figures on all groups together, most of which the summary's `data` holds."""
+    """Return the labelled totals over all groups for display, such as rows, RSS and AIC."""
     quality, (statistic, word) = fitted.fits.quality, fitted.spec.loss.statistic
     facts: dict[str, Cell] = {
         "groups": data["n_groups"],

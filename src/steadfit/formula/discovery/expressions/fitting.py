@@ -50,7 +50,10 @@ Role = Literal["weight", "phase", "exponent", "power"]
 
 
 class Variables:
-    """The columns `x` (columns, n), each divided by its geometric mean. None may be all zeros."""
+    """The input columns `x` (columns, n) of a formula search, scaled by their geometric means.
+
+    It evaluates forms (trial formulas) on them. No column may be all zeros.
+    """
 
     def __init__(self, x: Array) -> None:
         self.scales = np.array([np.exp(np.log(np.abs(row[row != 0])).mean()) for row in x])
@@ -67,11 +70,11 @@ class Variables:
         return len(self.values)
 
     def column_powers(self, position: int, power: float = 1.0) -> tuple[float, ...]:
-        """Return the exponents of a monomial in one column."""
+        """Return an exponent for each column: `power` for the one at `position`, and else 0."""
         return tuple(power if i == position else 0.0 for i in range(len(self)))
 
     def canonicalise(self, terms: Terms) -> Terms:
-        """Return the canonical form, or no terms if one of its values is not finite."""
+        """Return a trial formula in canonical form, or () if a weight or exponent is not finite."""
         try:
             terms = canonical_form(terms, self.positive)
         except (ArithmeticError, ValueError):
@@ -105,7 +108,7 @@ class Variables:
         return [i for i, p in powers if self.positive[i] or (self.non_negative[i] and p > 0)]
 
     def free_powers(self, term: Term) -> tuple[float, ...]:
-        """Return the term's exponents, with those that can be fitted set free."""
+        """Return the term's column exponents, with each that can be fitted marked as `Free`."""
         fittable = self.fittable_columns(term)
         return tuple([Free(p) if i in fittable else p for i, p in enumerate(term.powers)])
 
@@ -137,7 +140,7 @@ class Variables:
 
 
 def _meets_nyquist(angles: Array, period: float) -> bool:
-    """Return whether these angles trace a wave, by Nyquist's condition of two values a period.
+    """Return whether a wave is free of aliasing, by Nyquist's condition of two angles a period.
 
     A faster wave can be tuned to pass near any few points, whatever lies between them. Uneven rows
     may have gaps, so the condition need hold only over half of the range, or over two periods: one
@@ -232,7 +235,10 @@ def fit_forms(
 
 
 class _Layout:
-    """A form as its skeleton, and the parameters and columns that the skeleton's curve needs."""
+    """A trial formula split for the solver into parameters, input columns and a skeleton.
+
+    The skeleton is its structure without the numbers, which similar formulas compile only once.
+    """
 
     def __init__(self, terms: Terms, variables: Variables) -> None:
         self.terms, self._variables = terms, variables
@@ -293,7 +299,7 @@ def _skeleton_curve(skeleton: Skeleton) -> TapeCurve:
 
 
 def with_parameters(terms: Terms, params: Array, fixed: Collection[int] = ()) -> Terms:
-    """Return the form with `params` filled in. Exponents at the positions `fixed` become fixed."""
+    """Write `params` into a trial formula, and freeze the exponents at the positions `fixed`."""
     values = enumerate(params.tolist())
 
     def exponent(old: float) -> float:

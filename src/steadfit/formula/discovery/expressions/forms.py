@@ -128,7 +128,7 @@ def exponent_complexity(power: float) -> float:
 
 
 def power_complexity(power: float) -> float:
-    """Return the complexity of a factor's exponent: 0 for the usual 1, and 2 for a square root."""
+    """Return the score's penalty for raising a factor to `power`: 0 for 1, 2 for a square root."""
     usual = 0 if power == FREE else EXPONENTS[1.0]
     return 2.0 if abs(power) == 0.5 else exponent_complexity(power) - usual
 
@@ -144,7 +144,7 @@ def wave_complexity(rate: Any) -> Any:
 
 
 class Size(NamedTuple):
-    """A form's numbers of weights and of free exponents, and the complexity of its structure."""
+    """A trial formula's size: its counts of coefficients and fitted exponents, and complexity."""
 
     weights: int
     exponents: int
@@ -186,7 +186,7 @@ def common_powers(terms: Terms) -> Powers:
 
 
 def walk_sums(terms: Terms, path: Path = (), function: str | None = None) -> Iterable[Any]:
-    """Yield each sum in a form, with its path and the function that holds it."""
+    """Yield (path, terms, enclosing function) for a trial formula and each sum nested in it."""
     yield path, terms, function
     for i, term in enumerate(terms):
         for j, factor in enumerate(term.factors):

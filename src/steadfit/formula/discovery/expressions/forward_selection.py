@@ -52,7 +52,7 @@ _Build = Callable[[Term, bool], list[Terms]]
 
 
 class Site(NamedTuple):
-    """A place where a form can grow: the sum at `path`, or the term at `position` in that sum."""
+    """A place in a trial formula to add a term (the sum at `path`) or a factor (at `position`)."""
 
     path: Path
     #: The derivative of the weighted curve by the sum, or by the term's logarithm.
@@ -61,9 +61,9 @@ class Site(NamedTuple):
 
 
 class ScoreStatistics(NamedTuple):
-    """The gradient and Hessian (2, atoms) of the cost by the weight of each candidate atom.
+    """The sum of squares as a quadratic in the coefficient of each candidate function (atom).
 
-    Row 0 keeps the form's fixed exponents fixed, and row 1 lets them be refitted too.
+    Shapes are (2, atoms). Row 0 holds the formula's fixed exponents, and row 1 refits them too.
     """
 
     gradient: Array
@@ -206,7 +206,7 @@ class ForwardSelection:
                 yield from self._best(test.statistics(site.sensitivity, basis), basis, 2, multiply)
 
     def _term_sites(self) -> list[tuple[Terms, Site]]:
-        """Return the terms that can gain a factor: the whole form, then outer to inner terms."""
+        """Return the places to multiply in a factor: the whole formula, then each of its terms."""
         sites = [(self.terms, s) for s in sorted(self.test.terms, key=lambda s: len(s.path))]
         if len(self.terms) == 1:
             return sites
@@ -260,7 +260,7 @@ class ForwardSelection:
     def _modulations(
         self, form: Terms, site: Site, statistics: ScoreStatistics, residuals: Array
     ) -> Iterator[Proposal]:
-        """Propose factors f(rate × m)^power, for the monomials m that best explain residuals."""
+        """Propose multiplying a term by f(rate × m)^power, for promising products m of columns."""
         monomials = self.library.monomials
         scores = self._scores(statistics.remaining_cost(), 2 * monomials.complexities)
         leading = [*_smallest(scores[0], 2), *_smallest(scores[1], 3)]
@@ -309,9 +309,9 @@ class ForwardSelection:
         return [replace_term(form, site.path, site.position, new)]
 
     def _compensate(self, term: Term, site: Site, logs: Array) -> Term:
-        """Return the term with its weight and free exponents adjusted to offset a new factor.
+        """Adjust a term's weight and fitted exponents to cancel a new factor as far as they can.
 
-        `logs` is the factor's logarithm. Offsetting it starts the new form near the old curve.
+        `logs` is the factor's logarithm. The larger formula then starts its fit near the old curve.
         """
         free = [i for i, power in enumerate(term.powers) if type(power) is Free]
         design = np.vstack([np.ones(len(logs)), self.variables.logs[free]]) * site.sensitivity

@@ -55,7 +55,7 @@ _FEW, _MOST_CANDIDATES = 3, 36
 
 
 class Basis(Generic[Atom]):
-    """A set of basis functions: their `atoms`, values (atoms, n) and complexities.
+    """Candidate basis functions (`atoms`), with their values (atoms, n) and complexity penalties.
 
     An atom that is zero in every row, or whose squares overflow, is left out.
     """
@@ -143,7 +143,11 @@ class Library:
             yield Factor(BRACKET, (Term(1.0, no_powers), Term(1.0, no_powers, (fall,))), -1.0)
 
     def _wave_numbers(self) -> Iterator[tuple[list[tuple[float, ...]], Array]]:
-        """Yield monomials, and the angular frequencies (waves, monomials) of waves along them."""
+        """Yield the frequency grids for trial sinusoids, in columns, their products and pairs.
+
+        Each item is the monomials in the wave's argument, and angular frequencies (waves,
+        monomials).
+        """
         variables, quarter = self.variables, math.pi / 2
         count, steps = len(variables), quarter / np.ptp(variables.values, axis=1)
         most = min(_QUARTERS_ALONE if count == 1 else _QUARTERS_EACH, 2 * variables.values.shape[1])
@@ -161,7 +165,7 @@ class Library:
             yield [variables.column_powers(i), variables.column_powers(j)], grid * steps[[i, j]]
 
     def _profiles(self, position: int) -> Basis[Term]:
-        """Return simple functions of one column, each times a simple power of that column."""
+        """Return basis functions x^p·f(rate·x^q) of one column, to match against a power series."""
         variables, atoms, rows = self.variables, [], []
         for function, inner, sign, power in _PROFILES:
             x = variables.column_powers(position, inner)
@@ -175,7 +179,7 @@ class Library:
         return Basis(atoms, np.concatenate(rows), np.zeros(len(atoms)))
 
     def _modulations(self, direction: tuple[float, ...]) -> Basis[Modulation]:
-        """Return the logarithms of smooth factors f(rate × power of the monomial `direction`)."""
+        """Return the logs of trial factors f(rate·m^p). Monomial m has exponents `direction`."""
         atoms, rows, complexities = [], [], []
         for power in (1, -1, 2, -2, 0.5, -0.5, 3):
             powers = tuple(p * power + 0.0 for p in direction)
@@ -193,10 +197,10 @@ class Library:
 
 
 def _log_modulations(function: str, g: Array, sizes: Array) -> tuple[Array, Array]:
-    """Return a grid of rates, and log|f(rate × g)| for each, where g is a monomial's values.
+    """Return a grid of rates, and log|f(rate × g)| for each, to score f as a factor of a term.
 
-    `sizes` holds the nonzero |g| in order. For a bracket, f(u) is 1 + u. A function that is nearly
-    u for small u is divided by u.
+    `g` is a monomial's values, and `sizes` the nonzero |g| in order. For a bracket, f(u) is 1 + u.
+    A function that is nearly u for small u, such as sin u, is divided by u.
     """
     usual, below, above = _RATES / sizes[len(sizes) // 2], _SHARES / sizes[-1], _SHARES * sizes[0]
     if function == BRACKET:

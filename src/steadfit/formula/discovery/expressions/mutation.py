@@ -95,7 +95,7 @@ def _mutate_factor(factor: Factor, variables: Variables) -> Iterator[Factor]:
 
 
 def _change_power(factor: Factor, new: float, variables: Variables) -> Iterator[Factor]:
-    """Yield a bracket under another power, with its later terms scaled to keep its shape."""
+    """Yield (a + b)^p with p changed to `new`, and b rescaled to keep about the same curve."""
     first, *rest = factor.inner
     ratios = variables.value(tuple(rest)) / variables.term_value(first)
     wanted = np.abs(1 + ratios) ** (factor.power / new) - 1

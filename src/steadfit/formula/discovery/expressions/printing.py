@@ -73,7 +73,7 @@ def _in_table_units(terms: Terms, scales: list[float]) -> Terms:
 
 
 def _denominator(inner: Terms, power: float) -> tuple[float, ...]:
-    """Return the exponents of 1/m if the bracket is a divisor a + c/m with m a monomial, or ()."""
+    """Return m's exponents if (`inner`)^`power` divides by a + c·m, where m is like 1/x, or ()."""
     powers = inner[-1].powers
     plain = len(inner) == 2 and inner[0].is_constant and not inner[1].factors
     whole = all(is_integer(p) and p <= 0 for p in (*powers, power))

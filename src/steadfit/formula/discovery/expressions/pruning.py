@@ -41,10 +41,10 @@ _OFFERED = 3
 
 
 def simplify(fit: FittedForm, target: Target) -> Iterator[Terms]:
-    """Yield forms with fewer parameters, where Wald tests suggest that the fit can spare some.
+    """Yield simpler trial formulas, without parameters that Wald tests find unnecessary.
 
     A phase is rounded to a quarter turn, the least significant weight is dropped, or free exponents
-    are rounded. The other parameters start at their conditional means, given that change.
+    are rounded. The other parameters are shifted to compensate, as their covariance predicts.
     """
     roles = np.array(fit.roles)
     exponents = (roles == "exponent") | (roles == "power")
@@ -113,7 +113,7 @@ def _round_exponents(
 
 
 def prune(form: Terms) -> Iterator[Terms]:
-    """Yield each form that has one term, factor or free exponent fewer.
+    """Prune a trial formula: yield each version with one term, factor or fitted exponent fewer.
 
     Unlike `simplify`, this uses no Wald test, which can mislead for a strongly nonlinear form.
     """
@@ -204,7 +204,7 @@ def _without(term: Term, position: int) -> Term:
 def _best_matches(
     features: Basis[Term], wanted: Array, base: Array
 ) -> Iterator[tuple[float, Term]]:
-    """Yield the best (level, atom) for `wanted` ≈ base × (level + atom), with level 0 or fitted."""
+    """Yield the (offset, f) that best fit `wanted` ≈ base × (offset + f), for f in `features`."""
     length, along = base @ base, wanted @ base
     gradients, overlaps = np.array([wanted * base, base * base]) @ features.values.T
     lengths = features.squares @ base**2
