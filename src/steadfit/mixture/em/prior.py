@@ -71,14 +71,13 @@ class Prior:
 def _pooled_covariance(
     form: CovarianceForm, scatter: Array, diagonal: Array, rows: float, strength: float
 ) -> Array:
-    pooled = (scatter + strength * diagonal) / (rows + strength)
-    return form.constrain(pooled[None], np.ones(1))[0]
+    return form.constrain_one((scatter + strength * diagonal) / (rows + strength))
 
 
 def _diagonal_target(form: CovarianceForm, scatter: Array, rows: float) -> Array:
     diagonal = form.uncorrelated(scatter / rows)
     diagonal += form.of_variances(np.full(len(scatter), LEAST_POOLED_VARIANCE))
-    return form.constrain(diagonal[None], np.ones(1))[0]
+    return form.constrain_one(diagonal)
 
 
 def learn_prior(form: CovarianceForm, moments: Moments) -> tuple[Prior, float]:

@@ -53,6 +53,10 @@ class CovarianceForm:
         """Return the likeliest covariances of this form, given the unconstrained ones."""
         return covariances
 
+    def constrain_one(self, covariance: Array) -> Array:
+        """Apply the constraint that holds within a covariance, and none between components."""
+        return covariance
+
     def compact(self, covariances: Array) -> Array:
         """Return the covariances in scikit-learn's shape for this form."""
         return covariances
@@ -147,7 +151,7 @@ class Tied(Full):
     shared = True
 
     def constrain(self, covariances: Array, counts: Array) -> Array:
-        mean = np.tensordot(counts / counts.sum(), covariances, axes=1)
+        mean = np.einsum("c,cij->ij", counts / counts.sum(), covariances)
         return self.expand(mean, *covariances.shape[:2])
 
     def compact(self, covariances: Array) -> Array:
@@ -179,8 +183,11 @@ class Spherical(Diagonal):
         return Spherical(self.unit * scale**2)
 
     def constrain(self, covariances: Array, counts: Array) -> Array:
-        radii = (covariances / self.unit).mean(axis=1, keepdims=True)
-        return radii * np.broadcast_to(self.unit, covariances.shape[1])
+        return self.constrain_one(covariances)
+
+    def constrain_one(self, covariance: Array) -> Array:
+        radii = (covariance / self.unit).mean(axis=-1, keepdims=True)
+        return radii * np.broadcast_to(self.unit, covariance.shape[-1])
 
     def compact(self, covariances: Array) -> Array:
         return covariances[:, 0]
@@ -229,7 +236,7 @@ class EqualShape(QuantisedFull):
     def constrain(self, covariances: Array, counts: Array) -> Array:
         multiples = np.ones(len(counts))
         for _ in range(_SHAPE_STEPS):
-            shape = np.tensordot(counts / multiples / counts.sum(), covariances, axes=1)
+            shape = np.einsum("c,cij->ij", counts / multiples / counts.sum(), covariances)
             multiples = (covariances * np.linalg.inv(shape)).sum(axis=(1, 2)) / len(shape)
         return self.by_component(multiples) * shape
 
@@ -243,7 +250,7 @@ class EqualOrientation(QuantisedFull):
     name = "equal_orientation"
 
     def constrain(self, covariances: Array, counts: Array) -> Array:
-        axes = np.linalg.eigh(np.tensordot(counts, covariances, axes=1))[1]
+        axes = np.linalg.eigh(np.einsum("c,cij->ij", counts, covariances))[1]
         variances = self.variances(axes.T @ covariances @ axes)
         return (axes * variances[:, None, :]) @ axes.T
 
