@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.core.compute.compiling import inner, kernel, spliced
+from steadfit.core.compute.compiling import inner, kernel, optimise_for_size, spliced
 from steadfit.core.compute.simd import (
     STRIP_VECTORS,
     VECTOR_BYTES,
@@ -92,6 +92,7 @@ def _responsibilities(
 
     A probability is left as two factors: its odds in `joint`, and the row's `results[_WEIGHT]`.
     """
+    optimise_for_size()
     extra_logs, limit, hard, skips = rules
     by_column, distances, joint, results, totals = scratch
     width = STRIP_VECTORS * lanes_in(joint)
@@ -151,6 +152,7 @@ def fused_e_step(
     `extra_logs` (k or 0, n in whole strips) holds the log densities of the non-Gaussian columns.
     They are replaced by the rows' responsibilities.
     """
+    optimise_for_size()
     model = Packed(*packed)
     (k, d), padded, like = model.offsets.shape, model.means.shape[1], model.shift
     lanes, dense = lanes_in(like), sums[4].shape[1] > 1
@@ -167,7 +169,7 @@ def fused_e_step(
     buffer = _aligned_zeros((d + 1) * (dense and not listed), length, like)
     block = BLOCK_ROWS * listed
     by_row, deviations = _aligned_zeros(block, padded, like), _aligned_zeros(block, padded, like)
-    members, sizes = np.zeros((k, block), np.intp), np.zeros(k, np.intp)
+    members, sizes = np.empty((k, block), np.intp), np.zeros(k, np.intp)
     lists = members, _aligned_zeros(k, block + lanes, like), sizes
     for i in range(width):
         results[_POSITION, i] = i
@@ -200,6 +202,7 @@ def score_rows(
     The distance is NaN for a row with an empty cell. If `out` has room for them, it also gets the
     responsibilities or, unless `normalise`, the log joint densities.
     """
+    optimise_for_size()
     model = Packed(*packed)
     (k, d), like = model.offsets.shape, model.shift
     width = STRIP_VECTORS * lanes_in(like)
@@ -219,6 +222,7 @@ def _score_strips(
     scratch: tuple[Array, Array, Array],
     out: tuple[Array, ...],
 ) -> None:
+    optimise_for_size()
     (by_column, joint, results), (log_density, labels, nearest, by_component) = scratch, out
     k, width = len(joint), STRIP_VECTORS * lanes_in(joint)
     for start in range(0, len(x), width):

@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from steadfit.core.compute.compiling import kernel
+from steadfit.core.compute.compiling import kernel, optimise_for_size
 from steadfit.core.types import Array
 from steadfit.mixture.em.e_step import Moments
 from steadfit.mixture.families.covariance_forms import CovarianceForm
@@ -142,6 +142,7 @@ def _wishart_evidence(spectra: Array, repeats: int, rows: Array) -> Array:
 
 @kernel
 def _fill_evidence(spectra: Array, rows: Array, strengths: Array, out: Array) -> None:
+    optimise_for_size()
     k, blocks, size = spectra.shape
     for s in range(len(strengths)):
         before, gammas_before = (strengths[s] + size + 1) / 2, 0.0

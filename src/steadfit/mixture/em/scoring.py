@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.core.compute.compiling import spliced
+from steadfit.core.compute.compiling import optimise_for_size, spliced
 from steadfit.core.compute.simd import (
     VECTOR_BYTES,
     filled,
@@ -33,6 +33,7 @@ def standardise_rows(
     x: Array, start: int, count: int, padded: int, model: Packed, by_column: Array
 ) -> None:
     """Standardise `count` rows into `by_column`, with zeros after them up to `padded`."""
+    optimise_for_size()
     columns, shift, scale = model.columns, model.shift, model.scale
     lanes, d, j = lanes_in(by_column), len(columns), 0
     whole = count & -lanes
@@ -110,6 +111,7 @@ def log_joints(
     Return each row's greatest log joint and least squared distance, which is NaN if the row has an
     empty cell. `row` is the strip's offset in `extra_logs`.
     """
+    optimise_for_size()
     if model.factors.shape[1] == 1:
         _diagonal_mahalanobis(by_column, at, model, distances)
     else:

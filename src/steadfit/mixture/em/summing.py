@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.core.compute.compiling import kernel, spliced
+from steadfit.core.compute.compiling import kernel, optimise_for_size, spliced
 from steadfit.core.compute.simd import (
     STRIP_VECTORS,
     add_into,
@@ -64,6 +64,7 @@ def add_along_rows(
     A component's terms are its summed responsibility and each column's first and second moments.
     `buffer` is scratch space of d + 1 rows for full covariances, and is empty for diagonal ones.
     """
+    optimise_for_size()
     d, term, width = len(values), 0, STRIP_VECTORS * lanes_in(values)
     for c in range(len(odds)):
         mass, resp = filled(strip(odds, 0, 0), 0.0), odds[c : c + 1]
@@ -88,6 +89,7 @@ def add_along_rows(
 
 @inlined
 def term_total(terms: Array, term: int) -> float:
+    optimise_for_size()
     total = 0.0
     for lane in range(terms.shape[1]):
         total += terms[term, lane]
@@ -97,6 +99,7 @@ def term_total(terms: Array, term: int) -> float:
 @borrowing
 def collect_terms(terms: Array, d: int, dense: bool, sums: Sums) -> None:
     """Total the SIMD lanes of each term from `add_along_rows`, and add the totals to `sums`."""
+    optimise_for_size()
     _, _, masses, first, second = sums
     term = 0
     for c in range(len(masses)):
@@ -116,6 +119,7 @@ def list_members(
     by_column: Array, odds: Array, weights: Array, count: int, at: int, by_row: Array, lists: Lists
 ) -> None:
     """Copy a strip's rows to `by_row[at:]`, and list each row under its possible components."""
+    optimise_for_size()
     members, resp, sizes = lists
     for j in range(0, by_row.shape[1], lanes_in(by_row)):
         for i in range(count):
@@ -208,6 +212,7 @@ def add_listed_moments(
     by_row: Array, lists: Lists, means: Array, deviations: Array, sums: Sums
 ) -> None:
     """Add each component's moments over its listed rows, and empty the lists."""
+    optimise_for_size()
     members, resp, sizes = lists
     _, _, masses, first, second = sums
     lanes = lanes_in(resp)
@@ -239,6 +244,7 @@ def centre_moments(
     `sums` holds the counts, masses, first and second moments. `out` receives the results, and must
     hold the old means on entry. Every row adds the rounding variance `quantisation` (d,).
     """
+    optimise_for_size()
     (counts, masses, first, second), (new_counts, means, scatter) = sums, out
     (k, height, d), total = scatter.shape, 0.0
     for c in range(k):

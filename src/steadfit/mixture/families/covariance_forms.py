@@ -13,7 +13,7 @@ from typing import ClassVar
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
-from steadfit.core.compute.compiling import kernel
+from steadfit.core.compute.compiling import kernel, optimise_for_size
 from steadfit.core.types import Array
 
 _identity = lru_cache(maxsize=4)(np.eye)
@@ -35,7 +35,7 @@ class CovarianceForm:
     @property
     def is_free(self) -> bool:
         """Whether the form has neither a constraint nor a shear, so the compiled M-step applies."""
-        return type(self).constrain is CovarianceForm.constrain
+        return self.name in ("full", "diag")
 
     def scaled(self, scale: Array) -> "CovarianceForm":
         """Return this form for columns that were multiplied by `scale`."""
@@ -51,7 +51,7 @@ class CovarianceForm:
 
     def constrain(self, covariances: Array, counts: Array) -> Array:
         """Return the likeliest covariances of this form, given the unconstrained ones."""
-        return covariances
+        return self.constrain_one(covariances)
 
     def constrain_one(self, covariance: Array) -> Array:
         """Apply the constraint that holds within a covariance, and none between components."""
@@ -182,9 +182,6 @@ class Spherical(Diagonal):
     def scaled(self, scale: Array) -> CovarianceForm:
         return Spherical(self.unit * scale**2)
 
-    def constrain(self, covariances: Array, counts: Array) -> Array:
-        return self.constrain_one(covariances)
-
     def constrain_one(self, covariance: Array) -> Array:
         radii = (covariance / self.unit).mean(axis=-1, keepdims=True)
         return radii * np.broadcast_to(self.unit, covariance.shape[-1])
@@ -268,6 +265,7 @@ def whitening_factors(covariances: Array, out: Array) -> bool:
 
     On few columns, this takes less time than a call of LAPACK.
     """
+    optimise_for_size()
     k, d = covariances.shape[:2]
     for c in range(k):
         for i in range(d):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from steadfit.core.compute.compiling import kernel
+from steadfit.core.compute.compiling import kernel, optimise_for_size
 from steadfit.core.types import Array
 from steadfit.mixture.em.e_step import Moments, empty_sums, padded_zeros
 from steadfit.mixture.em.kernels import fused_e_step
@@ -119,6 +119,7 @@ def _m_step(
     covariances: Array,
 ) -> None:
     """Write the weights and the shrunk covariances (k, 1 or d, d), as `m_step` gives them."""
+    optimise_for_size()
     counts, _, scatter = moments
     (k, height, d), rows = scatter.shape, 0.0
     for c in range(k):
@@ -144,6 +145,7 @@ def _pack_in_place(
     weights: Array, means: Array, log_norm: float, quantisation: Array, model: tuple[Array, ...]
 ) -> None:
     """Update a `Packed` mixture's means, offsets and constants in place, as `pack` sets them."""
+    optimise_for_size()
     own_means, factors, offsets, constants, quantisation_terms = model
     k, height, d = factors.shape
     for c in range(k):
