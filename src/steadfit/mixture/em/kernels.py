@@ -222,7 +222,6 @@ def _score_strips(
     scratch: tuple[Array, Array, Array],
     out: tuple[Array, ...],
 ) -> None:
-    optimise_for_size()
     (by_column, joint, results), (log_density, labels, nearest, by_component) = scratch, out
     k, width = len(joint), STRIP_VECTORS * lanes_in(joint)
     for start in range(0, len(x), width):

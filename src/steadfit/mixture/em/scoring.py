@@ -62,7 +62,7 @@ def prefetch_rows(x: Array, start: int, count: int) -> None:
         prefetch(x, start, cell)
 
 
-@spliced
+@inlined  # Compiled apart from `log_joints`, so that its loop is still unrolled.
 def _diagonal_mahalanobis(by_column: Array, at: int, model: Packed, out: Array) -> None:
     """Write a strip's squared Mahalanobis distances from components of diagonal covariance."""
     k, d = model.offsets.shape

@@ -87,7 +87,7 @@ def add_along_rows(
                 term += 1
 
 
-@inlined
+@borrowing
 def term_total(terms: Array, term: int) -> float:
     optimise_for_size()
     total = 0.0
