@@ -1,6 +1,7 @@
 """The compiled passes over complete rows: EM's moments, k-means' sums, and prediction.
 
 Each takes a few *strips* (a few SIMD vectors of rows) at a time, so its memory use is constant.
+LLVM optimises a function again in every caller, so calls are kept shallow by splicing.
 """
 
 from typing import Any
@@ -31,8 +32,6 @@ from steadfit.mixture.em.packed import (
     LOG_LIKELIHOOD,
     Packed,
     Sums,
-    borrowing,
-    inlined,
 )
 
 # Up to this many moments (per component, or in all), summing every row beats listing members.
@@ -77,7 +76,7 @@ def _apply_student_t_weights(
         store(odds, c, at, strip(odds, c, at) * if_less(0.0, t_weight, t_weight, 0.0))  # not NaN
 
 
-@borrowing
+@spliced
 def _responsibilities(
     x: Array,
     weights: Array,
@@ -92,7 +91,6 @@ def _responsibilities(
 
     A probability is left as two factors: its odds in `joint`, and the row's `results[_WEIGHT]`.
     """
-    optimise_for_size()
     extra_logs, limit, hard, skips = rules
     by_column, distances, joint, results, totals = scratch
     width = STRIP_VECTORS * lanes_in(joint)
@@ -202,28 +200,12 @@ def score_rows(
     The distance is NaN for a row with an empty cell. If `out` has room for them, it also gets the
     responsibilities or, unless `normalise`, the log joint densities.
     """
-    optimise_for_size()
     model = Packed(*packed)
     (k, d), like = model.offsets.shape, model.shift
     width = STRIP_VECTORS * lanes_in(like)
     by_column = _aligned_zeros(d, width, like)
     joint, results = _aligned_zeros(k, width, like), _aligned_zeros(_NEAREST + 1, width, like)
-    _score_strips(x, model, extra_logs, normalise, (by_column, joint, results), out)
-
-
-# Numba shares a compiled function only between callers that have the same options. So this is
-# apart from its kernel, and reuses what was compiled for `_responsibilities`.
-@borrowing
-def _score_strips(
-    x: Array,
-    model: Packed,
-    extra_logs: Array,
-    normalise: bool,
-    scratch: tuple[Array, Array, Array],
-    out: tuple[Array, ...],
-) -> None:
-    (by_column, joint, results), (log_density, labels, nearest, by_component) = scratch, out
-    k, width = len(joint), STRIP_VECTORS * lanes_in(joint)
+    log_density, labels, nearest, by_component = out
     for start in range(0, len(x), width):
         count = width if start + width < len(x) else len(x) - start
         scoring.standardise_rows(x, start, count, width, model, by_column)
@@ -246,7 +228,7 @@ def _score_strips(
             labels[row] = results[_LABEL, i]
 
 
-@inlined
+@spliced
 def _write_strip(by_component: Array, start: int, count: int, out: Array) -> None:
     for i in range(count):
         for c in range(len(by_component)):

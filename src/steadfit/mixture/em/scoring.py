@@ -55,7 +55,7 @@ def standardise_rows(
             by_column[j, i] = (x[start + i, columns[j]] - shift[j]) * scale[j] if i < count else 0.0
 
 
-@inlined
+@spliced
 def prefetch_rows(x: Array, start: int, count: int) -> None:
     """Prefetch `count` rows into the cache, while earlier rows are being worked on."""
     for cell in range(0, count * x.shape[1], _CACHE_LINE * lanes_in(x) // VECTOR_BYTES):
@@ -161,7 +161,7 @@ def soft_assign(
     return total, odds_log_odds
 
 
-@inlined
+@spliced
 def hard_assign(joint: Array, at: int, best: Any) -> tuple[Any, Any]:
     """Set `joint` to 1 for each row's likeliest component and to 0 for the others.
 

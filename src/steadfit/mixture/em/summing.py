@@ -55,7 +55,7 @@ def _column_moments(
     return fold(first), fold(second)
 
 
-@borrowing
+@spliced
 def add_along_rows(
     values: Array, odds: Array, weights: Array, rows: int, means: Array, buffer: Array, terms: Array
 ) -> None:
@@ -64,7 +64,6 @@ def add_along_rows(
     A component's terms are its summed responsibility and each column's first and second moments.
     `buffer` is scratch space of d + 1 rows for full covariances, and is empty for diagonal ones.
     """
-    optimise_for_size()
     d, term, width = len(values), 0, STRIP_VECTORS * lanes_in(values)
     for c in range(len(odds)):
         mass, resp = filled(strip(odds, 0, 0), 0.0), odds[c : c + 1]
@@ -96,10 +95,9 @@ def term_total(terms: Array, term: int) -> float:
     return total
 
 
-@borrowing
+@spliced
 def collect_terms(terms: Array, d: int, dense: bool, sums: Sums) -> None:
     """Total the SIMD lanes of each term from `add_along_rows`, and add the totals to `sums`."""
-    optimise_for_size()
     _, _, masses, first, second = sums
     term = 0
     for c in range(len(masses)):
@@ -114,12 +112,11 @@ def collect_terms(terms: Array, d: int, dense: bool, sums: Sums) -> None:
                 term += 1
 
 
-@borrowing
+@spliced
 def list_members(
     by_column: Array, odds: Array, weights: Array, count: int, at: int, by_row: Array, lists: Lists
 ) -> None:
     """Copy a strip's rows to `by_row[at:]`, and list each row under its possible components."""
-    optimise_for_size()
     members, resp, sizes = lists
     for j in range(0, by_row.shape[1], lanes_in(by_row)):
         for i in range(count):
