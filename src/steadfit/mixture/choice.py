@@ -48,7 +48,7 @@ def mixture_for(
 
 
 def _requests(settings: Mapping[str, Any]) -> tuple[list[str], list[str]]:
-    """Return mentions of the settings that need `GaussianMixture`, and that need `Mixture`."""
+    """Name the given settings that only `GaussianMixture` takes, and that only `Mixture` takes."""
     gaussian: list[str] = []
     mixed: list[str] = []
     for name, value in settings.items():

@@ -33,7 +33,7 @@ class StartingValues(NamedTuple):
 
     @property
     def counts(self) -> set[int]:
-        """The numbers of components that the values are for. It is empty if none were given."""
+        """The values of k that the starting arrays imply: none if absent, several if they clash."""
         return {len(part) for part in self[1:] if part is not None}
 
 

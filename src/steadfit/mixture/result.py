@@ -61,7 +61,7 @@ Density = TypeVar("Density", Gaussians, MixedTypeModel)
 
 @dataclass(frozen=True, eq=False)
 class Clustering(Generic[Density]):
-    """A fitted mixture and what is known of its clusters."""
+    """A fitted mixture with its clusters' shares and profiles, and the score of each k."""
 
     model: Density
     #: The clustered columns in the model's order, and the same columns ranked by how much the

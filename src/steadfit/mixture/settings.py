@@ -44,7 +44,7 @@ _SEEDINGS = (
 
 
 class Families(Pairs):
-    """A family for each of some columns. Alone, the word "gaussian" asks for `GaussianMixture`."""
+    """Parses the `families` setting: COLUMN=FAMILY pairs, or "gaussian" for a `GaussianMixture`."""
 
     def parse_all(self, name: str, texts: Sequence[str], table: Any) -> Any:
         if list(texts) == ["gaussian"]:
@@ -62,14 +62,14 @@ class Families(Pairs):
 
 
 class Centres(Text):
-    """Rows of numbers, as in "1,2;3,4", or the name of a table with a row for each centre."""
+    """A setting that gives starting centres: text such as "1,2;3,4", or a table's file."""
 
     names_file = True
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CommonSettings(ModelSettings):
-    """The settings that both mixtures have under one name."""
+    """The settings that `Mixture` and `GaussianMixture` share."""
 
     #: The names of the settings for the number of clusters, and for the most that may be chosen.
     k_name: ClassVar[str]
@@ -101,7 +101,7 @@ class CommonSettings(ModelSettings):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _ClusterCount:
-    """The number of a `Mixture`'s clusters. As the fields of its last base, these lead the help."""
+    """The settings for a `Mixture`'s k. They are a base class so that they come first in --help."""
 
     n_clusters: int | str = declare(
         "auto",
@@ -121,7 +121,7 @@ class _ClusterCount:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class MixtureSettings(CommonSettings, _ClusterCount):
-    """All that a `Mixture` is told, besides its rows."""
+    """The settings of a `Mixture`, each with its default, check, flag and help."""
 
     k_name, max_k_name = "n_clusters", "max_clusters"
 
@@ -179,7 +179,7 @@ class MixtureSettings(CommonSettings, _ClusterCount):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GaussianSettings(CommonSettings):
-    """All that a `GaussianMixture` is told, besides its rows."""
+    """The settings of a `GaussianMixture`, each with its default, check, flag and help."""
 
     k_name, max_k_name = "n_components", "max_components"
 
@@ -262,5 +262,5 @@ class GaussianSettings(CommonSettings):
 
     @property
     def textbook(self) -> bool:
-        """Whether to run plain EM on the columns as they are."""
+        """Whether this is plain EM, with no search or prior, so that redundant columns stay in."""
         return not self.search and self.prior_strength == 0

@@ -24,7 +24,7 @@ _MAX_GROUP_NAMES = 200
 
 @dataclass(frozen=True)
 class Series:
-    """The readings of one response in one group, and their curve if they have one."""
+    """One series of a chart: a response's observed points in one group, and any fitted curve."""
 
     name: str
     readings: Readings
@@ -89,7 +89,7 @@ class Chart:
         log_y: bool | None = None,
         n_points: int = _CURVE_POINTS,
     ) -> Self:
-        """Return the chart of some responses in some groups, whose curves share `n_points`."""
+        """Chart each response in each group as a series. `n_points` sets the curves' resolution."""
         first = responses[0]
         column = first.column if all(one.column == first.column for one in responses) else None
         parts = [
@@ -112,7 +112,7 @@ class Chart:
 
     @classmethod
     def of_residuals(cls, response: Response) -> Self:
-        """Return the chart of all of a response's readings as one series, with no curve."""
+        """Return the chart for a residual plot: all the response's rows as one series, no curve."""
         column, readings = response.column, response.readings
         scales, series = _scales([readings], column), [Series("", readings)]
         return cls(column, response.name, *scales, series, residual_name=response.residual_name)

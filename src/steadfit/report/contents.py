@@ -88,7 +88,7 @@ class ReportContents:
             return [draw(self.summary), *prefix_titles(_RECOMMENDED, self.recommended().plots())]
 
     def sections(self) -> list[Section]:
-        """Return the tables that only a report has."""
+        """Return report-only tables: the least certain rows, or a recommended model's summary."""
         if self.kind in ("mixture", "clusters") and self.table is not None:
             from steadfit.report.plots.mixture import least_certain_rows
 

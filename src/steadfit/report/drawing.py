@@ -124,7 +124,7 @@ def label_rows(axes: Axes, names: Sequence[str], most: int = 24) -> None:
 def draw_intervals(
     axes: Axes, values: Any, lower: Any, upper: Any, colours: Any = BLUE, in_view: Any = ...
 ) -> None:
-    """Draw each row's estimate as a point on its interval.
+    """Draw a forest plot: a row for each estimate, with a point on its confidence interval.
 
     The axis spans all estimates, and the intervals of the rows `in_view`. Other intervals are cut.
     """

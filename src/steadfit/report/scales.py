@@ -20,7 +20,10 @@ _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 @dataclass(frozen=True)
 class Scale:
-    """An axis's range. `least` is the smallest positive value on a log axis, and else None."""
+    """An axis's range and scale: linear, log, or symmetric log (symlog) if it must show zero.
+
+    `least` is the smallest positive value, or None on a linear axis.
+    """
 
     low: float
     high: float

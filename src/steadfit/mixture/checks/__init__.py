@@ -11,7 +11,7 @@ from steadfit.mixture.fitting.mixed_type import MixedTypeFit
 
 
 def diagnose(fit: MixtureFit) -> Iterator[Finding]:
-    """Yield the findings of either kind of fit: on its table, its clusters and its convergence."""
+    """Yield a mixture's notes and warnings: on its table, its clusters and its convergence."""
     yield from reading_findings(fit.intake.table.head, fit.columns)
     if isinstance(fit, GaussianFit):
         yield from table.check_left_out_columns(fit)

@@ -55,7 +55,7 @@ def ask_for(fit: MixtureFit, k: int) -> str:
 
 
 def check_cluster_count(fit: MixtureFit) -> Iterator[Finding]:
-    """Say if the search doubts the number of clusters, or found other clusters as good."""
+    """Report doubts about the number of clusters, and other starts that give rival clusterings."""
     if (found := fit.search_result) is None:
         return
     yield from _check_given_count(fit, found) if fit.settings.k else _check_chosen_count(fit)
@@ -117,7 +117,7 @@ def _check_given_count(fit: MixtureFit, found: SearchResult) -> Iterator[Finding
 
 
 def _unimodal_pairs(fit: MixedTypeFit) -> list[str]:
-    """Name the pairs of clusters that mode merging would have joined."""
+    """Name the pairs of clusters that have no dip in density between them, and so form one mode."""
     encoded, resp = fit.search_result.encoded, fit.search_result.resp
     return [
         "{} with {}".format(*sorted(fit.model.cluster_of[[a, b]]))
@@ -127,7 +127,7 @@ def _unimodal_pairs(fit: MixedTypeFit) -> list[str]:
 
 
 def check_each_cluster(fit: MixedTypeFit) -> Iterator[Finding]:
-    """Report clusters that vanished in a refit, are small or unstable, or hold few subjects."""
+    """Report clusters that are small, unstable, gone after a refit, or a few subjects' rows."""
     k, sizes, gone = fit.n_clusters, fit.assignments.sizes, np.isnan(fit.stabilities)
     least = fit.settings.least_rows(sizes.sum()) or _FEWEST_ROWS * min(fit.sample.unit, 1)
     if gone.any():

@@ -27,7 +27,7 @@ _OUTLYING_SHARE, _FEW_OUTLIERS = 0.03, 5
 
 
 def check_left_out_columns(fit: GaussianFit) -> Iterator[Finding]:
-    """Note the columns left out, any of those that differ by cluster, and any IDs in use."""
+    """Note unused columns, unused columns that follow the clusters, and IDs that were clustered."""
     head, kinds = fit.intake.table.head, fit.set_aside
     if kinds:
         text = f"Left out {list_with_reasons(kinds)}: clusters are made of measurements."

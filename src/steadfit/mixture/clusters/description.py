@@ -104,10 +104,11 @@ def describe_clusters(
     members: Array,
     typicality: Array,
 ) -> list[dict[str, Any]]:
-    """Return each cluster's traits, typical row, rule and profile. `members` (k, n) masks its rows.
+    """Describe each cluster by its distinctive columns, a typical row and a decision rule.
 
-    `values` holds the clustered columns, and `others` the table's other columns. The typical row is
-    the row of highest `typicality` among the cluster's rows with the fewest empty cells.
+    `members` (k, n) masks each cluster's rows. `values` holds the clustered columns, and `others`
+    the table's other columns. The typical row is the row of highest `typicality` among the
+    cluster's rows with the fewest empty cells.
     """
     clustered = [DescribedColumn(reader, values[:, j], weights) for j, reader in enumerate(readers)]
     own, own_profiles = _most_contrasting(clustered, members)
@@ -180,7 +181,7 @@ class _Condition(NamedTuple):
 
 
 class RuleFinder:
-    """Finds a short rule, such as "age > 40 and plan is basic", that picks out a cluster's rows.
+    """Finds a decision rule, such as "age > 40 and plan is basic", that picks a cluster's rows.
 
     The rule is the path with the best penalised F1 score in a shallow decision tree. The tree is
     given ranks in place of numbers, because it rounds its input to float32.

@@ -97,7 +97,7 @@ def lower_peaks(heights: Array) -> Array:
 
 
 def rival_mode_counts(found: JointSearchResult, fewest_rows: float) -> set[int]:
-    """Return the numbers of modes of the candidates that score nearly as well as the best."""
+    """Return the cluster counts that the search's runner-up fits give after mode merging."""
     rivals = (found.search.sample.responsibilities(one.mixture) for one in found.ranking.rivals())
     return {int(merge_modes(found.encoded, resp, fewest_rows).max()) + 1 for resp in rivals}
 

@@ -23,7 +23,7 @@ _ROWS_A_LEVEL, _COLUMNS_NAMED = 4, 20
 
 @dataclass(frozen=True)
 class ColumnReader:
-    """Reads numbers as they are, and text as the position of its level."""
+    """Converts a column to floats: numbers stay as they are, and categories become level codes."""
 
     name: str
     levels: tuple[str, ...] | None = None
@@ -32,7 +32,7 @@ class ColumnReader:
 
     @classmethod
     def of(cls, column: pd.Series) -> "ColumnReader":
-        """Return a column's reader. For a category, it knows the commonest levels."""
+        """Return the reader for a column. An unordered category keeps only its commonest levels."""
         name = str(column.name)
         # A few codes with a word among them, such as 4, 6, 8 and "rotary", are a category too.
         if not (kind_of(column) in ("text", "boolean") or is_coded(column)):

@@ -31,7 +31,7 @@ _FINEST_GRID = 1e-5  # As a share of the usual gap between values. Any less is f
 
 
 class Intake(NamedTuple):
-    """A table, and the roles of its columns."""
+    """The user's table, with the names of its weight column and of the columns to cluster on."""
 
     table: Table
     #: The column of row weights, if there is one, and all the other columns.
@@ -44,7 +44,7 @@ class Intake(NamedTuple):
 def take_in(
     X: Any, sample_weight: Any, columns: Sequence[str] | None, optional: Sequence[str] = ()
 ) -> Intake:
-    """Open the table and find the `columns` in it. It may lack those that are `optional`."""
+    """Open the table and find its weights and `columns`. Absent `optional` columns are skipped."""
     table, weights = with_role(open_table(X), sample_weight, "sample_weight")
     names = [columns] if isinstance(columns, str) else [] if columns is None else columns
     if columns is not None and not (isinstance(names, Collection) and len(names)):
@@ -116,7 +116,7 @@ def chunk_rows(d: int) -> int:
 
 
 class ColumnSurvey(NamedTuple):
-    """Counts and ranges over the rows that have weight."""
+    """A table's row counts and each column's range, over the rows of positive weight."""
 
     n_rows: int
     weight: float
@@ -162,7 +162,8 @@ def _join_surveys(a: ColumnSurvey, b: ColumnSurvey) -> ColumnSurvey:
 def resolution(column: Array) -> float:
     """Return a column's resolution, below which differences say nothing about clusters.
 
-    It is the step to which the values are rounded or, if larger, the width given to a point mass.
+    It is the step to which the values are rounded. If one value is very common (a point mass), it
+    is at least the interquartile range of the other values.
     """
     values = column[~np.isnan(column)]
     return max(_rounding_step(values), _point_mass_width(values))

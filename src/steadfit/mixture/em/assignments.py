@@ -76,7 +76,7 @@ def _outliers_in_chunk(
 
 
 class Assignments(NamedTuple):
-    """Holds sums over the rows, once each is assigned to its likeliest cluster."""
+    """The clusters' sizes, overlaps and outliers, with each row in its likeliest cluster."""
 
     #: The weight of the rows in each cluster (k,).
     sizes: Array
@@ -89,7 +89,7 @@ class Assignments(NamedTuple):
 
     @classmethod
     def of(cls, scores: RowScores, weights: Array, d: int, limit: float) -> Self:
-        """Sum a chunk's scores in d columns. Outliers lie beyond the squared distance `limit`."""
+        """Tally scored rows of d columns. An outlier has a squared distance over `limit`."""
         log_density, labels, nearest, resp = scores
         if len(weights):
             resp *= np.sqrt(weights)[:, None]

@@ -167,7 +167,10 @@ class RowScorer:
     def sums(
         self, dense: bool, limit: float, hard: bool, x: Array, weights: Array = NO_WEIGHTS
     ) -> tuple[Array, ...]:
-        """Run the E-step on a chunk, and return its `Sums` and summed non-Gaussian statistics."""
+        """Run the E-step on a chunk, and return the weighted sums from which the M-step refits.
+
+        They are the arrays of `Sums`, and then the non-Gaussian columns' summed statistics.
+        """
         sums, extra_logs, d = empty_sums(self.packed, dense), self._extra_logs(x), self.mixture.d
         kernels.fused_e_step(x, weights, tuple(self.packed), extra_logs, limit, hard, sums)
         if sums[0][INCOMPLETE]:
@@ -221,7 +224,7 @@ class RowScorer:
         return joints, distances
 
     def _absent_jacobian(self, x: Array) -> Array:
-        """Return the part of the standardisation's log Jacobian that is due to empty cells."""
+        """Return the log Jacobian terms to subtract for each row's empty cells, which add none."""
         return np.isnan(x[:, self.scaler.columns]) @ np.log(self.scaler.scale)
 
     def room_for(self, n: int, by_component: bool) -> RowScores:
@@ -233,13 +236,16 @@ class RowScorer:
         )
 
     def scores(self, x: Array, by_component: bool = False) -> RowScores:
-        """Return a chunk's scores. Adding the log Jacobian puts densities in the user's units."""
+        """Return a chunk's labels, distances and log densities, in standardised coordinates."""
         scores = self.room_for(len(x), by_component)
         self.fill(x, scores)
         return scores
 
     def fill(self, x: Array, scores: RowScores, normalise: bool = True) -> None:
-        """Write each row's scores into `scores`, with log joint densities unless `normalise`."""
+        """Score the rows of x into `scores`: each row's log density, label and least distance.
+
+        Any `by_component` gets responsibilities if `normalise`, and otherwise log joint densities.
+        """
         kernels.score_rows(x, tuple(self.packed), self._extra_logs(x), normalise, tuple(scores))
         reach = _FLOAT32_REACH if self.dtype == np.float32 else math.inf
         if (rows := ~(scores.nearest < reach)).any():

@@ -1,7 +1,7 @@
 """The compiled passes over complete rows: EM's moments, k-means' sums, and prediction.
 
 Each takes a few *strips* (a few SIMD vectors of rows) at a time, so its memory use is constant.
-LLVM optimises a function again in every caller, so calls are kept shallow by splicing.
+Helpers are `spliced` (inlined by Numba), as LLVM would optimise each again in every caller.
 """
 
 from typing import Any
@@ -89,7 +89,8 @@ def _responsibilities(
 ) -> None:
     """Compute `count` rows' membership probabilities, and add up their likelihood and entropy.
 
-    A probability is left as two factors: its odds in `joint`, and the row's `results[_WEIGHT]`.
+    To save a pass, probabilities are left unnormalised in `joint`. Multiplying by the row's
+    `results[_WEIGHT]` normalises them and applies the row's weight.
     """
     extra_logs, limit, hard, skips = rules
     by_column, distances, joint, results, totals = scratch

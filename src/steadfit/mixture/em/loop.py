@@ -44,7 +44,7 @@ class EmRun:
 def m_step(
     form: CovarianceForm, moments: Moments, regularisation: Regularisation, dof: float = math.inf
 ) -> Gaussians:
-    """Run the M-step: return the mixture that best fits an E-step's moments.
+    """Run the M-step: return the maximum a posteriori mixture for an E-step's moments.
 
     A component's weight is its share of the counts, and its mean is the rows' weighted mean. Its
     covariance is its scatter per row, shrunk by the prior, floored, and constrained to `form`.

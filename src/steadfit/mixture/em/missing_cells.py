@@ -1,4 +1,4 @@
-"""The compiled passes over rows with empty cells, which are marginalised, not filled in.
+"""The compiled E-step for missing values: empty cells are marginalised, not filled in.
 
 With P a component's precision, M a row's empty cells and O the others, the empty cells have the
 conditional mean -inv(P_MM) P_MO d_O about the component's mean, and the covariance inv(P_MM). The
@@ -20,7 +20,7 @@ _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 @inner
 def _scratch(d: int) -> tuple[Array, ...]:
-    """Return room for a row, its empty cells, its deviation and their conditional covariance."""
+    """Allocate the work arrays for conditioning one row of d columns on its observed cells."""
     return np.empty(d), np.empty(d, np.intp), np.empty(d), np.empty((d + 1, d))
 
 

@@ -36,7 +36,7 @@ LEAST_POOLED_VARIANCE = 1e-24
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """An inverse Wishart prior that shrinks covariances, so that none is noisy or singular.
+    """An inverse Wishart prior for covariance shrinkage, so that none is noisy or singular.
 
     Component c is fitted as if it had `pooled_strength[c]` more rows with the pooled covariance.
     The pooled covariance is fitted as if it had `diagonal_strength` more rows with no correlation.
@@ -111,7 +111,10 @@ def learn_prior(form: CovarianceForm, moments: Moments) -> tuple[Prior, float]:
 
 
 def _pooled_log_likelihood(spectrum: Array, repeats: int, rows: float, strength: float) -> float:
-    """Return the log-likelihood under `_pooled_covariance`, but for a constant."""
+    """Return the rows' log-likelihood, up to a constant, under the shrunk pooled covariance.
+
+    `spectrum` holds the eigenvalues of the pooled scatter, whitened by the shrinkage target.
+    """
     pooled = (spectrum / repeats + strength) / (rows + strength)
     return -0.5 * float((rows * repeats * np.log(pooled) + spectrum / pooled).sum())
 

@@ -145,10 +145,11 @@ def best_components(joint: Array, at: int, best: Any) -> Any:
 def soft_assign(
     joint: Array, at: int, best: Any, log_smallest: float, skips: bool
 ) -> tuple[Any, Any]:
-    """Turn the log joints into odds against each row's likeliest component, in place.
+    """Exponentiate the log joint densities in place, less each row's greatest (log-sum-exp).
 
-    Return Σ odds, which normalises them to membership probabilities, and Σ odds·log odds, for the
-    entropy. With `skips`, no exponential is taken for a component that is negligible in every row.
+    Working in the log domain up to here prevents underflow. The results are odds against the row's
+    likeliest component. Return Σ odds, which normalises them to posterior probabilities, and Σ
+    odds·log odds, for the entropy. With `skips`, a component negligible in every row is skipped.
     """
     total = odds_log_odds = zero = filled(best, 0.0)
     for c in range(len(joint)):

@@ -116,7 +116,7 @@ def collect_terms(terms: Array, d: int, dense: bool, sums: Sums) -> None:
 def list_members(
     by_column: Array, odds: Array, weights: Array, count: int, at: int, by_row: Array, lists: Lists
 ) -> None:
-    """Copy a strip's rows to `by_row[at:]`, and list each row under its possible components."""
+    """Copy a strip's rows to `by_row[at:]`, and list the rows with a share in each component."""
     members, resp, sizes = lists
     for j in range(0, by_row.shape[1], lanes_in(by_row)):
         for i in range(count):
@@ -136,7 +136,7 @@ def list_members(
 def _add_diagonal_moments(
     by_row: Array, members: Array, resp: Array, means: Array, c: int, first: Array, second: Array
 ) -> None:
-    """Add the members' weighted deviations from c's mean and their squares."""
+    """Add component c's first and diagonal second moments over its `members`, the listed rows."""
     lanes, width = lanes_in(by_row), by_row.shape[1]
     in_strips = width - width % (lanes * STRIP_VECTORS)
     for j in range(0, in_strips, lanes * STRIP_VECTORS):
@@ -149,7 +149,7 @@ def _add_diagonal_moments(
 def _add_squares(
     by_row: Array, members: Array, resp: Array, mean: Any, first: Array, second: Array, j: int
 ) -> None:
-    """Add the members' first and second moments, in as many columns from j as `mean` has lanes."""
+    """Add the listed rows' weighted deviations and squares, for a SIMD block of columns at j."""
     total = squares = filled(mean, 0.0)
     for n in range(len(members)):
         deviation = load_like(by_row, members[n], j, mean) - mean
@@ -171,7 +171,7 @@ def _add_full_moments(
     second: Array,
     deviations: Array,
 ) -> None:
-    """Add the members' weighted deviations from c's mean, and their outer products' lower half."""
+    """Add component c's first moments and lower-triangular scatter over its listed rows."""
     lanes, width = lanes_in(by_row), by_row.shape[1]
     for j in range(0, width, lanes):
         mean = vector(means, c, j)
@@ -208,7 +208,7 @@ def _add_full_moments(
 def add_listed_moments(
     by_row: Array, lists: Lists, means: Array, deviations: Array, sums: Sums
 ) -> None:
-    """Add each component's moments over its listed rows, and empty the lists."""
+    """Add each component's moments over the rows from `list_members`, and empty the lists."""
     optimise_for_size()
     members, resp, sizes = lists
     _, _, masses, first, second = sums
@@ -236,10 +236,11 @@ def centre_moments(
     quantisation: Array,
     out: tuple[Array, ...],
 ) -> None:
-    """Turn sums about the old means into counts, new means and scatter (k, 1 or d, d) about those.
+    """Turn the E-step's sums into each component's count, new mean and scatter about that mean.
 
-    `sums` holds the counts, masses, first and second moments. `out` receives the results, and must
-    hold the old means on entry. Every row adds the rounding variance `quantisation` (d,).
+    `sums` holds the counts, masses, and first and second moments about the old means, which `out`
+    must hold on entry. `out` receives the results, with the scatter as (k, 1 or d, d). Every row
+    adds the rounding variance `quantisation` (d,).
     """
     optimise_for_size()
     (counts, masses, first, second), (new_counts, means, scatter) = sums, out

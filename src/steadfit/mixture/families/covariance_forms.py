@@ -34,7 +34,7 @@ class CovarianceForm:
 
     @property
     def is_free(self) -> bool:
-        """Whether the form has neither a constraint nor a shear, so the compiled M-step applies."""
+        """Whether covariances are plain full or diagonal ones, as the compiled M-step needs."""
         return self.name in ("full", "diag")
 
     def scaled(self, scale: Array) -> "CovarianceForm":
@@ -42,11 +42,14 @@ class CovarianceForm:
         return self
 
     def sheared(self, shear: Array | None) -> "CovarianceForm":
-        """Return this form with a `shear` (d, d) from nearly collinear columns to residuals."""
+        """Return this form with a prior that preserves the correlation of nearly collinear columns.
+
+        `shear` (d, d) maps each such column to its residual from a regression on earlier columns.
+        """
         return self
 
     def uncorrelated(self, covariance: Array) -> Array:
-        """Return the prior's target: the covariance's diagonal, taken after any shear."""
+        """Return the shrinkage target: the diagonal, plus any correlation that `sheared` keeps."""
         return self.of_variances(self.variances(covariance))
 
     def constrain(self, covariances: Array, counts: Array) -> Array:
@@ -54,7 +57,7 @@ class CovarianceForm:
         return self.constrain_one(covariances)
 
     def constrain_one(self, covariance: Array) -> Array:
-        """Apply the constraint that holds within a covariance, and none between components."""
+        """Constrain a covariance on its own: make it spherical if the form is, and else keep it."""
         return covariance
 
     def compact(self, covariances: Array) -> Array:
@@ -102,7 +105,7 @@ class CovarianceForm:
         return factors.swapaxes(-1, -2) @ factors if self.dense else factors * factors
 
     def whiten(self, factors: Array, vectors: Array) -> Array:
-        """Return F v for vectors (..., n, d), with the factors (...) broadcast."""
+        """Whiten vectors (..., n, d): multiply them by the inverse Cholesky `factors` (...)."""
         return vectors @ factors.swapaxes(-1, -2) if self.dense else vectors * factors[..., None, :]
 
     def spectra(self, scatter: Array, factor: Array) -> tuple[Array, int]:
@@ -120,7 +123,7 @@ class CovarianceForm:
         return -2 * np.log(self.variances(factors)).sum(axis=-1)
 
     def by_component(self, values: Array) -> Array:
-        """Reshape one number for each component so that it multiplies its covariance."""
+        """Reshape values (k,) so that they broadcast against the components' covariances."""
         return values.reshape(-1, *(1,) * (1 + self.dense))
 
 
@@ -204,7 +207,7 @@ FORMS: dict[str, CovarianceForm] = {form.name: form for form in (FULL, TIED, DIA
 
 
 class QuantisedFull(Full):
-    """Full covariances for a fit whose quantisation variance already keeps them from collapsing."""
+    """Full covariances for `Mixture`, where the variance of rounding already prevents collapse."""
 
     widens_thin_axes = False
 

@@ -69,7 +69,7 @@ class CommonFactors:
         return self._along(scores) / self.spreads
 
     def residual_log_density(self, scores: Array) -> Array:
-        """Return the term that turns a row's log density of factors into one of all its scores."""
+        """Return each row's log density outside the factors' subspace, plus their log Jacobian."""
         squares = np.nansum((scores - self._along(scores) @ self.loadings.T) ** 2, axis=1)
         others = ((~np.isnan(scores)).sum(axis=1) - len(self.spreads)).clip(0)
         noise = others * math.log(2 * math.pi * self.noise) + squares / self.noise
@@ -86,7 +86,7 @@ def transform_columns(families: dict[int, TransformedFamily], values: Array) -> 
 
 @dataclass(frozen=True, eq=False)
 class ColumnEncoding:
-    """Turns the values of the clustered columns into points and sufficient statistics."""
+    """Encodes mixed-type columns for EM, as Gaussian coordinates and sufficient statistics."""
 
     #: By the position of its column, the family of each column that is clustered on.
     families: dict[int, Family]
@@ -109,7 +109,7 @@ class ColumnEncoding:
 
     @property
     def d(self) -> int:
-        """The number of coordinates of a point."""
+        """The number of Gaussian coordinates: one for each transformed column or common factor."""
         return self.factors.loadings.shape[1] if self.factors else max(len(self.transformed), 1)
 
     def scores(self, values: Array) -> Array:

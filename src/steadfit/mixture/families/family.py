@@ -43,10 +43,10 @@ class Family(ABC):
     @classmethod
     @abstractmethod
     def options(cls, values: Array) -> Sequence[Self]:
-        """Return the members of the family that a column of these values might follow."""
+        """Return candidate instances of this family for the values, such as one for each power."""
 
     def log_jacobian(self, values: Array) -> Array:
-        """Return the term that turns a log density of scores or statistics into one of values."""
+        """Return each value's log Jacobian, which converts a log density to the user's units."""
         return np.zeros(len(values))
 
 
@@ -76,7 +76,7 @@ class IndependentFamily(Family):
     @property
     @abstractmethod
     def width(self) -> int:
-        """The number of statistics."""
+        """The number of sufficient statistics that encode one value."""
 
     @abstractmethod
     def statistics(self, values: Array) -> Array:
@@ -133,10 +133,10 @@ class StudentFamily(GaussianFamily):
 
 @dataclass(frozen=True)
 class SkewedFamily(TransformedFamily):
-    """The Box-Cox transform of (value - origin) / unit. A negative unit suits a left tail.
+    """A skewed column, made Gaussian by the Box-Cox transform of (value - origin) / unit.
 
-    Nearer to the origin than `edge` units, the score goes on as a straight line, so that a new row
-    may have any value.
+    A negative unit suits a left tail. Nearer to the origin than `edge` units, the transform goes on
+    as a straight line, so that a new row may have any value.
     """
 
     name = "skewed"
@@ -171,7 +171,7 @@ class SkewedFamily(TransformedFamily):
 
 
 class CountFamily(SkewedFamily):
-    """Whole numbers from 0, under a variance-stabilising power.
+    """A column of counts, made Gaussian by a variance-stabilising power transform.
 
     That is a square root for Poisson counts, and nearer to a logarithm for those that vary more.
     """
@@ -185,9 +185,9 @@ class CountFamily(SkewedFamily):
 
 @dataclass(frozen=True)
 class BoundedFamily(TransformedFamily):
-    """The probit of values that fill a range, as percentages and days of the month do.
+    """A column that fills a range, as percentages do, made Gaussian by the probit transform.
 
-    Within `edge` of either end, the score goes on as a straight line.
+    Within `edge` of either end, the transform goes on as a straight line.
     """
 
     name = "bounded"
@@ -218,7 +218,7 @@ class BoundedFamily(TransformedFamily):
 
 @dataclass(frozen=True, eq=False)
 class OrdinalFamily(TransformedFamily):
-    """A few ordered levels, each of which covers one unit of a latent scale."""
+    """An ordinal column, such as a rating, with its levels as equal steps on a latent scale."""
 
     name = "ordinal"
     levels: Array
@@ -247,7 +247,7 @@ def _dirichlet_evidence(stat_sums: Array, shares: Array) -> float:
 
 @dataclass(frozen=True, eq=False)
 class CategoricalFamily(IndependentFamily):
-    """Each component has its own shares of the levels. An unknown level counts as empty."""
+    """A categorical column, with level probabilities for each component. A new level is missing."""
 
     name = "categorical"
     levels: Array
@@ -274,10 +274,10 @@ class CategoricalFamily(IndependentFamily):
 
 @dataclass(frozen=True, eq=False)
 class ZeroInflatedFamily(IndependentFamily):
-    """Each component has its own chance of a zero, and its own log-normal amounts otherwise.
+    """A zero-inflated log-normal column: each component has its own chance of a zero and amounts.
 
-    The statistics are whether a value is zero, whether it is not, and z and z², where z is the
-    amount's logarithm less `centre`, over `spread`.
+    The sufficient statistics are whether a value is zero, whether it is not, and z and z², where z
+    = (log(value) - centre) / spread.
     """
 
     name = "zero_inflated"
@@ -316,7 +316,7 @@ class ZeroInflatedFamily(IndependentFamily):
 
     @staticmethod
     def _posterior(stat_sums: Array) -> tuple[Array, Array, Array]:
-        """Return z's posterior mean, sum of squares and degrees of freedom, for each component."""
+        """Return the log amounts' posterior mean, sum of squares and degrees of freedom (k,)."""
         _, n, total, squares = stat_sums.T
         mean = total / (n + _MEAN_ROWS)
         return mean, _VARIANCE_ROWS * _VARIANCE + squares - mean * total, _VARIANCE_ROWS + n

@@ -26,12 +26,11 @@ def log_norm(dof: float, d: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Gaussians:
-    """Weights (k,), means (k, d) and one covariance for each component, in the shape of `form`.
+    """A mixture's parameters: weights (k,), means (k, d) and covariances in the shape of `form`.
 
-    The search's components are Student's t with `dof` degrees of freedom, and see each row as
-    spread out by `quantisation` (d,). `GaussianMixture`'s own model has neither.
-
-    `natural_params` (k, width) are the parameters of any independent columns.
+    The components are Student's t if `dof`, the degrees of freedom, is finite. `quantisation` (d,)
+    is the variance of rounding that the search adds to each row. `natural_params` (k, width) are
+    the parameters of any non-Gaussian columns. A fitted `GaussianMixture` uses none of these three.
     """
 
     form: CovarianceForm

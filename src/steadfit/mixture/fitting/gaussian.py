@@ -138,7 +138,7 @@ def fit_gaussians(intake: Intake, settings: GaussianSettings, warm: WarmStart) -
 
 
 def _start_width(settings: GaussianSettings, warm: WarmStart) -> int | None:
-    """Return the number of columns of any starting values that are matched by position."""
+    """Return the starting values' number of columns, or None if they are absent or named."""
     if warm.mixture is not None:
         return None if warm.columns else warm.mixture.d
     values = settings.precisions_init if settings.means_init is None else settings.means_init
@@ -155,7 +155,7 @@ def _arrays(names: list[str], weights: str | None, dtype: FloatType, part: pd.Da
 
 @dataclass(frozen=True, eq=False)
 class _Problem:
-    """All the rows and a sample of them, in the same standardised coordinates."""
+    """One Gaussian fit's inputs: the standardised table, its sample, the settings and the start."""
 
     data: StandardisedRows
     sample: SearchSample

@@ -144,7 +144,7 @@ def _requested_families(intake: Intake, settings: MixtureSettings) -> dict[str, 
 
 
 def _described_rows(intake: Intake, settings: MixtureSettings) -> tuple[pd.DataFrame, Array]:
-    """Return a sample of the rows that have weight, and their weights."""
+    """Sample the rows from which clusters are described. Return them and their positive weights."""
     rows = intake.table.sample(_DESCRIBED_ROWS, settings.random_state)
     weights = _row_weights(rows, intake.weights)
     require_weight(weights.sum())
@@ -222,11 +222,11 @@ def number_by_size(sizes: Array) -> Array:
 
 
 def match_numbering(labels: Array, count: int, probabilities: Array) -> tuple[Array, int]:
-    """Renumber `count` clusters to match an earlier model's. Return the numbers and the new count.
+    """Undo label switching: give `count` clusters an earlier model's numbers, and a new count.
 
     `labels` are the rows' new clusters, and `probabilities` come from the earlier model. A linear
-    assignment pairs the clusters so that they share the most rows. Unpaired clusters get new
-    numbers.
+    assignment (the problem of the Hungarian algorithm) pairs the clusters so that they share the
+    most rows. Unpaired clusters get new numbers.
     """
     earlier, earlier_count = probabilities.argmax(axis=1), probabilities.shape[1]
     overlaps = np.zeros((count, earlier_count))

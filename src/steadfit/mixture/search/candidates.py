@@ -122,9 +122,10 @@ class MixtureSearch:
         return self.fit_em(moments, dof or self.dof_grid[0])
 
     def multistart(self, k: int, count: int, rng: Generator, workers: Workers) -> list[Candidate]:
-        """Return `count` EM fits from different k-means++ seeds, as EM finds only a local optimum.
+        """Run multistart EM: return `count` fits, each a random restart from new k-means++ seeds.
 
-        Every third start uses whitened columns.
+        Restarts help because EM finds only a local optimum. Every third start uses whitened
+        columns.
         """
         tasks = [(k, n % 3 == 1, child) for n, child in enumerate(rng.spawn(count))]
         if k * self.sample.features.size < _SHARED_WORK:

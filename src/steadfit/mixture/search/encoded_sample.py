@@ -36,7 +36,10 @@ _FINEST_STEP = 0.1
 
 @dataclass(frozen=True, eq=False)
 class EncodedSample:
-    """A sample under one encoding. Adding `log_jacobian` puts its evidence in the user's units."""
+    """A mixed-type sample encoded for EM, under one choice of each column's family.
+
+    Adding `log_jacobian` to a fit's log evidence makes it comparable across such choices.
+    """
 
     encoding: ColumnEncoding
     sample: SearchSample
@@ -109,7 +112,7 @@ class MixedTypeSample:
         return float(self.weights @ family.log_jacobian(self.filled[:, j])) - price
 
     def encode(self, families: dict[int, Family], factored: bool) -> EncodedSample:
-        """Return the sample under these families and, if `factored`, in its common factors."""
+        """Encode the sample for EM under these families, as common factors if `factored`."""
         transformed = transformed_among(families)
         scores = transform_columns(transformed, self.filled)
         spreads = scores.std(axis=0)

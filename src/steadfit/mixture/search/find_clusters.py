@@ -69,7 +69,10 @@ class SearchResult:
         return rival.k if clear and rival.evidence > self.best.evidence + _CLOSE else None
 
     def disagreement(self) -> float | None:
-        """Return the adjusted Rand index of another clustering that fits as well, or None."""
+        """Return how far the best fit agrees with an equally good rival, as an adjusted Rand index.
+
+        The rival is the fit of the same k that differs most. Return None if all such fits agree.
+        """
         best, sample = self.best, self.search.sample
         bar = best.penalised_evidence - _CLOSE - _CLOSE_A_ROW * sample.total
         same_k = (one for one in self.ranking.candidates if one.k == best.k)
@@ -154,7 +157,7 @@ def adjusted_rand_index(ours: Array, theirs: Array) -> float:
 
 
 class GaussianSearch(SearchDriver):
-    """The search of `GaussianMixture`, which adds the user's starts and checks the outliers."""
+    """`GaussianMixture`'s search, which adds the user's starts and seeks clusters in outliers."""
 
     settings: GaussianSettings
 
@@ -204,9 +207,9 @@ class GaussianSearch(SearchDriver):
 
 
 def _add_missed_clusters(data: StandardisedRows, found: SearchResult) -> SearchSample | None:
-    """Return the sample extended by any dense clumps among the table's outliers, or else None.
+    """Look for small clusters that the sample missed, as dense clumps among the table's outliers.
 
-    Such a clump may be a cluster that is too rare for the random sample to have shown it.
+    Return the sample with the clumps' rows added, or None if there are too few such rows.
     """
     sample, mixture = found.search.sample, replace(found.best.mixture, dof=math.inf)
     rows = np.sort(find_outliers(data, mixture, _MOST_OUTLIERS).rows)

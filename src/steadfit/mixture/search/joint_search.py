@@ -96,7 +96,7 @@ class JointSearch(SearchDriver):
     def _search(
         self, families: dict[int, Family], start: JointSearchResult | None = None
     ) -> JointSearchResult:
-        """Return the best components under these families, starting also from an earlier result."""
+        """Search for the best mixture under these families, with any earlier fit as a `start`."""
         k, name = self.settings.k, self.settings.covariance_type
         wide = len(transformed_among(families)) > _WIDE
         encoded = self.table.encode(families, wide or name == "factor")

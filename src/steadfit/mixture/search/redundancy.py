@@ -54,7 +54,7 @@ class Redundancy:
         return -float(np.log(spreads).sum())
 
     def possible_forms(self) -> list[CovarianceForm]:
-        """Return the forms of covariance that can hold the columns that were set aside."""
+        """Return the covariance forms that can represent the constant and collinear columns."""
         aside = self.noise > 0
         return [
             form
@@ -80,7 +80,10 @@ class Redundancy:
 def find_redundancy(
     sample: SearchSample, columns: ColumnSurvey, settings: GaussianSettings, form: CovarianceForm
 ) -> Redundancy:
-    """Find the constant and collinear columns, and set aside those that `form` can restore."""
+    """Find constant and collinear columns, and choose which of them to leave out during the fit.
+
+    A column is left out only if a covariance of this `form` can represent it afterwards.
+    """
     # A spherical covariance has no room for a column with a variance of its own.
     drop = not settings.textbook and form is not SPHERICAL
     least_variance = max(settings.var_floor, settings.reg_covar)

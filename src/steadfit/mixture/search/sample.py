@@ -49,7 +49,7 @@ _MOST_READINGS = 5000
 
 @dataclass(frozen=True, eq=False)
 class SearchSample:
-    """Points (n, d) in standardised coordinates, and what the search needs to know of them."""
+    """The standardised, weighted sample `points` (n, d) to which candidate mixtures are fitted."""
 
     scaler: Standardiser
     points: Array
@@ -99,7 +99,7 @@ class SearchSample:
     def moments_of(
         self, resp: Array, form: CovarianceForm, rows: Array | slice = slice(None)
     ) -> Moments:
-        """Return the moments of groups with responsibilities `resp` (groups, rows) for the rows."""
+        """Return each group's count, mean and scatter, given responsibilities (groups, `rows`)."""
         resp = resp * self.weights[rows]
         moments = Moments.of(self.points[rows], resp, form)
         moments = moments.add_quantisation_variance(form, self.quantisation)
@@ -135,7 +135,7 @@ class SearchSample:
         return replace(self, **kept)
 
     def with_points(self, points: Array, spacing: Array) -> "SearchSample":
-        """Return the sample with more complete points, which were not drawn at random."""
+        """Return the sample with `points` added, marked as complete and not drawn at random."""
         yes = np.ones(len(points), bool)
         joined: dict[str, Any] = {
             name: read_only(np.concatenate([getattr(self, name), more]))
@@ -247,7 +247,7 @@ def impute_nearest(x: Array, scaler: Standardiser, *hints: Array) -> tuple[Array
 
 
 def find_isolated(points: Array, weights: Array) -> tuple[Array, Array]:
-    """Find the rows whose nearest neighbours are far away, and return them as two masks.
+    """Screen for outliers by nearest-neighbour distance, and return two masks of isolated rows.
 
     The first marks outliers. The second marks rows with enough weight to be clusters themselves.
     """

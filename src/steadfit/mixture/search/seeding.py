@@ -148,13 +148,16 @@ def initial_partition(
 
 
 def _unit_lengths(sample: SearchSample, settings: GaussianSettings) -> Array:
-    """Return the standardised length along each column that k-means counts as a distance of 1."""
+    """Return the divisors of the standardised columns that give the chosen `kmeans_distance`."""
     euclidean = settings.kmeans_distance == "euclidean"
     return sample.scaler.scale if euclidean else np.ones(len(sample.resolutions))
 
 
 def count_from_threshold(sample: SearchSample, settings: GaussianSettings) -> int:
-    """Return how many max-min centres bring every row within `maxmin_threshold` of one."""
+    """Choose k by max-min seeding with a distance threshold, `maxmin_threshold`.
+
+    The row farthest from any centre becomes a centre, until every row is within the threshold.
+    """
     points = sample.points / _unit_lengths(sample, settings)
     threshold, most = settings.maxmin_threshold or math.inf, settings.max_components
     rows = islice(_farthest_first(points, _central_row(points, sample.weights)), most + 1)

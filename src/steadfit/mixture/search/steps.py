@@ -27,7 +27,7 @@ _ROUNDING = ROUNDINGS * float(np.finfo(float).eps)
 
 
 class GeneralSteps:
-    """Takes EM's steps for every form, family and number of columns."""
+    """Iterates EM on the sample through `m_step`, for any covariance form and column family."""
 
     mixture: Gaussians
 
@@ -55,10 +55,10 @@ def make_steps(
 
 
 class CompiledSteps:
-    """Takes EM's steps in place, with no NumPy between the compiled passes.
+    """Iterates EM on the sample in compiled kernels: a fast path for few Gaussian columns.
 
-    On few columns, `m_step` and `pack` take many times as long as the E-step. This does their work
-    in kernels, for the covariance forms that constrain nothing.
+    There, the NumPy code of `m_step` and `pack` takes many times as long as the E-step. This does
+    the same work in place, for plain full or diagonal covariances.
     """
 
     def __init__(
@@ -118,7 +118,7 @@ def _m_step(
     weights: Array,
     covariances: Array,
 ) -> None:
-    """Write the weights and the shrunk covariances (k, 1 or d, d), as `m_step` gives them."""
+    """Run the compiled M-step: write the weights and the shrunk covariances (k, 1 or d, d)."""
     optimise_for_size()
     counts, _, scatter = moments
     (k, height, d), rows = scatter.shape, 0.0

@@ -1,4 +1,4 @@
-"""Variable selection: finding the columns that copy another, and those that carry no groups."""
+"""Variable selection (feature selection): finding columns that copy another or carry no groups."""
 
 import math
 from collections.abc import Collection, Sequence

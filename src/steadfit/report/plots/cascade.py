@@ -49,7 +49,7 @@ def cascade_plots(
 
 
 def _training_plots(summary: Mapping[str, Any], of_remainder: bool) -> Iterator[Plot]:
-    """Yield the plots of importance, layers and nodes, for a regressor or a classifier."""
+    """Yield a cascade's plots of feature importance, error by layer, and its nodes' weights."""
     if shares := {name: share for name, share in summary["importance"].items() if share}:
         yield _importance_plot(shares, of_remainder)
     yield _layer_plot(summary)
@@ -152,7 +152,7 @@ def _node_plot(nodes: list[dict[str, Any]]) -> Plot:
 
 
 def _partial_dependence_plot(effects: Sequence[PartialDependence], outcome: str) -> Iterator[Plot]:
-    """Yield a plot with a panel for each column's effect on the `outcome`, if there is any."""
+    """Yield a partial dependence plot: the mean prediction as each column is varied in turn."""
     if not effects:
         return
     figure, grid = drawing.new_panels(len(effects), height=2.4, share_y=True)

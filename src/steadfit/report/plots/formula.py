@@ -110,7 +110,7 @@ def _draw_peaks(axes: Axes, x: np.ndarray, baseline: np.ndarray, tops: list[np.n
 
 
 def _partial_effects_plot(response: Response) -> Plot:
-    """Plot the curve along each column, with the partial residuals."""
+    """Draw partial residual plots: the curve along each column, with the others held fixed."""
     names, shown = response.columns, replace(response, readings=sample_readings(response.readings))
     figure, grid = drawing.new_panels(min(len(names), _MAX_COLUMNS), height=2.6, share_y=True)
     crowd = len(shown.readings) * len(grid)
@@ -192,7 +192,7 @@ def _parameter_plot(fit: FitView) -> Iterator[Plot]:
 
 
 def _group_panels_plot(fit: FitView) -> Plot:
-    """Plot each of the worst groups in a small panel of its own."""
+    """Plot the worst-fitting groups, a panel each: those with warnings first, and then by R²."""
     groups = fit.worst_groups(_MAX_PANELS)
     charts = [Chart.of_responses(fit.responses, [one], n_points=_PANEL_POINTS) for one in groups]
     figure, grid = drawing.new_panels(len(groups), across=4, height=1.85 if groups[4:] else 2.3)

@@ -35,7 +35,7 @@ _ROWS_AT_ONCE = 50_000
 
 @dataclass(frozen=True)
 class _Clusters:
-    """A mixture in standard units, in which every column has mean 0 and variance 1."""
+    """A mixture's parameters for plotting, as z-scores: each column has mean 0 and variance 1."""
 
     names: list[str]
     leading: list[int]  # The columns in which the clusters differ most, in the table's order.
@@ -115,7 +115,10 @@ def _map_plot(clusters: _Clusters, rows: _Rows | None) -> Plot:
 def _draw_map(
     axes: Axes, clusters: _Clusters, rows: _Rows | None, view: np.ndarray, origin: np.ndarray
 ) -> int:
-    """Draw the clusters through `view` (d, 2), and return how many rows lie too far out."""
+    """Draw the rows and each cluster's 95% ellipse, projected onto the plane `view` (d, 2).
+
+    Return how many rows were left off for lying too far out.
+    """
     centres, spreads = clusters.means @ view + origin, view.T @ clusters.covariances @ view
     deviations = np.sqrt(np.diagonal(spreads, axis1=1, axis2=2))
     beyond = 0

@@ -54,7 +54,10 @@ def _points(chart: Chart, readings: Readings, **marks: np.ndarray) -> pd.DataFra
 
 
 def _points_view(chart: Chart, points: pd.DataFrame, most: int) -> dict[str, Any]:
-    """Return each column as a list, with the rows' numbers from 1, thinned to about `most` rows."""
+    """Return a chart's points as JSON lists by column, with row numbers counted from 1.
+
+    Beyond `most` points, a sample is kept, plus a point in each grid cell so that outliers show.
+    """
     if len(points) > most:
         across = _grid_cells(chart.x_scale, points["x"])
         up = _grid_cells(chart.y_scale, points["y"])
@@ -65,7 +68,7 @@ def _points_view(chart: Chart, points: pd.DataFrame, most: int) -> dict[str, Any
 
 
 def _grid_cells(scale: Scale, values: pd.Series) -> np.ndarray:
-    """Return the number of the cell that each value lies in, along one axis."""
+    """Bin values along one axis, for the grid by which a crowded plot is thinned."""
     return np.ceil((_CELLS - 1) * scale.fractions(values.to_numpy()))
 
 
