@@ -107,3 +107,14 @@ def test_a_formula_of_two_columns_is_refused(single, rng):
     table = pd.DataFrame(rng.normal(size=(9, 3)), columns=list("xyz"))
     with pytest.raises(SteadfitError, match="one column"):
         single("y = a*x + b*z", table).invert([1.0])
+
+
+@pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
+@pytest.mark.parametrize("seed", range(4))
+def test_counts_are_inverted_though_the_curve_is_huge_far_from_the_standards(single, seed):
+    x = np.linspace(0, 10, 20)
+    y = np.random.default_rng(seed).poisson(40 * np.exp(-0.5 * x) + 5)
+    fit = single("y = a*exp(-k*x)", pd.DataFrame({"x": x, "y": y}), loss="poisson")
+    ((at, lower, upper),) = fit.invert([20]).to_numpy()
+    assert_allclose(at, np.log(fit.params_["a"] / 20) / fit.params_["k"])
+    assert -np.inf < lower < at < upper < np.inf

@@ -21,6 +21,7 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Evaluation
 
 _LEAST_COUNT = 1e-10  # Keeps the weight of a bin that is expected to be empty finite.
+_MOST_COUNT = 1e12  # Well below 2⁵³, beyond which floats no longer hold every whole number.
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 #: A mask of the groups that have a finding, and the finding or a function from a group to it.
@@ -328,7 +329,12 @@ class Poisson(Heteroscedastic):
         mean = np.maximum(fitted, _LEAST_COUNT)
         extra = np.maximum(curve_variance, 1e-9 * mean)
         tails = special.ndtr(np.array([[-1], [1]]) * quantile)
-        return nbinom.ppf(tails, mean**2 / extra, mean / (mean + extra)).T
+        # SciPy's search for a huge count never ends. The distribution is then a gamma one.
+        scale = 1 + extra / mean
+        ends = special.gammaincinv(mean / scale, tails) * scale
+        countable = (ends.max(axis=0) < _MOST_COUNT) & (mean < _MOST_COUNT)
+        size = np.where(countable, mean**2 / extra, np.nan)
+        return np.where(countable, nbinom.ppf(tails, size, mean / (mean + extra)), ends.round()).T
 
     def scale_residuals(self, residuals: Array, fitted: Array) -> tuple[Array, str, str]:
         return residuals / np.sqrt(fitted), "residual / √curve", ""
