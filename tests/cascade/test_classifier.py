@@ -72,6 +72,18 @@ def test_a_fault_of_the_table_is_named(classify, found, code, table, y):
     assert (model.predict_proba(table) > 0).all()
 
 
+def test_rows_that_share_a_common_class_by_chance_are_not_duplicates(classify, found):
+    rng, codes = np.random.default_rng(0), {"duplicate_rows", "some_duplicates"}
+    coarse = rng.integers(4, size=(2000, 5))
+    y = np.where(rng.random(2000) < 0.05 + 0.06 * coarse[:, 0], "rare", "usual")
+    assert not codes & {*found(classify(coarse, y, recipe="linear"))}
+    fine = coarse[:300] + rng.random((300, 5))
+    copied = classify(np.tile(fine, (2, 1)), np.tile(y[:300], 2), recipe="linear")
+    assert "duplicate_rows" in found(copied)
+    oversampled = np.r_[:300, np.flatnonzero(y[:300] == "rare").repeat(5)]
+    assert codes & {*found(classify(fine[oversampled], y[oversampled], recipe="linear"))}
+
+
 def test_the_summary_opens_with_how_often_it_is_right(classify):
     model = classify(X, Y, recipe="linear")
     right = np.mean(model.classes_[model.oof_proba_.argmax(axis=1)] == Y)

@@ -21,8 +21,8 @@ from steadfit.core.metrics import root_mean_square
 from steadfit.core.text import number, quoted
 
 _LEAST_DUPLICATES = 0.01
-# If rows with equal inputs mostly differ in their target, full duplicates are coincidences.
-_COPIED_PAIRS = 0.5
+# Full duplicates are coincidences, unless rows with equal inputs mostly agree in their target too.
+_COPIED_KAPPA = 0.5
 # An RMSE that is this many times the reported one is worth a warning.
 _OPTIMISTIC = 1.05
 _LEAST_ROWS, _LEAST_SINGLES = 60, 20
@@ -58,7 +58,7 @@ def _duplicate_rows(oof: OutOfFold) -> Iterator[Finding]:
     inputs = pd.util.hash_pandas_object(pd.DataFrame(problem.X, copy=False), index=False).to_numpy()
     y = problem.y if problem.y.ndim == 1 else (problem.y - problem.y.min(axis=0)).argmax(axis=1)
     codes = pd.factorize(inputs ^ pd.util.hash_array(y))[0]
-    if _count_equal_pairs(codes) <= _COPIED_PAIRS * _count_equal_pairs(pd.factorize(inputs)[0]):
+    if not _are_copies(pd.factorize(inputs)[0], y, codes):
         return
     seen = np.concatenate(
         [np.isin(codes[test], codes[train], kind="table") for train, test in problem.folds]
@@ -81,9 +81,16 @@ def _duplicate_rows(oof: OutOfFold) -> Iterator[Finding]:
     yield warning("duplicate_rows", f"{cause}, {effect}" + advice, rows=rows)
 
 
-def _count_equal_pairs(codes: np.ndarray) -> int:
-    counts = np.bincount(codes)
-    return int(counts @ (counts - 1))
+def _are_copies(inputs: np.ndarray, y: np.ndarray, whole: np.ndarray) -> bool:
+    """Return whether pairs of rows with equal inputs agree in y beyond chance, by Cohen's kappa.
+
+    `inputs` numbers the rows' distinct inputs, and `whole` their distinct inputs and target.
+    """
+    partners, agreeing = (np.bincount(codes)[codes] - 1 for codes in (inputs, whole))
+    if not (n_pairs := partners.sum()):
+        return False
+    shares = np.bincount(pd.factorize(y)[0], partners) / n_pairs
+    return bool(1 - agreeing.sum() / n_pairs <= (1 - _COPIED_KAPPA) * (1 - shares @ shares))
 
 
 def _serial_rows(oof: OutOfFold, resources: Resources) -> Iterator[Finding]:
