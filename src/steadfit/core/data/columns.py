@@ -108,7 +108,7 @@ def no_such_column(name: str, columns: pd.DataFrame | Iterable[str], role: str =
     """
     known = list(columns)
     origin = origin_of(columns) if isinstance(columns, pd.DataFrame) else None
-    account = f" The file was read as: {origin.account}" if origin and origin.account else ""
+    account = f" The file was read as: {origin.account}." if origin and origin.account else ""
     close = nearest(name, known)
     named_by = " (" + role + ")" if role else ""
     suggestion = f" Did you mean {quoted(close)}?" if close else ""
