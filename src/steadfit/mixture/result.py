@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from steadfit.core.archive import State, checked_array
 from steadfit.core.types import Array
-from steadfit.mixture.data.columns import ColumnReader
+from steadfit.mixture.data.columns import ColumnReader, read_columns
 from steadfit.mixture.em.e_step import RowScorer, RowScores
 from steadfit.mixture.families.covariance_forms import MIXED_TYPE_FORMS
 from steadfit.mixture.families.encoding import ColumnEncoding, CommonFactors
@@ -17,6 +18,15 @@ from steadfit.mixture.families.family import FAMILIES
 from steadfit.mixture.families.gaussians import Gaussians, Standardiser
 
 _LEAST_PROBABILITY = 1e-300
+
+
+class PlottedColumn(NamedTuple):
+    """A clustered column as numbers. A category's `values` are positions in its `levels`."""
+
+    name: str
+    family: str
+    levels: tuple[str, ...] | None
+    values: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +55,15 @@ class MixedTypeModel:
             log_density -= (parts.log_peaks - np.log(parts.weights)).max()
             log_density += parts.quantisation_terms.min() / 2
         return RowScores(log_density, probabilities.argmax(axis=1), scores.nearest, probabilities)
+
+    def plotted_rows(self, table: pd.DataFrame) -> tuple[dict[str, PlottedColumn], Array, Array]:
+        """Return a table's clustered columns by name, its encoded rows, and each row's cluster."""
+        values, families = read_columns(self.readers, table), self.families()
+        columns = {
+            one.name: PlottedColumn(one.name, families[one.name], one.levels, own)
+            for one, own in zip(self.readers, values.T, strict=True)
+        }
+        return columns, self.encoding.encode(values), self.score_rows(values).labels
 
     def families(self) -> dict[str, str]:
         """Return each column's family, under the name that `families=` takes."""

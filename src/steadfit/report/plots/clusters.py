@@ -8,8 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from steadfit.core.text import number
-from steadfit.mixture.data.columns import read_columns
-from steadfit.mixture.result import Clustering, MixedTypeModel
+from steadfit.mixture.result import Clustering, MixedTypeModel, PlottedColumn
 from steadfit.report import drawing
 from steadfit.report.drawing import FULL, Plot, draw_points
 from steadfit.report.names import PlotName
@@ -35,34 +34,32 @@ def cluster_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) 
 
 
 def _map_plot(result: Clustering[MixedTypeModel], table: pd.DataFrame) -> Plot:
-    model, names, k = result.model, result.columns, len(result.shares)
-    values = read_columns(model.readers, shared.sample_rows(table))
-    labels, families = model.score_rows(values).labels, model.families()
+    names, k = result.columns, len(result.shares)
+    columns, encoded, labels = result.model.plotted_rows(shared.sample_rows(table))
     # Numeric columns show clusters best, so a category or rating gets an axis only if they run out.
-    ranked = sorted(result.ranked_columns, key=lambda n: families[n] in ("categorical", "ordinal"))
+    ranked = [columns[name] for name in result.ranked_columns]
+    ranked.sort(key=lambda column: column.family in ("categorical", "ordinal"))
     figure, grid = drawing.new_panels(2 if len(names) > 2 and k > 1 else 1, height=4.0)
     rng = np.random.default_rng(0)
-    places = [
-        _axis(grid[0], side, model.readers[j], families[names[j]], values[:, j], rng)
-        for side, j in zip("xy", map(names.index, ranked), strict=False)
-    ]
+    places = [_axis(grid[0], side, one, rng) for side, one in zip("xy", ranked, strict=False)]
     if len(ranked) == 1:
         places.append(labels + rng.uniform(-_JITTER, _JITTER, len(labels)))
         grid[0].set(ylabel="cluster", yticks=range(k))
     _draw(grid[0], np.transpose(places), labels)
     if len(grid) > 1:
-        _draw(grid[1], _fisher_projection(model.encoding.encode(values), labels), labels)
+        _draw(grid[1], _fisher_projection(encoded, labels), labels)
     caption = "Rows that share a value of a category, rating or count are spread out a little."
     caption += shared.label_map(grid, len(names), len(table))
     shared.cluster_legend(figure, result.shares)
     return Plot("clusters", "The clusters", caption, figure)
 
 
-def _axis(axes: Axes, side: str, reader: Any, family: str, values: np.ndarray, rng: Any) -> Any:
+def _axis(axes: Axes, side: str, column: PlottedColumn, rng: Any) -> Any:
     """Set up a column's axis, and return the rows' coordinates on it, jittered if discrete."""
-    axes.set(**{f"{side}label": label(reader.name)})
-    if reader.levels:
-        ticks, texts = range(len(reader.levels)), [label(level, 12) for level in reader.levels]
+    name, family, levels, values = column
+    axes.set(**{f"{side}label": label(name)})
+    if levels:
+        ticks, texts = range(len(levels)), [label(level, 12) for level in levels]
         axes.set(**{f"{side}ticks": ticks, f"{side}ticklabels": texts})
     distinct = np.unique(values[~np.isnan(values)])
     if len(distinct) < 2:
