@@ -4,7 +4,7 @@ import pytest
 
 from steadfit import load, read_table
 from steadfit.core.data.cells import labels
-from steadfit.core.data.where import filter_rows
+from steadfit.tables import filter_rows
 
 GROWTH = "A1 = low + rise/(1 + exp(-(Time - mid)/width))"
 

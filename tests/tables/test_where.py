@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from steadfit.core.data.where import filter_rows
 from steadfit.core.errors import SteadfitError
+from steadfit.tables import filter_rows
 
 TEXT = """nm,CO(GT),site,day,ok,id,level,when
 400,1.5,north,2020-01-01,true,007,1,03/04/2020

@@ -12,13 +12,12 @@ from steadfit import tables
 from steadfit.core.data.columns import unused_name
 from steadfit.core.data.origin import Origin, origin_of
 from steadfit.core.data.sources import FrameTable, StreamedTable, Table
-from steadfit.core.data.where import filter_rows
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding
 from steadfit.core.messages import WHERE, setting
 from steadfit.core.settings.fields import SettingTexts
 from steadfit.core.text import counted, listed, quoted
-from steadfit.tables import ReadOptions, TableFile, open_file
+from steadfit.tables import ReadOptions, TableFile, filter_rows, open_file
 from steadfit.workflow.settings import Reading
 
 # More rows than this change no plot that the eye could tell.

@@ -9,8 +9,7 @@ import pytest
 
 from steadfit.core.data.cells import labels
 from steadfit.core.data.inputs import open_table
-from steadfit.core.data.where import filter_rows
-from steadfit.tables import open_file, read_table
+from steadfit.tables import filter_rows, open_file, read_table
 from steadfit.tables.formats import parquet
 
 
