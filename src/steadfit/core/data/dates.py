@@ -69,6 +69,8 @@ class ParsedDates:
         left = np.arange(count)
         lowered = pc.ascii_lower(distinct.texts)
         for date_format in _FORMATS:
+            if not len(left):
+                break
             found = pc.extract_regex(lowered.take(left), f"^{_WEEKDAY}{date_format}{_TIME}$")
             hit = found.is_valid().to_numpy(False)
             if hit.any():

@@ -304,7 +304,7 @@ class ZeroInflatedFamily(IndependentFamily):
         mean, squares, rows = self._posterior(stat_sums)
         variance, log_shares = squares / rows, _log_shares(stat_sums[:, :2], self.shares)
         log_shares[:, 1] -= 0.5 * (np.log(2 * math.pi * variance) + mean**2 / variance)
-        return np.c_[log_shares, mean / variance, -0.5 / variance]
+        return np.column_stack([log_shares, mean / variance, -0.5 / variance])
 
     def evidence(self, stat_sums: Array) -> float:
         n, (_, squares, rows) = stat_sums[:, 1], self._posterior(stat_sums)
