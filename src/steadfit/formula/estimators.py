@@ -171,7 +171,7 @@ class FormulaRegressor(_FormulaEstimator):
         Parameters
         ----------
         level : float
-            The share of cases that an interval should hold.
+            The confidence level, such as 0.95.
         method : {"profile", "linear"}
             By the profile likelihood, or as value ± t·stderr.
 
@@ -333,7 +333,7 @@ class GroupFits(_FormulaEstimator):
         Parameters
         ----------
         level : float
-            The share of cases that an interval should hold.
+            The confidence level, such as 0.95.
         method : {"profile", "linear"}
             By the profile likelihood, or as value ± t·stderr. A fit with shared parameters has
             only the second.
@@ -395,7 +395,7 @@ class GroupFits(_FormulaEstimator):
         Parameters
         ----------
         level : float
-            The share of cases that an interval should hold.
+            The confidence level, such as 0.95.
 
         Returns
         -------

@@ -287,7 +287,11 @@ def cross_validate(
     resources: Resources,
     done: dict[tuple[str, int], FoldResult] | None = None,
 ) -> list[ValidatedNode]:
-    """Return out-of-fold predictions of each node that finished. `done` has results to reuse."""
+    """Cross-validate each node, and return those that finished every fold.
+
+    Each holds its out-of-fold predictions: every row is predicted by the model that was trained
+    without that row's fold. `done` has results to reuse.
+    """
     done, numbers = done or {}, range(len(problem.folds))
     tasks = [(node, k) for node in nodes for k in numbers if (node.name, k) not in done]
     done = done | run_tasks(problem, tasks, resources)

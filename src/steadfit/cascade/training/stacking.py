@@ -118,7 +118,7 @@ def fold_cascades(nodes: Sequence[ValidatedNode], weights: np.ndarray) -> list[C
 
 @dataclass(frozen=True)
 class LayerRecord:
-    """Holds the cascade's out-of-fold predictions up to one layer, without any base or trend."""
+    """Holds the out-of-fold predictions of the cascade cut off after a layer, before any offset."""
 
     name: str
     predicted: np.ndarray

@@ -151,7 +151,7 @@ class Curve(ABC):
         return [[]]
 
     def fill_inputs(self, x: Array, groups: Array) -> Array:
-        """Return `x` (n, columns) with missing values filled where possible, as an ODE's inputs."""
+        """Return `x` (n, columns) as it is. An ODE overrides this to fill in empty inputs."""
         return x
 
     @property

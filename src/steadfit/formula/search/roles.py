@@ -218,7 +218,7 @@ def _enters_periodic(path: Path) -> bool:
 
 
 def _climb(role: Role, node: Node, index: int, is_known: bool) -> Role | None:
-    """Extend a role's relation outwards through one operation, such as a product or a power.
+    """Carry the estimate of a parameter's size one step up the expression, to the operation `node`.
 
     Return None if `node` is a function such as exp, whose argument must be of order one.
     """

@@ -20,7 +20,7 @@ _SIGNIFICANCE = 0.05
 
 
 def describe_groups(fitted: GroupedFit) -> tuple[str, dict[str, Any], list[Section]]:
-    """Return the answer, the data and the sections of a fit by groups."""
+    """Summarise a fit by groups: return its opening sentence, its results as data, and tables."""
     spec, quality, keys, test = fitted.spec, fitted.fits.quality, fitted.keys, fitted.test
     common = _common_estimates(fitted)
     data: dict[str, Any] = {

@@ -49,7 +49,7 @@ def check_left_out_columns(fit: GaussianFit) -> Iterator[Finding]:
 
 
 def _it_out(fit: MixtureFit) -> str:
-    """Return the end of the advice "Leave it out", with the setting that does so."""
+    """Return the words after "Leave" in advice to exclude a column, with the setting to use."""
     if fit.intake.chosen:
         return "it out of " + setting("columns") + "."
     return "it out (" + DROP + ")."

@@ -89,6 +89,7 @@ def _responsibilities(
 ) -> None:
     """Compute `count` rows' membership probabilities, and add up their likelihood and entropy.
 
+    By Bayes' rule, a component's probability is its weight times its density, over the row's total.
     To save a pass, probabilities are left unnormalised in `joint`. Multiplying by the row's
     `results[_WEIGHT]` normalises them and applies the row's weight.
     """

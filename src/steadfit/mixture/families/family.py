@@ -274,7 +274,7 @@ class CategoricalFamily(IndependentFamily):
 
 @dataclass(frozen=True, eq=False)
 class ZeroInflatedFamily(IndependentFamily):
-    """A zero-inflated log-normal column: each component has its own chance of a zero and amounts.
+    """A zero-inflated column: each component has a probability of zero, and a log-normal above.
 
     The sufficient statistics are whether a value is zero, whether it is not, and z and z², where z
     = (log(value) - centre) / spread.
