@@ -72,6 +72,14 @@ def test_a_fast_wave_does_not_interpolate_the_few_values_of_a_column():
     assert search(table).best.formula == "y = a*v/load"
 
 
+def test_one_late_reading_does_not_hide_a_day_of_hourly_ones():
+    x = np.r_[0:25, 60.0]
+    y = 10 + 3 * np.sin(2 * np.pi * x / 24) + np.random.default_rng(0).normal(0, 0.1, 26)
+    between = pd.DataFrame({"x": [30.0, 42.0]})
+    found = search(pd.DataFrame({"x": x, "y": y})).best.predict(between)
+    assert found == pytest.approx([13, 7], abs=0.2)
+
+
 def test_a_long_formula_does_not_win_by_luck_on_eight_rows():
     rng = np.random.default_rng(8)
     table = pd.DataFrame(rng.uniform(1, 5, (8, 3)), columns=["x", "z", "idle"])
