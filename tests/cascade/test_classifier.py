@@ -81,7 +81,9 @@ def test_rows_that_share_a_common_class_by_chance_are_not_duplicates(classify, f
     copied = classify(np.tile(fine, (2, 1)), np.tile(y[:300], 2), recipe="linear")
     assert "duplicate_rows" in found(copied)
     oversampled = np.r_[:300, np.flatnonzero(y[:300] == "rare").repeat(5)]
-    assert codes & {*found(classify(fine[oversampled], y[oversampled], recipe="linear"))}
+    labels = y[oversampled]
+    labels[-1] = "usual"  # One copy that disagrees must not hide the others.
+    assert codes & {*found(classify(fine[oversampled], labels, recipe="linear"))}
 
 
 def test_the_summary_opens_with_how_often_it_is_right(classify):

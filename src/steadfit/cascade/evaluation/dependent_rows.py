@@ -84,13 +84,13 @@ def _duplicate_rows(oof: OutOfFold) -> Iterator[Finding]:
 def _are_copies(inputs: np.ndarray, y: np.ndarray, whole: np.ndarray) -> bool:
     """Return whether pairs of rows with equal inputs agree in y beyond chance, by Cohen's kappa.
 
-    `inputs` numbers the rows' distinct inputs, and `whole` their distinct inputs and target.
+    Chance is how often a paired row would agree with any row of the table. `inputs` numbers the
+    rows' distinct inputs, and `whole` their distinct inputs and target.
     """
     partners, agreeing = (np.bincount(codes)[codes] - 1 for codes in (inputs, whole))
-    if not (n_pairs := partners.sum()):
-        return False
-    shares = np.bincount(pd.factorize(y)[0], partners) / n_pairs
-    return bool(1 - agreeing.sum() / n_pairs <= (1 - _COPIED_KAPPA) * (1 - shares @ shares))
+    n_pairs, targets = partners.sum(), pd.factorize(y)[0]
+    by_chance = partners @ np.bincount(targets)[targets] / len(y)
+    return bool(agreeing.sum() - by_chance > _COPIED_KAPPA * (n_pairs - by_chance))
 
 
 def _serial_rows(oof: OutOfFold, resources: Resources) -> Iterator[Finding]:
