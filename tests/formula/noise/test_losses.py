@@ -113,3 +113,13 @@ def test_the_relative_loss_agrees_with_a_gamma_glm(fitted, rng):
 def test_what_a_loss_cannot_take(y, settings, message, fitted):
     with pytest.raises(SteadfitError, match=message):
         fitted("y = a*x", [1, 2, 3], y, **settings)
+
+
+@pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
+def test_a_band_of_counts_holds_a_curve_however_uncertain(single):
+    counts = pd.DataFrame({"x": range(5), "y": [1, 0, 2, 1, 2]})
+    fit = single("y = a*exp(k*x)", counts, loss="poisson")
+    far = pd.DataFrame({"x": [5, 10, 30, 100, 200]})
+    lower, upper = fit.predict_interval(far).T
+    assert (lower <= fit.predict(far)).all()
+    assert (fit.predict(far) < upper).all()

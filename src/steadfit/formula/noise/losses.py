@@ -334,7 +334,11 @@ class Poisson(Heteroscedastic):
         ends = special.gammaincinv(mean / scale, tails) * scale
         countable = (ends.max(axis=0) < _MOST_COUNT) & (mean < _MOST_COUNT)
         size = np.where(countable, mean**2 / extra, np.nan)
-        return np.where(countable, nbinom.ppf(tails, size, mean / (mean + extra)), ends.round()).T
+        ends = np.where(countable, nbinom.ppf(tails, size, mean / (mean + extra)), ends.round())
+        # If the curve's error dwarfs its value, the distribution piles up at zero, below the curve.
+        reach = np.floor(mean + quantile * np.sqrt(mean + extra))
+        ends[1] = np.where(extra > mean**2, np.maximum(ends[1], reach), ends[1])
+        return ends.T
 
     def scale_residuals(self, residuals: Array, fitted: Array) -> tuple[Array, str, str]:
         return residuals / np.sqrt(fitted), "residual / √curve", ""
