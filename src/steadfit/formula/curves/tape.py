@@ -19,8 +19,10 @@ from steadfit.formula.language.expression import ONE, Node, apply, deferred, wal
 
 _LARGEST_EXPANDED_POWER = 64  # Up to here, repeated squaring is quicker and more exact than pow.
 _SECOND_PARTS = ("mul", "add", "chain")  # In each of these, the operands can change places.
+_OPCODES = {op.name: op.value for op in Op}  # Looking one up in the enum is several times slower.
 _HEADER = 6
 _LOG_BASES = {"log10": 10, "log2": 2}
+_REWRITTEN = {"div", "pow", *_LOG_BASES}  # The operations that `_lower` has a cheaper form of.
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ def record(outputs: Sequence[Node], parameters: Sequence[str], columns: Sequence
     positions = {name: i for i, name in enumerate(parameters)}
 
     def instruction(node: Node) -> list[int]:
-        if node.op not in Op.__members__:
+        if node.op not in _OPCODES:
             a, b = registers[node.args[0]], registers[node.args[-1]]
             return [Op["call"], registers[node], a, b, address_of(node.op)]
         if node.op == "constant":
@@ -82,7 +84,7 @@ def record(outputs: Sequence[Node], parameters: Sequence[str], columns: Sequence
             operands = [positions[node.name]]
         else:
             operands = [registers[arg] for arg in node.args] or [sources[node]]
-        return [Op[node.op], registers[node], *(operands * 3)[:3]]
+        return [_OPCODES[node.op], registers[node], *(operands * 3)[:3]]
 
     prologue, body = [*map(instruction, uniform)], [*map(instruction, varying)]
     copies: list[list[int]] = []
@@ -116,7 +118,9 @@ def _lower_all(outputs: Sequence[Node]) -> list[Node]:
     """Rewrite expressions in the operations that the interpreter has."""
     lowered: dict[Node, Node] = {}
     for node in walk(outputs):
-        lowered[node] = _lower(node.op, *(lowered[arg] for arg in node.args)) if node.args else node
+        args = tuple([lowered[arg] for arg in node.args])
+        is_unchanged = args == node.args and node.op not in _REWRITTEN
+        lowered[node] = node if is_unchanged else _lower(node.op, *args)
     return [lowered[node] for node in outputs]
 
 
@@ -128,10 +132,10 @@ def _fuse_instructions(outputs: list[Node]) -> list[Node]:
         op, args = node.op, [fused[arg] for arg in node.args]
         for position, arg in enumerate(args if op in _SECOND_PARTS else ()):
             is_single_use = uses[node.args[position]] == 1 and arg.varies == node.varies
-            if is_single_use and (both := f"{arg.op}_{op}") in Op.__members__:
+            if is_single_use and (both := f"{arg.op}_{op}") in _OPCODES:
                 op, args = both, [*arg.args, args[1 - position]]
                 break
-        fused[node] = deferred(op, *args) if args else node
+        fused[node] = node if tuple(args) == node.args else deferred(op, *args)
     return [fused[node] for node in outputs]
 
 

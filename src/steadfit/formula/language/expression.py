@@ -80,9 +80,11 @@ class Node:
 
     def __init__(self, op: str, args: tuple[Node, ...], name: str, value: float) -> None:
         self.op, self.args, self.name, self.value = op, args, name, value
-        self.varies: bool = op == "column" or any(arg.varies for arg in args)
-        own = frozenset([name] if op == "parameter" else [])
-        self.parameters: frozenset[str] = own.union(*(arg.parameters for arg in args))
+        self.varies: bool = op == "column"
+        self.parameters = frozenset([name] if op == "parameter" else [])
+        for arg in args:
+            self.varies |= arg.varies
+            self.parameters |= arg.parameters
 
     __add__, __radd__ = _binary("add"), _binary("add", reflected=True)
     __sub__, __rsub__ = _binary("sub"), _binary("sub", reflected=True)
@@ -134,15 +136,16 @@ def column(name: str) -> Node:
 
 
 ZERO, ONE = constant(0), constant(1)
+_NEUTRAL = {"add": ZERO, "sub": ZERO, "mul": ONE, "div": ONE, "pow": ONE}
 
 
 def apply(op: str, *operands: Node | float) -> Node:
     """Return the node for an operation, with constant folding and x + 0 or x·1 reduced to x."""
-    args = tuple(arg if isinstance(arg, Node) else constant(arg) for arg in operands)
-    if all(arg.op == "constant" for arg in args):
+    args = tuple([arg if isinstance(arg, Node) else constant(arg) for arg in operands])
+    if args[0].op == "constant" and all(arg.op == "constant" for arg in args):
         with np.errstate(all="ignore"):
             return constant(OPERATIONS[op](*(np.float64(arg.value) for arg in args)))
-    neutral = {"add": ZERO, "sub": ZERO, "mul": ONE, "div": ONE, "pow": ONE}.get(op)
+    neutral = _NEUTRAL.get(op)
     if args[-1] is neutral:
         return args[0]
     if args[0] is neutral and op in ("add", "mul"):
@@ -167,7 +170,9 @@ def walk(roots: Iterable[Node]) -> list[Node]:
             done[node] = None
         elif node not in done:
             pending.append((node, True))
-            pending.extend((arg, False) for arg in reversed(node.args))
+            for arg in reversed(node.args):
+                if arg not in done:
+                    pending.append((arg, False))
     return list(done)
 
 
