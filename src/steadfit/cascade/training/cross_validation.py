@@ -289,8 +289,8 @@ def cross_validate(
 ) -> list[ValidatedNode]:
     """Cross-validate each node, and return those that finished every fold.
 
-    Each holds its out-of-fold predictions: every row is predicted by the model that was trained
-    without that row's fold. `done` has results to reuse.
+    Each holds its out-of-fold predictions: a held-out row is predicted by the model that was
+    trained without its fold. `done` has results to reuse.
     """
     done, numbers = done or {}, range(len(problem.folds))
     tasks = [(node, k) for node in nodes for k in numbers if (node.name, k) not in done]

@@ -131,7 +131,7 @@ def empty_sums(packed: Packed, dense: bool) -> Sums:
 class RowScorer:
     """Runs the E-step on chunks of rows: computes each row's membership probabilities.
 
-    By Bayes' rule, a component's probability is its weight times its density, over the row's total.
+    The chance that a row came from a component is its weight times its density, scaled to sum to 1.
     `sums` adds them up into moments for the M-step, and `scores` returns them for each row.
     """
 

@@ -144,8 +144,8 @@ def _meets_nyquist(angles: Array, period: float) -> bool:
 
     A faster wave can be tuned to pass near any few points, whatever lies between them. Uneven rows
     may have gaps, so the condition need hold only over half of the range, or over two periods: one
-    to show the wave, and one to show that it repeats. Half a period will do if it is sampled four
-    times as finely, since that shows the wave's shape from crest to trough.
+    to show the wave, and one to show that it repeats. Half a period in all will do if its steps,
+    which need not be adjacent, are four times as fine.
     """
     steps = np.diff(np.sort(angles))
     traced, finely = steps[steps < period / 2].sum(), steps[steps < period / 8].sum()
