@@ -188,7 +188,7 @@ def test_a_suggested_setting_is_a_button_that_applies_it(page):
     type_formula(page, "y = a*exp(-k*x)")
     page.locator(".warning .remedy").first.click()
     expect(page.locator(".summary")).to_contain_text("No warnings.")
-    expect(page.get_by_label("Kind of noise")).not_to_have_value("The same everywhere")
+    expect(page.get_by_label("Kind of noise")).not_to_have_value("As the data shows")
 
 
 def test_a_late_answer_does_not_replace_a_newer_one(page, examples):

@@ -30,7 +30,7 @@ class _FormulaEstimator(FormulaModel, RegressionEstimator):
     constraints: Sequence[str] | None = None
     fit_range: Mapping[str, tuple[float | None, float | None]] | None = None
     leave_out: Sequence[Any] | None = None
-    loss: str = "squared"
+    loss: str | None = None
     search: bool = True
     sigma: Any = None
     absolute_sigma: bool = True
@@ -67,10 +67,11 @@ class FormulaRegressor(_FormulaEstimator):
     leave_out : list, optional
         Rows that are not fitted: index labels, tests such as ``"x > 20"``, or both. A note lists
         them. The table must be in memory.
-    loss : str
-        "squared"; "relative", for noise in proportion to the curve; "poisson", for counts; or,
-        against outliers, "huber", "soft_l1", "cauchy" or "bisquare". With "auto", the kind of
-        noise is chosen by likelihood.
+    loss : str, optional
+        By default, least squares with errors that hold for the noise that is there. "squared", for
+        the textbook errors; "relative", for noise in proportion to the curve; "poisson", for
+        counts; or, against outliers, "huber", "soft_l1", "cauchy" or "bisquare". With "auto", the
+        kind of noise is chosen by likelihood.
     solver : {"lm", "gd", "adam"}
         Levenberg–Marquardt, gradient descent or Adam.
     search : bool

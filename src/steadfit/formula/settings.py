@@ -193,12 +193,14 @@ class FormulaSettings(ModelSettings):
         in_app=False,
     )
 
-    loss: str = declare(
-        "squared",
+    loss: str | None = declare(
+        None,
         Choice(_LOSSES),
         "Kind of noise",
-        "squared; relative, for noise in proportion to the curve; poisson, for counts; against "
-        "outliers, huber, soft_l1, cauchy or bisquare; or auto, to choose by likelihood.",
+        "By default, least squares with errors that hold for the noise that is there. squared, for "
+        "the textbook errors; relative, for noise in proportion to the curve; poisson, for counts; "
+        "against outliers, huber, soft_l1, cauchy or bisquare; or auto, to choose by likelihood.",
+        example="As the data shows",
         section=_NOISE,
     )
     sigma: Any = declare(

@@ -146,6 +146,11 @@ class Specification:
         """Return whether the noise's variance is given, and not estimated from the residuals."""
         return self.loss.knows_variance(self.noise.sigma is not None and self.noise.absolute)
 
+    @property
+    def chooses_errors(self) -> bool:
+        """Return whether the fit is least squares, and leaves the kind of noise to the data."""
+        return self.settings.loss is None and self.loss.is_plain
+
     @cached_property
     def has_start(self) -> bool:
         """Return whether the user's start gives every parameter that needs one."""

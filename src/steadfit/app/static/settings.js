@@ -54,11 +54,11 @@ export function settingControls(tab, settings, columns) {
   };
 }
 
-function choicesOf({ menu: entries, default: usual }, columns) {
+function choicesOf({ menu: entries, default: usual, example }, columns) {
   const choices = entries.flatMap((entry) =>
     entry[0].includes(EACH_COLUMN)
       ? columns.map((column) => entry.map((text) => text.replace(EACH_COLUMN, () => column)))
       : [entry[0] === usual ? none(entry[1]) : entry],
   );
-  return entries.length && usual === null ? [none("None"), ...choices] : choices;
+  return entries.length && usual === null ? [none(example || "None"), ...choices] : choices;
 }

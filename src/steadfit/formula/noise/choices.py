@@ -21,7 +21,8 @@ _NORMAL = ("squared", "relative")
 
 def choose_loss(settings: FormulaSettings, columns: Sequence[str]) -> Loss:
     """Return the noise model that resolved settings describe, for a formula of these `columns`."""
-    base, has_sigma, parts = LOSSES[settings.loss], settings.sigma is not None, list[Loss]()
+    base = LOSSES[settings.loss or "squared"]
+    has_sigma, parts = settings.sigma is not None, list[Loss]()
     if settings.censored is not None:
         is_known = has_sigma and settings.absolute_sigma
         parts.append(CensoredLikelihood(base, words=settings.censored, is_known=is_known))
@@ -31,7 +32,7 @@ def choose_loss(settings: FormulaSettings, columns: Sequence[str]) -> Loss:
         sigmas = {find_column(key, columns, setting("x_sigma")): x_sigma[key] for key in x_sigma}
         by_column = tuple(sigmas.get(name, 0.0) for name in columns)
         parts.append(OrthogonalDistance(sigmas=by_column, is_known=has_sigma))
-    if parts and settings.loss not in (_NORMAL[:1] if x_sigma else _NORMAL):
+    if parts and base.name not in (_NORMAL[:1] if x_sigma else _NORMAL):
         parts.append(base)
     if len(parts) > 1:
         clash = parts[0].title + " cannot be combined with " + parts[1].title
