@@ -22,6 +22,7 @@ from steadfit.core.data.cells import (
     numbers,
     refuse_if_ambiguous,
 )
+from steadfit.core.data.disclosure import LEAST_COUNT, coarse_range
 from steadfit.core.findings import Finding, note
 from steadfit.core.messages import setting
 from steadfit.core.novelty import match_labels
@@ -31,6 +32,8 @@ from steadfit.core.text import listed
 LARGEST = 1e30
 #: An empty cell is unexpected if less than this share of its column was empty in training.
 SELDOM_EMPTY = 1e-3
+# Rare labels get a note once this share of a column's rows has one.
+_MANY_RARE = 0.1
 # A column with such a name is a measurement and no row ID, even if it counts 1, 2, 3...
 _AXIS_NAME = re.compile(
     r"(?i)^[a-z]\d*$|(^|[\s_.-])(time|second|minute|hour|day|week|month|quarter|year|step|period"
@@ -90,11 +93,25 @@ class NumberColumn:
 
 @dataclass(frozen=True)
 class CategoryColumn:
-    """Encodes labels as codes, commonest first. Two more codes mean empty and unseen."""
+    """Encodes labels as codes, commonest first. Two more codes mean empty and unseen.
+
+    A label that fewer than `LEAST_COUNT` training rows had is not stored, and counts as unseen.
+    """
 
     name: str
     seen: list[str]
     empty: float = 0.0
+    #: The share of the training rows whose label was too rare to store.
+    rare: float = 0.0
+
+    @classmethod
+    def of(cls, found: pd.Series) -> "CategoryColumn":
+        """Learn the codes of a column of labels."""
+        counts = found.value_counts()
+        common = counts[counts >= LEAST_COUNT].sort_index()
+        seen = common.sort_values(ascending=False, kind="stable").index.tolist()
+        rare = float((counts.sum() - common.sum()) / len(found))
+        return cls(str(found.name), seen, float(found.isna().mean()), rare)
 
     @property
     def levels(self) -> list[int]:
@@ -210,7 +227,8 @@ def learn_encoding(
             columns.append(column)
             if isinstance(column, DateColumn) and types.is_string_dtype(cells.dropna()):
                 written_dates.append(name)
-    return Encoding(columns), list(_notes(constant, identifiers, written_dates))
+    notes = [*_notes(constant, identifiers, written_dates), *_rare_label_note(columns)]
+    return Encoding(columns), notes
 
 
 def _learn_column(cells: pd.Series, y: np.ndarray, categorical: bool) -> Column | None:
@@ -232,12 +250,11 @@ def _learn_column(cells: pd.Series, y: np.ndarray, categorical: bool) -> Column 
     time_of_day = not categorical and dates.is_time_of_day(cells)
     if kind == "text" and not time_of_day:
         found = labels(cells)
-        seen = found.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
-        return CategoryColumn(name, seen.tolist(), empty) if len(seen) + found.hasnans > 1 else None
+        return CategoryColumn.of(found) if found.nunique(dropna=False) > 1 else None
     values = dates.hours(cells) if time_of_day else numbers(cells)
     if not _varies(values):
         return None
-    span = [float(np.nanmin(values)), float(np.nanmax(values))]
+    span = list(coarse_range(values[~np.isnan(values)]))
     sizes = np.abs(values[np.abs(values) > 0])
     size = float(np.median(sizes)) if len(sizes) else 0.0
     return NumberColumn(name, Standardiser.of(values), span, time_of_day, empty, size)
@@ -250,7 +267,7 @@ def _varies(values: np.ndarray) -> bool:
 
 def _is_row_identifier(cells: pd.Series, column: Column, alone: bool) -> bool:
     if isinstance(column, CategoryColumn):
-        return len(column.seen) == len(cells)
+        return column.rare == 1
     if isinstance(column, DateColumn) or column.time_of_day:
         return False
     return not (alone or _AXIS_NAME.search(column.name)) and is_identifier(cells)
@@ -268,3 +285,14 @@ def _notes(constant: list[str], identifiers: list[str], written: list[str]) -> I
         cause = f"The text in {listed(written)} was taken as dates."
         advice = " To use it as labels, name it in " + setting("categorical") + "."
         yield note("text_as_dates", cause + advice, columns=written)
+
+
+def _rare_label_note(columns: Sequence[Column]) -> Iterator[Finding]:
+    categories = [column for column in columns if isinstance(column, CategoryColumn)]
+    if names := [column.name for column in categories if column.rare >= _MANY_RARE]:
+        message = (
+            f"Many labels of {listed(names)} are in fewer than {LEAST_COUNT} rows. The model does "
+            "not keep those, and takes each for an average label. Merge them into broader ones, "
+            "if they matter."
+        )
+        yield note("rare_labels", message, columns=names)

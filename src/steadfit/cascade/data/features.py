@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import Annotated
 
 import numpy as np
@@ -9,6 +10,7 @@ from numba import types
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.compiling import kernel
+from steadfit.core.data.disclosure import LEAST_COUNT, coarse_range
 
 # The commonest categories get a one-hot column each, so that they can interact. Rarer categories
 # are told apart by their mean target alone.
@@ -22,7 +24,7 @@ _MOST_MEANS = 8
 _SHRINKAGE = (0.5, 1_000.0)
 # Learners that are not trees slow down with the square of the columns or worse.
 _MOST_SMOOTH_COLUMNS = 256
-_KNOTS = 129
+_KNOTS = 127
 _ROWS_FOR_KNOTS = 20_000
 # A value's effect on a distance levels off at this many standard deviations.
 _FAR = 6.0
@@ -84,6 +86,8 @@ class TargetEncoding:
     indicators: np.ndarray  # (k, 2): a column and a code
     more_columns: Sequence[int] = ()
     more_means: Sequence[np.ndarray] = ()
+    #: The classes whose means these are: that of `means`, and then those of each column's others.
+    outputs: Sequence[int] = (0,)
 
     def apply(self, X: np.ndarray) -> np.ndarray:
         if not self.columns:
@@ -107,7 +111,8 @@ def fit_target_encoding(
     """
     rng = np.random.default_rng(seed)
     targets = train.y.reshape(len(train), -1).T
-    targets = targets[np.argsort(-targets.var(axis=1), kind="stable")[:_MOST_MEANS]]
+    outputs = np.argsort(-targets.var(axis=1), kind="stable")[:_MOST_MEANS].tolist()
+    targets = targets[outputs]
     columns = np.flatnonzero(levels).tolist()
     n_labels = {column: levels[column] - 2 for column in columns}
     shown = [c for c in columns if indicators and n_labels[c] > 2]
@@ -125,7 +130,8 @@ def fit_target_encoding(
         if n_labels[column] > FEW_CATEGORIES:
             own[place] = unseen_by_own
     pairs, sources = np.array(marked, dtype=int).reshape(-1, 2), [column for column, _ in more]
-    encoding = TargetEncoding(columns, means[: len(columns)], pairs, sources, means[len(columns) :])
+    first, others = means[: len(columns)], means[len(columns) :]
+    encoding = TargetEncoding(columns, first, pairs, sources, others, outputs)
     X = encoding.apply(train.X)
     for place, values in own.items():
         X[:, place] = values
@@ -136,10 +142,41 @@ def fit_target_encoding(
     return encoding, replace(train, X=X, families=families, directions=directions)
 
 
+def average_category_means(encodings: Sequence[TargetEncoding]) -> list[TargetEncoding]:
+    """Return the folds' encodings, with each cross-fitted column's means averaged over the folds.
+
+    The difference between two folds' means of a small category would give away a row's target.
+    """
+    tables, pooled = [_means_by_source(encoding) for encoding in encodings], []
+    for encoding, own in zip(encodings, tables, strict=True):
+        means = [
+            np.mean([other[source] for other in tables if source in other], axis=0)
+            if len(table) - 2 > FEW_CATEGORIES
+            else table
+            for source, table in own.items()
+        ]
+        count = len(encoding.columns)
+        pooled.append(replace(encoding, means=means[:count], more_means=means[count:]))
+    return pooled
+
+
+def _means_by_source(encoding: TargetEncoding) -> dict[tuple[int, int], np.ndarray]:
+    """Return an encoding's tables of means in order, keyed by column and class."""
+    first, *others = encoding.outputs
+    sources = [(column, first) for column in encoding.columns]
+    sources += zip(encoding.more_columns, cycle(others))
+    return dict(zip(sources, [*encoding.means, *encoding.more_means], strict=True))
+
+
 def _category_means(
     codes: np.ndarray, y: np.ndarray, weights: np.ndarray, size: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each category's shrunken mean target, and each row's out-of-fold estimate of it."""
+    """Return each category's shrunken mean target, and each row's out-of-fold estimate of it.
+
+    The last code stays at zero, as the rare labels that it pools say nothing of a new one. So does
+    a category of one row, whose mean would be that row's target.
+    """
+    weights = weights * ((codes < size - 1) & (np.bincount(codes)[codes] > 1))
     cells = rng.integers(_INNER_FOLDS, size=len(codes)) * size + codes
     mass, total = (
         np.bincount(cells, values, _INNER_FOLDS * size).reshape(_INNER_FOLDS, size)
@@ -154,7 +191,8 @@ def _category_means(
 def _shrinkage(mass: np.ndarray, total: np.ndarray, squares: float) -> float:
     """Return the empirical Bayes smoothing of category means, as a number of prior rows. It is the
     ratio of within- to between-category variance, by one-way ANOVA."""
-    present = mass > 0
+    if not (present := mass > 0).any():
+        return _SHRINKAGE[1]
     n, k = mass.sum(), present.sum()
     explained = (total[present] ** 2 / mass[present]).sum()
     within = (squares - explained) / max(n - k, 1)
@@ -241,13 +279,19 @@ def rank_by_correlation(X: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def _knots(column: np.ndarray, ranked: bool, indicator: bool) -> np.ndarray:
-    """Return the knots (2, k) of a column's scaling: its quantiles, and their scaled values."""
+    """Return the knots (2, k) of a column's scaling: some values, and what they become.
+
+    Ranks need knots at quantiles. Each is the mean of a few neighbouring values, and no row's own.
+    """
     values = np.sort(column[~np.isnan(column)]).astype(float)
     if len(values) == 0 or values[0] == values[-1]:
         return np.zeros((2, 1))
     if indicator:  # Standardising would put a rare category far from all others.
         return np.array([[0.0, 1.0], [0.0, 1.0]])
-    at = np.unique(values[np.linspace(0, len(values) - 1, _KNOTS).astype(int)])
+    count = min(_KNOTS, len(values) // LEAST_COUNT) if ranked else 0
+    starts = np.linspace(0, len(values) - LEAST_COUNT, count).astype(int)
+    quantiles = values[starts[:, None] + np.arange(LEAST_COUNT)].mean(axis=1)
+    at = np.unique([*coarse_range(values), *quantiles])
     scores = (at - values.mean()) / values.std()
     if ranked:
         below, up_to = (np.searchsorted(values, at, side) for side in ("left", "right"))
