@@ -1,0 +1,86 @@
+"""Rows that random folds say nothing about: new subjects, later dates and unexpected gaps."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from steadfit.cascade.data.encoding import Encoding
+from steadfit.cascade.evaluation.out_of_fold import OutOfFold
+from steadfit.cascade.nodes.base import Cascade
+from steadfit.cascade.training.conformal import ConformalIntervals, ConformalSets
+from steadfit.cascade.training.offsets import Trend
+
+# With so many training rows that lack a value, the model of the errors' size has learned its cost.
+_ROWS_TO_LEARN = 30
+# A gap that adds a smaller share to the squared error changes no interval by more than 5%.
+_LEAST_HARM = 0.1
+
+
+@dataclass(frozen=True)
+class Case:
+    """Holds the model of the rows whose feature `column` exceeds `above`.
+
+    These are new subjects, whose code is above every known one, or times after the last.
+    """
+
+    column: int
+    above: float
+    trend: Trend | None
+    cascade: Cascade
+    intervals: ConformalIntervals | ConformalSets
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """Holds the variance that a gap adds to a row's error, in columns that seldom had one.
+
+    A gap is an empty cell or an unseen label. The variance is the part of the predictions' that
+    the column accounts for, as the model must guess all of that part.
+    """
+
+    names: list[str]
+    variances: np.ndarray
+
+    @classmethod
+    def of(cls, oof: OutOfFold, importance: Mapping[str, float], skipped: Collection[str]) -> Self:
+        base, offset = oof.offsets.base, oof.problem.offset
+        learned = _variance(oof.predicted - offset if base else oof.predicted)
+        added = {name: learned * np.nan_to_num(share) for name, share in importance.items()}
+        for name in added.keys() & (base.columns if base else ()):
+            added[name] += _variance(offset)
+        least = _LEAST_HARM * _variance(oof.y - oof.predicted)
+        names = [
+            name
+            for name, variance in added.items()
+            if variance > least
+            and name not in skipped
+            and _has_gap(oof.encoding, name, oof.problem.X).sum() < _ROWS_TO_LEARN
+        ]
+        return cls(names, np.array([added[name] for name in names]))
+
+    def variance(self, encoding: Encoding, X: np.ndarray) -> np.ndarray:
+        """Return the variance that each encoded row's gaps add, in standardised units."""
+        total = np.zeros(len(X))
+        for name, variance in zip(self.names, self.variances, strict=True):
+            total += variance * _has_gap(encoding, name, X)
+        return total
+
+    def marked(self, reasons: np.ndarray, frame: pd.DataFrame) -> np.ndarray:
+        """Return the `reasons` why rows are unfamiliar, with one more for each such empty cell."""
+        for name in self.names:
+            empty, reason = frame[name].isna().to_numpy(), f"{name} is empty"
+            reasons[empty] = [f"{own}; {reason}" if own else reason for own in reasons[empty]]
+        return reasons
+
+
+def _variance(values: np.ndarray) -> float:
+    return float(values.var(axis=0).sum())
+
+
+def _has_gap(encoding: Encoding, name: str, X: np.ndarray) -> np.ndarray:
+    place = encoding.places[name][0]
+    n_codes = encoding.levels[place]
+    return X[:, place] >= n_codes - 2 if n_codes else np.isnan(X[:, place])
