@@ -47,9 +47,11 @@ class Batch:
     context_rows: Array | None = None  # (n,)
     auxiliary: Array = field(default_factory=lambda: np.empty((0, 0)))  # (k, n)
     #: The AR(1) filter for correlated noise subtracts `ar_coefficient` times the value `lag` rows
-    #: earlier. `y` has already been filtered.
+    #: earlier. A Kalman filter also adds `ma_coefficient` times its own result in that row. `y` has
+    #: already been filtered.
     lag: Array | None = None
     ar_coefficient: Array | None = None
+    ma_coefficient: Array | None = None
     #: With several responses, this numbers the response that each row belongs to.
     responses: Array | None = None  # (n,)
     #: Each group's own starting or fixed values, with NaN for none.
@@ -136,7 +138,15 @@ class Batch:
         """Return the values after the AR(1) filter, which prewhitens correlated noise."""
         if self.lag is None or self.ar_coefficient is None:
             return values
-        return values - self.ar_coefficient * values[..., np.arange(self.n_rows) - self.lag]
+        earlier, factor = np.arange(self.n_rows) - self.lag, self.ma_coefficient
+        values = values - self.ar_coefficient * values[..., earlier]
+        # Recursive doubling solves the recurrence: each pass reaches twice as far back.
+        for _ in range(self.n_rows.bit_length()):
+            if factor is None or not factor.any():
+                break
+            values = values + factor * values[..., earlier]
+            earlier, factor = earlier[earlier], factor * factor[earlier]
+        return values
 
     def shifted(self, shifts: Array, y: Array, weight: Array) -> "Batch":
         """Return a copy with `shifts` added to x and a new y and weight, but the old row order."""
@@ -167,7 +177,8 @@ class Batch:
         return self._subset(kept, np.append(0, kept.cumsum())[self.edges], self.context)
 
     def _subset(self, rows: Array | slice, edges: Array, context: "Batch | None") -> "Batch":
-        names = ("weight", "labels", "context_rows", "lag", "ar_coefficient", "responses")
+        of_filter = ("lag", "ar_coefficient", "ma_coefficient")
+        names = ("weight", "labels", "context_rows", "responses", *of_filter)
         own = {name: getattr(self, name)[rows] for name in names if getattr(self, name) is not None}
         own.setdefault("weight", None)
         own["auxiliary"] = self.auxiliary[:, rows] if len(self.auxiliary) else self.auxiliary

@@ -266,6 +266,8 @@ class TapeCurve(CompiledCurve):
     def filtered_sums(self, batch: Batch, linear_only: bool) -> Pass:
         """Return the `sums` callback for AR(1) noise, by compiling f(x) − φ·f(previous x)."""
         assert batch.lag is not None and batch.ar_coefficient is not None
+        if batch.ma_coefficient is not None:  # A recursive filter reads every earlier row.
+            return super().filtered_sums(batch, linear_only)
         names = [f"\0before {name}" for name in self.columns]
         lagged = dict(zip(map(column, self.columns), map(column, names), strict=True))
         filtered = copy(self)
