@@ -15,6 +15,7 @@ from steadfit.core.text import listed, quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.passes import CompiledPass, call, pass_function
+from steadfit.formula.curves.stages.fourier import fft_convolve, padded_length, twiddle_factors
 from steadfit.formula.curves.stages.stage import (
     Stage,
     bind_job,
@@ -29,11 +30,12 @@ from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import Node, column, evaluate
 from steadfit.formula.language.processes import Convolution, columns_in
 
-MAX_GRID = 32_768  # The work grows with its square.
+_MOST_DIRECT_ROWS = 1000  # For more rows, an FFT of the whole grid is quicker than a sum for each.
 _UNEVEN = 0.3  # A time may lie this share of a step off the grid, as rounded times do.
 
 _LAYOUT = job_layout(
-    "signal context shift count edges row_groups ranks steps response values width shifted"
+    "signal context shift count edges row_groups ranks steps response values width shifted "
+    "n twiddles spectra"
 )
 
 
@@ -53,7 +55,8 @@ class _Grid(NamedTuple):
 class Convolutions(Stage[Convolution]):
     """Computes the convolution of a model signal with a measured instrument response.
 
-    The integral is summed directly on the table's even time grid, by the trapezoid rule.
+    The integral is taken on the table's even time grid by the trapezoid rule: directly for a few
+    rows, and by the fast Fourier transform for many.
     """
 
     search_rows: ClassVar[int] = 400
@@ -67,6 +70,8 @@ class Convolutions(Stage[Convolution]):
         signal, shift = _tapes(self.process, self.parameters, by)
         binding = signal.bind([grid.delays], summed=False)
         address, context = binding.addresses
+        longest = int(np.diff(grid.edges).max())
+        size = padded_length(longest) if batch.sizes.max() > _MOST_DIRECT_ROWS else 1
         return bind_job(
             _convolve,
             _LAYOUT,
@@ -78,7 +83,9 @@ class Convolutions(Stage[Convolution]):
             **grid._asdict(),
             values=np.empty((1 + len(by), len(grid.delays))),
             width=len(grid.delays),
-            shifted=np.empty(2 * np.diff(grid.edges).max()),
+            shifted=np.empty(2 * longest),
+            twiddles=twiddle_factors(size),
+            spectra=np.empty(2 * size),
             tapes=(binding, shift),
         )
 
@@ -91,9 +98,9 @@ class Convolutions(Stage[Convolution]):
         steps = (time[end - 1] - time[first]) / np.maximum(table.sizes - 1, 1)
         delays = (np.arange(table.n_rows) - table.per_row(first)) * table.per_row(steps)
         off_grid = np.abs(time - table.per_row(time[first]) - delays)
-        if not (off_grid < _UNEVEN * table.per_row(steps)).all() or table.sizes.max() > MAX_GRID:
+        if not (off_grid < _UNEVEN * table.per_row(steps)).all():
             raise SteadfitError(
-                f"convolve needs the whole grid: from 2 to {MAX_GRID:,} rows, evenly spaced in "
+                "convolve needs the whole grid: two rows or more, evenly spaced in "
                 f"{quoted(along)}, each with a value for {listed(columns_in(instrument))}. "
                 "To fit only some of them, give " + setting("fit_range") + ". "
                 "For several curves, give " + setting("by") + ".",
@@ -121,12 +128,11 @@ def _tapes(
 
 
 @inner(fastmath={"reassoc", "contract"})
-def _trapezoid_dot(left: int, right: int, length: int) -> float:
-    """Return a dot product in which the term at zero delay counts half, by the trapezoid rule."""
+def _dot(left: int, right: int, length: int) -> float:
     signal, response, total = doubles_at(left), doubles_at(right), 0.0
     for i in range(length):
         total += signal[i] * response[i]
-    return total - 0.5 * signal[0] * response[0]
+    return total
 
 
 @inner
@@ -149,13 +155,28 @@ def _shift_response(response: Any, n: int, shift: float, shifted: Any) -> None:
         shifted[2 * n - 1 - i] = -(first + u * (2 * second + 3 * u * third))
 
 
+@inner
+def _add_convolution(
+    job: Any, signal: int, kernel: int, weight: float, first: int, end: int, out: Any, at: int
+) -> None:
+    """Add a multiple of a signal's convolution with a reversed kernel to out[at + row]."""
+    ranks, n, whole = integers_at(job.ranks), job.n, doubles_at(job.spectra)
+    by_fft = end - first > _MOST_DIRECT_ROWS
+    if by_fft:
+        fft_convolve(signal, kernel, n, job.twiddles, job.spectra)
+    for row in range(first, end):
+        rank = ranks[row]
+        value = whole[rank] if by_fft else _dot(signal, kernel + 8 * (n - 1 - rank), rank + 1)
+        out[at + row] += weight * value
+
+
 @pass_function
 def _convolve(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
     """Write one group's convolution, and its derivative by each parameter."""
     job = record_at(context, _LAYOUT)
     group = integers_at(job.row_groups)[first]
     begin, step = integers_at(job.edges)[group], doubles_at(job.steps)[group]
-    n = integers_at(job.edges)[group + 1] - begin
+    n = job.n = integers_at(job.edges)[group + 1] - begin
     call(job.signal, job.context, params, begin, begin + n, job.values, job.width)
     set_parameters(job.shift, params)
     shift, places = run_row(job.shift, 0)
@@ -163,11 +184,11 @@ def _convolve(context: Any, params: Any, first: int, end: int, out: Any, stride:
     _shift_response(response, n, shift[places[0]] / step, doubles_at(job.shifted))
     for k in range(job.count + 1):
         values = job.values + 8 * (k * job.width + begin)
-        shifting = shift[places[k]] / step if k else 0.0
+        shifting, at = shift[places[k]] / step if k else 0.0, k * stride
+        doubles_at(values)[0] /= 2  # The trapezoid rule counts the term at zero delay half.
         for row in range(first, end):
-            length = integers_at(job.ranks)[row] + 1
-            tail = job.shifted + 8 * (n - length)
-            out[k * stride + row] = _trapezoid_dot(values, tail, length)
-            if shifting != 0:
-                slope = _trapezoid_dot(job.values + 8 * begin, tail + 8 * n, length)
-                out[k * stride + row] += shifting * slope
+            out[at + row] = 0.0
+        _add_convolution(job, values, job.shifted, 1.0, first, end, out, at)
+        if shifting != 0:
+            slopes = job.shifted + 8 * n
+            _add_convolution(job, job.values + 8 * begin, slopes, shifting, first, end, out, at)
