@@ -11,13 +11,17 @@ from typing import Self
 
 import numpy as np
 
+from steadfit.core.data.dependence import RowDependence
 from steadfit.core.types import Array
-from steadfit.formula.language.expression import Node, apply, column, walk
+from steadfit.formula.language.expression import ONE, ZERO, Node, apply, column, substitute, walk
 
 # A formula cannot hold a null character, so these names never clash with the user's columns.
 _INTERNAL = "\0:"
 #: With several responses, this column numbers the response that each row belongs to.
 RESPONSE = column("\0response")
+
+# These operations jump or bend where two arguments are equal, or where the first one is zero.
+_COMPARISONS, _SIGN_TESTS = ("lt", "le", "min", "max"), ("sign", "abs", "where")
 
 NodeMap = Callable[[Node], Node]
 
@@ -80,6 +84,42 @@ class OdeSystem:
         return (column(self.along), *self.rates, *self.initial, *(d.amount for d in self.doses))
 
     @property
+    def inputs(self) -> tuple[str, ...]:
+        """Return the input columns, which are interpolated in time."""
+        amounts = (dose.amount for dose in self.doses if not dose.by_row)
+        names = columns_in(*self.rates, *self.initial, *amounts)
+        return tuple(name for name in names if name != self.along)
+
+    def amount_columns(self, dose: Dose) -> tuple[str, ...]:
+        """Return the columns that mark a dose's rows: a dose is given where all are nonzero."""
+        used, others = columns_in(dose.amount), (self.along, *self.inputs)
+        return tuple(name for name in used if name not in others) or used
+
+    @property
+    def switches(self) -> tuple[Node, ...]:
+        """Return the times at which a rate may jump, as expressions of parameters and inputs.
+
+        They are the roots of those comparisons in the rates that are linear in the time, and hold
+        no state. An integrator must stop at them, or it could step over a short pulse.
+        """
+        clock, nodes = column(self.along), walk(self.rates)
+        slopes = _slopes_by(clock, nodes)
+        tests = [(node.args[0], ZERO) for node in nodes if node.op in _SIGN_TESTS]
+        tests += [(node.args[0], node.args[1]) for node in nodes if node.op in _COMPARISONS]
+        times = (
+            substitute(right - left, {clock: ZERO}) / slope
+            for left, right in tests
+            if left in slopes and right in slopes
+            if (slope := slopes[left] - slopes[right]) is not ZERO
+        )
+        return tuple(dict.fromkeys(times))
+
+    @property
+    def initial_parameters(self) -> tuple[str, ...]:
+        """Return the parameters that are themselves initial values, and so refer to `anchor`."""
+        return tuple(dict.fromkeys(node.name for node in self.initial if node.op == "parameter"))
+
+    @property
     def scale_pairs(self) -> list[tuple[Node, Node]]:
         """Return pairs of expressions with equal units, from which dimensional analysis starts."""
         mean_rates = (state / column(self.along) for state in self.outputs)
@@ -95,6 +135,24 @@ class OdeSystem:
         """Return the initial time: 0, or the first time if it is negative or exceeds the span."""
         first, last = values.min(), values.max()
         return 0.0 if 0 <= first <= last - first else float(first)
+
+
+def _slopes_by(clock: Node, nodes: Iterable[Node]) -> dict[Node, Node]:
+    """Return the slope of each node that is linear in `clock`, and holds no state."""
+    slopes = {ZERO: ZERO, clock: ONE}
+    for node in nodes:
+        if node is clock or is_internal(node) or not all(arg in slopes for arg in node.args):
+            continue
+        own = [slopes[arg] for arg in node.args]
+        if all(slope is ZERO for slope in own):
+            slopes[node] = ZERO
+        elif node.op in ("add", "sub", "neg"):
+            slopes[node] = apply(node.op, *own)
+        elif node.op in ("mul", "div") and own[1] is ZERO:
+            slopes[node] = apply(node.op, own[0], node.args[1])
+        elif node.op == "mul" and own[0] is ZERO:
+            slopes[node] = node.args[0] * own[1]
+    return slopes
 
 
 @dataclass(frozen=True)
@@ -153,6 +211,18 @@ class Convolution:
 
 
 Process = OdeSystem | ImplicitRoot | Convolution
+
+
+def row_dependence(processes: Iterable[Process], readings: Sequence[str]) -> RowDependence | None:
+    """Return how these processes make a row depend on others, or None if they do not."""
+    time, doses, inputs = None, list[tuple[str, ...]](), list[str]()
+    for process in processes:
+        if isinstance(process, Convolution):
+            time, inputs = time or process.along, [*inputs, *columns_in(process.response)]
+        elif isinstance(process, OdeSystem) and len(columns_in(*process.nodes)) > 1:
+            time, inputs = process.along, [*inputs, *process.inputs]
+            doses = [process.amount_columns(dose) for dose in process.doses if dose.by_row]
+    return RowDependence(time, readings, doses, inputs) if time else None
 
 
 def process_nodes(processes: Iterable[Process]) -> list[Node]:

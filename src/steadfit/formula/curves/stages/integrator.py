@@ -25,8 +25,7 @@ class Event(IntEnum):
 
     READING = -1
     KNOT = -2  # A linearly interpolated input changes slope.
-    SWITCH = -3  # A rate may jump.
-    NUDGE = -4  # A state is moved towards its reading.
+    NUDGE = -3  # A state is moved towards its reading.
 
 
 LAYOUT = job_layout(
@@ -36,11 +35,14 @@ LAYOUT = job_layout(
     "nonzeros n_nonzeros forcings n_forcings "
     # The schedule.
     "time kind row state stop inputs edges row_groups readings "
+    # The times at which a rate may jump, and where they begin among the outputs of `amounts`.
+    "switches n_switches first_switch "
     # Sizes, and room to work in.
-    "n length n_columns clock has_inputs max_steps order point vectors peaks matrices pivots "
+    "n length n_columns clock has_inputs max_steps order "
+    "point vectors peaks ceilings matrices pivots "
     # What changes during the integration.
     "event is_stiff is_restart steps_unchecked",
-    "origin tolerance nudge t h earliest latest spectral_radius",
+    "origin tolerance nudge t h earliest latest spectral_radius floor last_switch next_switch",
 )
 
 # The work vectors: the current state, the state after the step, and a temporary. From `_TABLE` on
@@ -66,6 +68,10 @@ _DENSE_WEIGHTS = np.array([
 ])  # fmt: skip
 
 _ERROR_FLOOR = 1e-3  # Below this share of a state's own peak, its tolerance is absolute.
+# A state that starts at zero may rise as a high power of the time, as far down a chain, and no step
+# can follow that to a relative accuracy. Below this share of the largest state, it need not.
+_ABSOLUTE_FLOOR = 1e-12
+_MOST_PASSES = 6  # Each one can lower a floor by nine orders or more.
 _FIRST_STEP = 0.05  # As a share of the quickest time scale.
 _STIFFNESS_INTERVAL = 12  # Steps between tests of whether the other method would do better.
 _PROGRESS_INTERVAL, _LEAST_PROGRESS = 2000, 1e-5  # So many steps must add this share of time.
@@ -146,10 +152,11 @@ def _error_norm(job: Any, errors: Any) -> float:
     """
     optimise_for_size()
     now, end, peaks = _vector(job, _NOW), _vector(job, _NEXT), doubles_at(job.peaks)
-    total = 0.0
+    ceilings, total = doubles_at(job.ceilings), 0.0
     for i in range(job.n):
         is_new = job.is_restart and peaks[i] == 0 and _vector(job, _TABLE)[i] == 0
-        scale = max(abs(now[i]), abs(end[i])) + _ERROR_FLOOR * peaks[i] + 1e-290
+        floor = _ERROR_FLOOR * peaks[i] + min(job.floor, ceilings[i])
+        scale = max(abs(now[i]), abs(end[i])) + floor + 1e-290
         ratio = errors[i] / scale
         total += end[i] * 0.0 if is_new else ratio * ratio
     return math.sqrt(total / job.n) / job.tolerance
@@ -300,8 +307,19 @@ def _apply_event(job: Any, out: Any, stride: int) -> bool:
         width = job.length // n
         for k in range(width):
             now[k * n + state] += values[places[kind * width + k]]
-    job.is_restart |= kind >= 0 or kind == Event.SWITCH
+        if now[state] != 0 and doubles_at(job.peaks)[state] == 0:
+            doubles_at(job.ceilings)[state] = 0.0  # However small, it may be a seed of growth.
+        job.is_restart = True
     return kind == Event.READING or kind == Event.KNOT
+
+
+@spliced
+def _pass_switch(job: Any) -> None:
+    """Restart the steps at a time where a rate may jump, and find the next such time."""
+    job.last_switch, job.next_switch, job.is_restart, job.h = job.t, math.inf, True, math.inf
+    for k in range(job.n_switches):
+        if job.t < doubles_at(job.switches)[k] < job.next_switch:
+            job.next_switch = doubles_at(job.switches)[k]
 
 
 @spliced
@@ -331,8 +349,9 @@ def _adaptive_step(job: Any, out: Any, stride: int, least: float) -> float:
     """
     time, t = doubles_at(job.time), job.t
     stop = time[job.event if job.is_stiff else integers_at(job.stop)[job.event]]
+    stop = min(stop, job.next_switch)
     margin = 2e-15 * (abs(job.origin) + stop)
-    job.earliest, job.latest = time[job.event - 1] + margin, stop - margin
+    job.earliest, job.latest = max(time[job.event - 1], job.last_switch) + margin, stop - margin
     arrives = t + 1.01 * job.h >= stop
     h = stop - t if arrives else job.h
     error = _extrapolated_euler_step(job, h) if job.is_stiff else _dormand_prince_step(job, h)
@@ -353,25 +372,29 @@ def _adaptive_step(job: Any, out: Any, stride: int, least: float) -> float:
     return error
 
 
-@pass_function
-def integrate(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
-    """Integrate one group's trajectory. Rows that it does not reach within its steps get NaN."""
-    optimise_for_size()
-    job = record_at(context, LAYOUT)
-    for program in (job.rates, job.jacobian, job.amounts):
-        set_parameters(program, params)
-    group, time, now = integers_at(job.row_groups)[first], doubles_at(job.time), _vector(job, _NOW)
-    job.event, last = integers_at(job.edges)[group], integers_at(job.edges)[group + 1]
+@spliced
+def _begin(job: Any, first: int, end: int, out: Any, stride: int) -> None:
+    """Go to the first event of the rows' group, with every state zero and every result NaN."""
+    job.event = integers_at(job.edges)[integers_at(job.row_groups)[first]]
     for i in range(job.length):
-        now[i] = 0.0
+        _vector(job, _NOW)[i] = 0.0
         for row in range(first, end):
             out[i * stride + row] = math.nan
-    peaks = doubles_at(job.peaks)
     for i in range(job.n):
-        peaks[i] = 0.0
+        doubles_at(job.peaks)[i] = 0.0
     for c in range(job.n_columns):
         doubles_at(job.point)[c] = doubles_at(job.inputs)[job.event * job.n_columns + c]
-    job.t, job.is_stiff, job.steps_unchecked = 0.0, False, 0
+    if job.n_switches:
+        values, places = run_row(job.amounts, job.point)
+        for k in range(job.n_switches):
+            doubles_at(job.switches)[k] = values[places[job.first_switch + k]] - job.origin
+    job.t, job.is_stiff, job.steps_unchecked, job.floor, job.next_switch = 0.0, False, 0, 0.0, 0.0
+
+
+@spliced
+def _follow_schedule(job: Any, last: int, out: Any, stride: int) -> None:
+    """Integrate up to the event `last`, or until the steps run out."""
+    time, now, peaks = doubles_at(job.time), _vector(job, _NOW), doubles_at(job.peaks)
     steps, forced, has_slopes = job.max_steps + 4 * (last - job.event), 0, False
     before = 0.0
     while job.event < last and steps > 0 and forced < _MOST_FORCED:
@@ -380,8 +403,12 @@ def integrate(context: Any, params: Any, first: int, end: int, out: Any, stride:
             job.h = math.inf if job.is_restart else job.h
             job.event += 1
             continue
+        if job.next_switch <= job.t:
+            _pass_switch(job)
+            has_slopes = False
         for i in range(job.n):
             peaks[i] = max(peaks[i], abs(now[i]))
+            job.floor = max(job.floor, _ABSOLUTE_FLOOR * peaks[i])
         ahead = time[job.event] - job.t
         job.earliest, job.latest = job.t + 2e-15 * (abs(job.origin) + job.t + ahead), math.inf
         if job.h == math.inf:
@@ -398,3 +425,37 @@ def integrate(context: Any, params: Any, first: int, end: int, out: Any, stride:
         # Steps that creep towards a singularity would use up the whole limit, and never arrive.
         if steps % _PROGRESS_INTERVAL == 0:
             steps, before = steps * (job.t > before * (1 + _LEAST_PROGRESS)), job.t
+
+
+@spliced
+def _lower_floors(job: Any) -> bool:
+    """Put a ceiling on the floor of each state that stayed too near it. Return whether any did.
+
+    The floor comes from the largest state, which may be in other units. This test after the fact
+    makes the accuracy the same in all units.
+    """
+    peaks, ceilings, is_lowered = doubles_at(job.peaks), doubles_at(job.ceilings), False
+    for i in range(job.n):
+        peak = max(peaks[i], abs(_vector(job, _NOW)[i]))
+        if 0 < _ERROR_FLOOR * peak < min(job.floor, ceilings[i]):
+            is_lowered = True
+        if peak > 0:
+            ceilings[i] = min(ceilings[i], _ABSOLUTE_FLOOR * peak)
+    return is_lowered
+
+
+@pass_function
+def integrate(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
+    """Integrate one group's trajectory. Rows that it does not reach within its steps get NaN."""
+    optimise_for_size()
+    job = record_at(context, LAYOUT)
+    for program in (job.rates, job.jacobian, job.amounts):
+        set_parameters(program, params)
+    for i in range(job.n):
+        doubles_at(job.ceilings)[i] = math.inf
+    last = integers_at(job.edges)[integers_at(job.row_groups)[first] + 1]
+    for _ in range(_MOST_PASSES):
+        _begin(job, first, end, out, stride)
+        _follow_schedule(job, last, out, stride)
+        if job.event < last or not _lower_floors(job):
+            break

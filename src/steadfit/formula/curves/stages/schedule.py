@@ -13,7 +13,6 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.stages.integrator import Event
 from steadfit.formula.curves.stages.stage import whole_table
-from steadfit.formula.language.expression import column, walk
 from steadfit.formula.language.processes import Dose, OdeSystem, columns_in
 
 MAX_DOSES = 10_000
@@ -51,40 +50,33 @@ class Schedule:
     @cached_property
     def inputs(self) -> list[int]:
         """Return the positions of the input columns, which are interpolated in time."""
-        rates = self.rates
-        amounts = (dose.amount for dose in rates.doses if not dose.by_row)
-        names = columns_in(*rates.rates, *rates.initial, *amounts)
-        return [self.columns.index(name) for name in names if name != rates.along]
+        return list(map(self.columns.index, self.rates.inputs))
 
     @cached_property
     def has_inputs(self) -> bool:
         return bool(set(columns_in(*self.rates.rates)) - {self.rates.along})
 
     @cached_property
-    def _switches(self) -> list[float]:
-        """Return the constant times that a rate compares the clock with."""
-        clock = column(self.rates.along)
-        pairs = (n.args for n in walk(self.rates.rates) if n.op in ("lt", "le", "min", "max"))
-        return [a.value for pair in pairs if clock in pair for a in pair if a.op == "constant"]
-
-    def _amount_columns(self, dose: Dose) -> list[int]:
-        """Return the columns that mark a dose's rows: a dose is given where all are nonzero."""
-        used = [self.columns.index(name) for name in columns_in(dose.amount)]
-        return [c for c in used if c not in self.inputs and c != self.clock] or used
+    def _amount_columns(self) -> dict[Dose, list[int]]:
+        """Return the positions of the columns that mark each dose that is given by rows."""
+        doses = (dose for dose in self.rates.doses if dose.by_row)
+        return {one: list(map(self.columns.index, self.rates.amount_columns(one))) for one in doses}
 
     def fill_inputs(self, x: Array, groups: Array) -> Array:
         """Return `x` with each input's empty cells interpolated, and each empty dose as zero."""
         x, time = x.copy(), x[:, self.clock]
+        timed = np.flatnonzero(~np.isnan(time))
         for position in self.inputs:
-            for group in np.unique(groups[np.isnan(x[:, position])]):
-                own = (groups == group) & ~np.isnan(time)
-                known, empty = own & ~np.isnan(x[:, position]), own & np.isnan(x[:, position])
-                if known.any():
-                    order = time[known].argsort()
-                    knots = time[known][order], x[known, position][order]
-                    x[empty, position] = np.interp(time[empty], *knots)
-        for position in (c for d in self.rates.doses if d.by_row for c in self._amount_columns(d)):
-            x[np.isnan(x[:, position]), position] = 0
+            x[timed, position] = _interpolate_gaps(x[timed, position], time[timed], groups[timed])
+        for own in self._amount_columns.values():
+            x[:, own] = np.nan_to_num(x[:, own])
+            if (x[:, own].all(axis=1) & np.isnan(time) & (groups >= 0)).any():
+                names = [self.columns[own[0]], self.rates.along]
+                raise SteadfitError(
+                    f"A row has a dose in {quoted(names[0])}, but no time in {quoted(names[1])}. "
+                    "Give its time, or empty the dose.",
+                    columns=names,
+                )
         return x
 
     def events(self, batch: Batch, nudged: tuple[int, ...]) -> Events:
@@ -121,7 +113,7 @@ class Schedule:
         add(np.full(count, origin), np.arange(count), -1, np.arange(count))
         for amount, dose in enumerate(self.rates.doses, count):
             if dose.by_row:
-                given = np.flatnonzero(x[self._amount_columns(dose)].all(axis=0))
+                given = np.flatnonzero(x[self._amount_columns[dose]].all(axis=0))
                 add(times[given], amount, given, outputs.index(dose.state))
             else:
                 add(self._dose_times(dose, last), amount, -1, outputs.index(dose.state))
@@ -130,8 +122,6 @@ class Schedule:
                     f"A dose at {number(parts[-1][0].min())} comes before the initial values, at "
                     f"{number(origin)}. Give them at an earlier time."
                 )
-        if self._switches:
-            add(np.array(self._switches), Event.SWITCH, -1, 0)
         knots = self._knots(x)
         if self.has_inputs and np.ptp(knots[self.inputs], axis=1).any():
             add(knots[self.clock], Event.KNOT, -1, 0)
@@ -177,3 +167,21 @@ class Schedule:
                     columns=[self.columns[position], self.rates.along],
                 )
         return x[:, first]
+
+
+def _interpolate_gaps(values: Array, time: Array, groups: Array) -> Array:
+    """Return the values with each NaN interpolated within its group, and constant past the ends."""
+    if not (is_empty := np.isnan(values)).any():
+        return values
+    # At one time the known cells come first, so that an empty one gets exactly their value.
+    order, last = np.lexsort([is_empty, time, groups]), len(values) - 1
+    values, time, groups, is_empty = values[order], time[order], groups[order], is_empty[order]
+    places = np.arange(last + 1)
+    before = np.maximum.accumulate(np.where(is_empty, 0, places))
+    after = np.minimum.accumulate(np.where(is_empty, last, places)[::-1])[::-1]
+    low, high = (np.where(groups[end] == groups, values[end], np.nan) for end in (before, after))
+    with np.errstate(all="ignore"):
+        between = low + (high - low) * ((time - time[before]) / (time[after] - time[before]))
+    filled = np.empty(last + 1)
+    filled[order] = np.where(np.isnan(between), np.fmax(low, high), between)
+    return filled

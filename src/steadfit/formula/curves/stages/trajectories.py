@@ -93,6 +93,9 @@ class Trajectories(Stage[OdeSystem]):
             n_nonzeros=len(tapes.nonzeros),
             forcings=tapes.forcings,
             n_forcings=len(tapes.forcings),
+            switches=np.zeros(tapes.n_switches),
+            n_switches=tapes.n_switches,
+            first_switch=(n + len(self.process.doses)) * (1 + len(by)),
             **events._asdict(),
             row_groups=batch.row_groups,
             readings=batch.y,
@@ -106,6 +109,7 @@ class Trajectories(Stage[OdeSystem]):
             point=np.zeros(len(self.columns) + n),
             vectors=np.zeros(VECTORS * size),
             peaks=np.zeros(n),
+            ceilings=np.zeros(n),
             matrices=np.zeros(2 * n * n),
             pivots=np.zeros(n, np.intp),
             origin=schedule.origin,
@@ -118,10 +122,11 @@ class Trajectories(Stage[OdeSystem]):
 class _Tapes(NamedTuple):
     #: The rates f and, if sensitivities are wanted, the nonzero entries of ∂f/∂y and of ∂f/∂p.
     rates: Tape
-    #: Each initial value and dose, followed by its derivatives.
+    #: Each initial value and dose, followed by its derivatives, and then the times of the switches.
     amounts: Tape
     nonzeros: Array
     forcings: Array
+    n_switches: int
 
 
 _schedule = lru_cache(maxsize=128)(Schedule)
@@ -137,11 +142,13 @@ def _tapes(
     forced = [(i, k) for i in range(n) for k in range(len(by)) if slopes[i][n + k] is not ZERO]
     entries = [*(slopes[i][j] for i, j in nonzeros), *(slopes[i][n + k] for i, k in forced)]
     amounts = (*rates.initial, *(dose.amount for dose in rates.doses))
+    given = [node for one in amounts for node in (one, *gradient(one, by))]
     return _Tapes(
         record([*rates.rates, *(entries if by else ())], parameters, row),
-        record([node for one in amounts for node in (one, *gradient(one, by))], parameters, row),
+        record([*given, *rates.switches], parameters, row),
         np.array(nonzeros, np.intp),
         np.array([(k + 1) * n + i for i, k in forced], np.intp),
+        len(rates.switches),
     )
 
 

@@ -1,0 +1,79 @@
+"""What a caller that splits or filters a table must know of a model whose rows are not independent.
+
+A rate equation's value in one row depends on the doses and inputs in earlier rows. Such a model
+must see the whole table, so a row is left out by emptying its reading, and never by dropping it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from steadfit.core.findings import Finding, warning
+from steadfit.core.text import counted
+from steadfit.core.types import Array
+
+#: Why a row cannot be predicted as the fitted rows were.
+NO_DOSES = "the table has no dose for the curve"
+LATE_START = "the table begins later than the fitted one did"
+ADVICE = {
+    NO_DOSES: (
+        "no_doses",
+        "A model keeps no doses from its fit, so this is the curve without any. Add a row for each "
+        "dose, with its time and amount.",
+    ),
+    LATE_START: (
+        "late_start",
+        "The curve depends on its input columns at earlier times, and a model keeps none from its "
+        "fit. Add the earlier rows.",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class RowDependence:
+    """The columns through which a model's rows depend on each other.
+
+    All are empty for a Python function, which may use its rows in any way.
+    """
+
+    time: str | None = None
+    readings: Sequence[str] = ()
+    #: For each kind of dose, the columns that are all nonzero in a row that gives one.
+    doses: Sequence[Sequence[str]] = ()
+    #: The columns that the model follows through time, such as a measured temperature.
+    inputs: Sequence[str] = ()
+
+    def gives_dose(self, columns: Mapping[str, Array]) -> Array:
+        """Return which rows give a dose, from the numbers in the columns of `doses`."""
+        each = [np.all([np.abs(columns[name]) > 0 for name in own], axis=0) for own in self.doses]
+        return np.asarray(np.any(each, axis=0))
+
+
+class WholeTable(NamedTuple):
+    """Every row that a model must see, and the positions among them of the training rows."""
+
+    frame: pd.DataFrame
+    positions: Array
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame) -> Self:
+        """Return a table in which every row is a training row."""
+        return cls(frame, np.arange(len(frame)))
+
+    def spread(self, values: Array, rows: Array | slice, fill: float = np.nan) -> Array:
+        """Return a column that has the `values` of these training `rows`, and `fill` elsewhere."""
+        column = np.full(len(self.frame), fill)
+        column[self.positions[rows]] = values[rows]
+        return column
+
+
+def history_findings(counts: Mapping[str, int]) -> list[Finding]:
+    """Return warnings of rows whose doses or inputs are missing, from the count of each reason."""
+    return [
+        warning(code, f"The prediction of {counted(count, 'row')} may be wrong, as {why}. {advice}")
+        for why, (code, advice) in ADVICE.items()
+        if (count := counts.get(why))
+    ]
