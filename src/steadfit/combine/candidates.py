@@ -11,7 +11,9 @@ import pandas as pd
 from sklearn.base import clone, is_classifier
 
 from steadfit.cascade.data.folds import Fold
+from steadfit.core.data.cells import numbers
 from steadfit.core.data.columns import find_column
+from steadfit.core.data.dependence import WholeTable
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
 from steadfit.core.model import Supervised
@@ -51,28 +53,38 @@ Contestant = Candidate  # A comparison that version 0.1 pickled names the class 
 
 
 def fit_candidate(
-    name: str, kind: Kind, model: Any, inputs: pd.DataFrame, y: pd.Series, folds: Sequence[Fold]
+    name: str, kind: Kind, model: Any, table: WholeTable, y: pd.Series, folds: Sequence[Fold]
 ) -> Candidate:
     """Fit a model to all rows, and get its out-of-fold predictions by cross-validation.
 
-    A formula is refitted on each of the `folds`. A cascade must already have them as its `cv`.
+    A formula is refitted on each of the `folds`, and a cascade takes them as its `cv`. A fold holds
+    out readings and not rows, since a row may also give a dose, an input or the initial time.
     """
-    started = time.perf_counter()
-    model.fit(inputs, y)
+    started, (inputs, positions) = time.perf_counter(), table
+
+    def readings(rows: np.ndarray | slice) -> pd.Series:
+        values = table.spread(numbers(y), rows)
+        return pd.Series(values, inputs.index, name=y.name)
+
     n_parameters, in_sample, predictable = None, None, np.full(len(y), True)
     if isinstance(model, FormulaRegressor):
-        n_parameters, in_sample = len(model.params_), model.predict(inputs)
-        predictable = inputs[model.used_columns].notna().all(axis=1).to_numpy()
+        model.fit(inputs, readings(slice(None)))
+        n_parameters, in_sample = len(model.params_), model.predict(inputs)[positions]
+        filled = model.fitted.spec.fill_inputs(inputs, np.zeros(len(inputs), np.intp))
+        predictable = filled[model.used_columns].notna().all(axis=1).to_numpy()[positions]
         out_of_fold = np.full(len(y), np.nan)
         for train, test in folds:
             # The global search has found the minimum, so each fold need only refine it.
-            refit = clone(model).set_params(start=model.params_)
-            refit.fit(inputs.iloc[train], y.iloc[train])
-            out_of_fold[test] = refit.predict(inputs.iloc[test])
+            refit = clone(model).set_params(start=model.params_).fit(inputs, readings(train))
+            out_of_fold[test] = refit.predict(inputs)[positions[test]]
         if not all(np.isfinite(out_of_fold[test][predictable[test]]).all() for _, test in folds):
             raise SteadfitError("It has no finite prediction for some held-out rows.")
     else:  # A cascade predicts each fold on its way to the final model.
-        out_of_fold = model.oof_proba_ if is_classifier(model) else model.oof_prediction_
+        # Plain pairs, so that a pickle of the cascade names no inner class for its folds.
+        model.set_params(cv=[(positions[train], positions[test]) for train, test in folds])
+        model.fit(inputs, y if is_classifier(model) else readings(slice(None)))
+        held_out = model.oof_proba_ if is_classifier(model) else model.oof_prediction_
+        out_of_fold = held_out[positions]
         n_parameters = len(model.used_columns) + 1 if kind <= Kind.linear else None
     seconds = time.perf_counter() - started
     return Candidate(name, kind, model, n_parameters, in_sample, out_of_fold, predictable, seconds)

@@ -22,6 +22,7 @@ from steadfit.combine.verdicts import (
 )
 from steadfit.core.data.cells import is_identifier, kind_of, numbers
 from steadfit.core.data.columns import unused_name
+from steadfit.core.data.dependence import WholeTable
 from steadfit.core.data.inputs import open_table, with_role
 from steadfit.core.data.origin import reading_findings
 from steadfit.core.data.sources import Table
@@ -124,11 +125,12 @@ class _Candidates:
 
     def __init__(self, table: Table, target: str, cascade: CascadeModel) -> None:
         settings = cascade.checked_settings()
-        self.fitted: list[Candidate] = []
+        self.table, self.fitted = table, list[Candidate]()
         #: This is None, and there are no folds, if the rows are too few.
         self.data: Dataset | None = None
         if not settings.classifies and (few := _rows_if_few(table, target)) is not None:
-            self.inputs, self.y, self.folds = few.drop(columns=target), few[target], []
+            self.positions, rows = few, table.head.take(few)
+            self.inputs, self.y, self.folds = rows.drop(columns=target), rows[target], []
             message = (
                 f"With {counted(len(few), 'row')}, fewer than {ROWS_FOR_FOLDS}, no rows are held "
                 "out and no cascade is tried. AICc decides."
@@ -140,17 +142,18 @@ class _Candidates:
             values = data.y if data.classes is None else data.classes[data.y.astype(int)]
             self.inputs, self.y = data.frame, pd.Series(values, data.frame.index, name=target)
             self.data, self.folds, findings = data, data.folds, data.findings
+            self.positions = data.kept
         self.findings = [*reading_findings(table.head, table.head.columns), *findings]
-        # Plain pairs, so that a pickle of the cascade names no inner class for its folds.
-        folds = list(map(tuple, self.folds))
-        self.cascade = cascade.set_params(cv=folds, sample=None, random_state=settings.seed)
+        self.cascade = cascade.set_params(sample=None, random_state=settings.seed)
 
     def add_classifiers(self, advance: Callable[[float], None]) -> None:
         """Fit the classes' shares, logistic regression and a cascade."""
         # With every column blanked, the classes' shares are all that a model can learn.
         blank = pd.DataFrame(0.0, self.inputs.index, self.inputs.columns)
-        prior = CascadeClassifier(cv=self.cascade.cv)
-        self.fitted.append(fit_candidate("class shares", Kind.mean, prior, blank, self.y, []))
+        prior, table = CascadeClassifier(), WholeTable.of(blank)
+        self.fitted.append(
+            fit_candidate("class shares", Kind.mean, prior, table, self.y, self.folds)
+        )
         prior.findings_ = [one for one in prior.findings_ if one.code != "constant_column"]
         self._add("linear", Kind.linear, self._cascade(recipe="linear"))
         advance(2)
@@ -202,7 +205,10 @@ class _Candidates:
         return score_out_of_fold(self.fitted, self.data, self.cascade.random_state)
 
     def _add(self, name: str, kind: Kind, model: Supervised) -> None:
-        self.fitted.append(fit_candidate(name, kind, model, self.inputs, self.y, self.folds))
+        table = WholeTable.of(self.inputs)
+        if model.row_dependence_in(self.inputs, str(self.y.name)):  # A dose needs no reading.
+            table = WholeTable(self.table.collect()[self.inputs.columns], self.positions)
+        self.fitted.append(fit_candidate(name, kind, model, table, self.y, self.folds))
 
     def _try(self, name: str, kind: Kind, model: Supervised) -> None:
         """Add a candidate, or a warning if it cannot be fitted."""
@@ -233,8 +239,8 @@ class _Candidates:
         return self._formula(None) if plain or not self.data else self._cascade(recipe="linear")
 
 
-def _rows_if_few(table: Table, target: str) -> pd.DataFrame | None:
-    """Return the rows that have a target, if they are too few for folds, and otherwise None."""
+def _rows_if_few(table: Table, target: str) -> np.ndarray | None:
+    """Return the positions of the rows with a target, if they are too few for folds, else None."""
     present = ~np.isnan(numbers(table.head[target]))
     if table.n_rows > len(table.head) or present.sum() >= ROWS_FOR_FOLDS:
         return None
@@ -243,4 +249,4 @@ def _rows_if_few(table: Table, target: str) -> pd.DataFrame | None:
             f"There are too few rows: a comparison needs at least {FEWEST_ROWS} with a target, but "
             f"got {present.sum()}."
         )
-    return table.head[present]
+    return np.flatnonzero(present)

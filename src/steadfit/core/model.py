@@ -1,6 +1,7 @@
 """What every Steadfit model does in the same way: findings, columns, display and saving."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from functools import cache
 from inspect import signature
@@ -13,6 +14,7 @@ from steadfit.core.archive import State, write_archive
 from steadfit.core.data.arrow import TEXT
 from steadfit.core.data.cells import numbers
 from steadfit.core.data.columns import as_frame, find_column, has_names, select
+from steadfit.core.data.dependence import ADVICE, RowDependence, history_findings
 from steadfit.core.data.inputs import by_parts, open_table
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike
@@ -50,6 +52,15 @@ class Model:
     def used_columns(self) -> list[str]:
         """The columns that a prediction needs."""
         return self._used_columns
+
+    @property
+    def row_dependence(self) -> RowDependence | None:
+        """How a row's result depends on other rows, or None if a table may be split at will."""
+        return None
+
+    def row_dependence_in(self, head: pd.DataFrame, target: str | None) -> RowDependence | None:
+        """Return the `row_dependence` of a fit to a table with these columns, before that fit."""
+        return None
 
     def summary(self) -> Summary:
         """Return the fit's results and findings.
@@ -264,6 +275,17 @@ class Supervised(Model):
         """Return why each row of a frame from `select_inputs` is unfamiliar, or "" if it is not."""
         return self.novelty_detector.reasons(frame)
 
+    def missing_history(self, frame: pd.DataFrame) -> np.ndarray | None:
+        """Return why each row from `select_inputs` lacks the rows that it depends on, or "".
+
+        The result is None if no row does.
+        """
+        return None
+
+    def _warn_of_missing_history(self, frame: pd.DataFrame, stacklevel: int) -> None:
+        if (reasons := self.missing_history(frame)) is not None:
+            emit(history_findings(Counter(reasons)), stacklevel + 1)
+
     @by_parts
     def predict_table(self, X: Any, level: float | None = None) -> pd.DataFrame:
         """Return each row's prediction, with its interval and whether to trust it.
@@ -288,9 +310,11 @@ class Supervised(Model):
         check_level(level)
         table = pd.DataFrame(self._prediction_columns(frame, level), index=frame.index)
         reasons = self._reasons(frame)
+        if (missing := self.missing_history(frame)) is not None:
+            reasons = np.where(missing == "", reasons, missing)
         table["unfamiliar"] = reasons != ""
         table["unfamiliar_reason"] = pd.array(reasons, dtype=TEXT)
-        emit(unfamiliar_findings(reason_counts(table["unfamiliar_reason"]), len(table)), 4)
+        emit(row_findings(reason_counts(table["unfamiliar_reason"]), len(table)), 4)
         return table
 
     def _learned_state(self) -> State:
@@ -345,6 +369,12 @@ class Regressor(Supervised):
                 "Leave out the rows in which `predict` gives NaN."
             )
         return float(r2_score(y, predicted, sample_weight=sample_weight))
+
+
+def row_findings(counts: Mapping[str, int], n_rows: int) -> list[Finding]:
+    """Return the findings on predicted rows, from the count of each reason to distrust one."""
+    unfamiliar = {reason: count for reason, count in counts.items() if reason not in ADVICE}
+    return history_findings(counts) + unfamiliar_findings(unfamiliar, n_rows)
 
 
 def named_column(X: Any, name: str, role: str) -> pd.Series:

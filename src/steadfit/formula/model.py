@@ -10,7 +10,8 @@ import pandas as pd
 
 from steadfit.core.archive import State
 from steadfit.core.data.censoring import censored_numbers
-from steadfit.core.data.columns import as_frame, find_column, has_names
+from steadfit.core.data.columns import as_frame, find_column, has_names, unused_name
+from steadfit.core.data.dependence import RowDependence
 from steadfit.core.data.inputs import by_parts
 from steadfit.core.data.targets import as_column
 from steadfit.core.errors import SteadfitError
@@ -24,8 +25,11 @@ from steadfit.core.text import listed
 from steadfit.core.types import Array
 from steadfit.formula.fit import fit_formula
 from steadfit.formula.inference.bands import Prediction
+from steadfit.formula.inference.history import dependence_of, missing_history
 from steadfit.formula.inference.inversion import inversion_findings, invert
-from steadfit.formula.problem.inputs import as_table, read_inputs
+from steadfit.formula.language.equation import parse_equation
+from steadfit.formula.language.processes import row_dependence
+from steadfit.formula.problem.inputs import as_table, model_text, read_inputs
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit, GroupedFit, table_of
 from steadfit.formula.settings import DESCENT_SETTINGS, GROUP_SETTINGS, FormulaSettings, name_list
 from steadfit.formula.specification import Specification
@@ -68,6 +72,22 @@ class FormulaModel(Regressor):
         self._require_fit()
         return self._fit
 
+    @property
+    def row_dependence(self) -> RowDependence | None:
+        return dependence_of(self.fitted.spec)
+
+    def row_dependence_in(self, head: pd.DataFrame, target: str | None) -> RowDependence | None:
+        if not isinstance(formula := model_text(self._given_settings()["formula"]), str):
+            return RowDependence() if callable(formula) else None
+        equation = parse_equation(formula, head, target)
+        return row_dependence(equation.processes, [target] if target else equation.targets)
+
+    def missing_history(self, frame: pd.DataFrame) -> Array | None:
+        if (dependence := self.row_dependence) is None or dependence.time is None:
+            return None
+        fit = self._fit
+        return missing_history(fit.spec, dependence, fit.curves, frame, fit.groups_of(frame))
+
     def summary(self) -> Summary:
         return summarise(self.fitted, self.findings_)
 
@@ -84,14 +104,18 @@ class FormulaModel(Regressor):
         -------
         DataFrame
             The keys, each parameter and derived quantity with its error and interval, the fit's
-            quality, and the codes of its warnings.
+            quality, the `initial_time` of any initial values, and the codes of its warnings.
         """
         check_level(level)
         if isinstance(fit := self.fitted, GroupedFit):
-            return fit.full_table(level)
-        fit.require_profile(level)
-        codes = dict.fromkeys(one.code for one in self.findings_ if one.severity == "warning")
-        return table_of([*fit.columns(level), ("findings", [", ".join(codes)])])
+            table = fit.full_table(level)
+        else:
+            fit.require_profile(level)
+            codes = dict.fromkeys(one.code for one in self.findings_ if one.severity == "warning")
+            table = table_of([*fit.columns(level), ("findings", [", ".join(codes)])])
+        if (rates := fit.spec.equation.rates) and rates.initial_parameters:
+            table.insert(table.shape[1] - 1, unused_name("initial_time", table), rates.anchor)
+        return table
 
     @by_parts
     def predict(self, X: Any) -> Array:
@@ -239,6 +263,7 @@ class FormulaModel(Regressor):
         pairs = zip(self._fit.each, forecasts, strict=True)
         found = (finding for fit, one in pairs for finding in fit.findings_for(frame, one))
         emit(dict.fromkeys(found), stacklevel=5)
+        self._warn_of_missing_history(frame, stacklevel=5)
         return forecasts
 
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, Array]:

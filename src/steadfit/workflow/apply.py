@@ -12,8 +12,8 @@ from steadfit.core.data.origin import reading_findings
 from steadfit.core.errors import MAX_LISTED_ROWS, SteadfitError
 from steadfit.core.findings import Finding
 from steadfit.core.messages import setting
-from steadfit.core.model import Supervised
-from steadfit.core.novelty import reason_counts, unfamiliar_findings
+from steadfit.core.model import Supervised, row_findings
+from steadfit.core.novelty import reason_counts
 from steadfit.core.settings import ModelSettings
 from steadfit.core.settings.fields import SettingTexts, parse_settings
 from steadfit.core.summary import Facts, Summary
@@ -31,7 +31,8 @@ class Prediction:
     """Applies a model to each part of a table, and keeps counts for one summary of all parts."""
 
     def __init__(self, model: Any, data: Data, texts: SettingTexts) -> None:
-        self._model, self._data, self._asked = model, data, Applying.parse(texts)
+        self._model, self._asked = model, Applying.parse(texts)
+        self._data = data.for_model(model.row_dependence)
         self._columns = list(select_columns(data.table, texts).head.columns)
         self._level = parse_settings(Outputs.only("level"), texts, None)
         self._n_rows, self._reasons, self._check = 0, Counter[str](), None
@@ -54,10 +55,11 @@ class Prediction:
             raise SteadfitError(
                 setting("explain") + " needs a model that `steadfit cascade` saved."
             )
+        self._results = self._data.for_parts(self._apply, model.row_dependence)
 
     def __call__(self, part: pd.DataFrame) -> pd.DataFrame:
         model, inverse, inputs = self._model, self._asked.inverse, part[self._columns]
-        results = (model.invert_table if inverse else model.predict_table)(inputs, **self._level)
+        results = self._results(part)
         self._n_rows += len(results)
         if isinstance(model, Supervised):
             self._reasons.update(reason_counts(results["flag" if inverse else "unfamiliar_reason"]))
@@ -83,12 +85,16 @@ class Prediction:
         summary = self._check.added_to(summary) if self._check else summary
         return add_reading_account(summary, self._data)
 
+    def _apply(self, rows: pd.DataFrame) -> pd.DataFrame:
+        method = self._model.invert_table if self._asked.inverse else self._model.predict_table
+        return method(rows[self._columns], **self._level)
+
     def _row_findings(self) -> list[Finding]:
         if self._asked.inverse:
             from steadfit.formula.inference.inversion import inversion_findings
 
             return inversion_findings(self._reasons, self._n_rows, *self._flags)
-        return unfamiliar_findings(self._reasons, self._n_rows)
+        return row_findings(self._reasons, self._n_rows)
 
 
 def _main_reasons(explained: pd.DataFrame) -> dict[str, Any]:

@@ -1,19 +1,23 @@
 """Reading a job's table: from one file or several, in memory or a part at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from steadfit import tables
-from steadfit.core.data.columns import unused_name
+from steadfit.core.data.cells import numbers
+from steadfit.core.data.columns import select, unused_name
+from steadfit.core.data.dependence import RowDependence
 from steadfit.core.data.origin import Origin, origin_of
 from steadfit.core.data.sources import FrameTable, StreamedTable, Table
+from steadfit.core.data.where import filter_readings
 from steadfit.core.errors import SteadfitError
-from steadfit.core.findings import Finding
+from steadfit.core.findings import Finding, note, quietly
 from steadfit.core.messages import WHERE, setting
 from steadfit.core.settings.fields import SettingTexts
 from steadfit.core.text import counted, listed, quoted
@@ -22,6 +26,8 @@ from steadfit.workflow.settings import Reading
 
 # More rows than this change no plot that the eye could tell.
 _ROWS_FOR_PLOTS = 100_000
+
+Predict = Callable[[pd.DataFrame], pd.DataFrame]
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,10 @@ class Data:
     where: str | None = None
     #: If several tables were joined, the column that tells them apart.
     source_column: str | None = None
+    #: The table before `where`, until `for_model` has taken from it the rows that a model needs.
+    unfiltered: Table | None = None
+    #: The rows that pass `where`, if `table` has others too.
+    passing: Table | None = None
 
     def filter(self, where: str | None) -> "Data":
         """Return the rows that pass the test `where`, if there is one."""
@@ -41,17 +51,43 @@ class Data:
             return self
         if not any(filter_rows(part, where).any() for part in self.table.parts()):
             raise SteadfitError(f"No row passes the test {quoted(where)} (" + WHERE + ").")
-        return replace(self, table=self.table.map_parts(partial(_passing_rows, where)), where=where)
+        table = self.table.map_parts(partial(_passing_rows, where))
+        return replace(self, table=table, where=where, unfiltered=self.table)
 
-    def rows_to_plot(self) -> pd.DataFrame:
-        return self.table.head if self.table.in_memory else self.table.sample(_ROWS_FOR_PLOTS)
+    def for_model(self, dependence: RowDependence | None) -> "Data":
+        """Return the data with the doses and inputs that `where` took from the rows that it kept.
+
+        Their rows come back with no readings, and are not written to an output.
+        """
+        if not (dependence and dependence.time and self.where and self.unfiltered):
+            return self
+        whole = self.unfiltered.collect()
+        rows = filter_readings(whole, self.where, dependence.time, dependence.readings)
+        if origin := origin_of(rows):
+            lost = [(None, found) for found in _lost_history(whole, rows, dependence)]
+            replace(origin, findings=[*origin.findings, *lost]).attach(rows)
+        return replace(self, table=FrameTable(rows), unfiltered=None, passing=self.table)
+
+    def for_parts(self, predict: Predict, dependence: RowDependence | None) -> Predict:
+        """Return a function that gives any part the results that it has within the whole table."""
+        if dependence is None:
+            return predict
+        with quietly():  # Its warnings would count rows that nobody asked for.
+            results = predict(self.table.collect())
+        return lambda part: results.loc[part.index]
+
+    def rows_to_plot(self, dependence: RowDependence | None = None) -> pd.DataFrame:
+        if self.table.in_memory or dependence:
+            return self.table.collect()
+        return self.table.sample(_ROWS_FOR_PLOTS)
 
     def parts_with_cells(self, out: Path) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
         """Yield each chunk of rows twice: as parsed, and as the original cells to copy to `out`."""
+        table = self.passing or self.table
         if self.file is None:
-            yield from ((part, part) for part in self.table.parts())
-        elif self.table.in_memory:
-            yield self.table.head, self.file.cells(out).loc[self.table.head.index]
+            yield from ((part, part) for part in table.parts())
+        elif table.in_memory:
+            yield table.head, self.file.cells(out).loc[table.head.index]
         else:
             for part, cells in self.file.parts_with_cells(out):
                 if self.where:
@@ -67,7 +103,7 @@ def read_data(sources: Sequence[str], texts: SettingTexts) -> Iterator[Data]:
     options, reading = ReadOptions.parse(texts), Reading.parse(texts)
     if len(sources) == 1 and not reading.all_sheets:
         with _read_one(sources[0], options, reading) as data:
-            yield data
+            yield data.filter(reading.where)
         return
     if reading.all_sheets and options.sheet is not None:
         raise SteadfitError(
@@ -85,14 +121,14 @@ def read_data(sources: Sequence[str], texts: SettingTexts) -> Iterator[Data]:
                 frames[key] = data.table.collect()
     taken = [column for frame in frames.values() for column in frame]
     column = unused_name("sheet" if reading.all_sheets else "file", taken)
-    yield Data(FrameTable(_concatenate(frames, column)), source_column=column)
+    yield Data(FrameTable(_concatenate(frames, column)), source_column=column).filter(reading.where)
 
 
 @contextmanager
 def _read_one(source: str, options: ReadOptions, reading: Reading) -> Iterator[Data]:
     if reading.layout:
         plate = tables.plate_table(source, reading.layout, options, reading.censored or {})
-        yield Data(FrameTable(plate)).filter(reading.where)
+        yield Data(FrameTable(plate))
         return
     file = open_file(source, options)
     table: Table = StreamedTable(file.parts) if file.is_large else FrameTable(file.frame())
@@ -104,11 +140,35 @@ def _read_one(source: str, options: ReadOptions, reading: Reading) -> Iterator[D
             stack.enter_context(connect(reading.scheduler))
             readers = file.readers()
             table = DaskTable.from_readers(readers) if readers else DaskTable.scatter(table)
-        yield Data(table, file).filter(reading.where)
+        yield Data(table, file)
 
 
 def _passing_rows(where: str, part: pd.DataFrame) -> pd.DataFrame:
     return part[filter_rows(part, where)]
+
+
+def _lost_history(
+    whole: pd.DataFrame, kept: pd.DataFrame, dependence: RowDependence
+) -> Iterator[Finding]:
+    """Yield a note on the doses that a filter dropped, and on inputs at times that it left bare."""
+    marks = [name for own in dependence.doses for name in own]
+    names = list(dict.fromkeys([str(dependence.time), *marks, *dependence.inputs]))
+    dropped = select(whole[~whole.index.isin(kept.index)], names)
+    # The filter may be there to drop a stray word.
+    cells = {name: numbers(pd.to_numeric(dropped[name], errors="coerce")) for name in names[1:]}
+    is_bare = ~dropped[names[0]].isin(select(kept, names)[names[0]]).to_numpy()
+    has_input = np.any([~np.isnan(cells[name]) for name in dependence.inputs], axis=0)
+    for code, lost, what, columns in (
+        ("doses_dropped", dependence.gives_dose(cells), "dose", marks),
+        ("inputs_dropped", has_input & is_bare, "input value", dependence.inputs),
+    ):
+        if lost.any():
+            message = (
+                WHERE + f" dropped {counted(int(lost.sum()), what)} in {listed(columns)}, which is "
+                "right if they are of another experiment. A test of only "
+                f"{listed([names[0], *dependence.readings])} would keep them."
+            )
+            yield note(code, message, columns=columns, rows=dropped.index[lost])
 
 
 def _sheets(path: str) -> list[str]:

@@ -1,6 +1,8 @@
 """Choosing the columns that a model sees, and stacking a wide table's samples."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 from operator import itemgetter
 
 from steadfit import tables
@@ -35,6 +37,18 @@ def select_columns(table: Table, texts: SettingTexts, keep: Iterable[str | None]
     return table.map_parts(itemgetter(names))
 
 
+def keep_history(data: Data, formulas: Iterable[str | None], target: str | None) -> Data:
+    """Return the data with the doses and inputs that these formulas need, though `where` fails."""
+    for text in formulas if data.where else ():
+        from steadfit.formula.model import FormulaModel
+
+        dependence = None
+        with suppress(SteadfitError):  # The fit reports what is wrong with the formula.
+            dependence = FormulaModel(text).row_dependence_in(data.table.head, target)
+        data = data.for_model(dependence)
+    return data
+
+
 def arrange_groups(
     data: Data, formula: str | None, texts: SettingTexts
 ) -> tuple[Data, SettingTexts]:
@@ -53,6 +67,7 @@ def _stack_samples(
 ) -> tuple[Data, SettingTexts]:
     """Reshape a wide table to one row a reading, and return it with the settings that fit it."""
     from steadfit.formula.language.equation import names_on_each_side
+    from steadfit.formula.model import FormulaModel
 
     if formula is None or "y" in texts:
         raise SteadfitError(
@@ -71,6 +86,10 @@ def _stack_samples(
     sample = unused_name(_SAMPLE, [*kept, *left])
     wide = select_columns(data.table, texts, keep=kept).collect()
     long = tables.to_long(wide, kept, sample, value or _VALUE)
+    if data.where and (own := FormulaModel(formula).row_dependence_in(long, value or _VALUE)):
+        data = data.for_model(replace(own, readings=[name for name in wide if name not in long]))
+        wide = select_columns(data.table, texts, keep=kept).collect()
+        long = tables.to_long(wide, kept, sample, value or _VALUE)
     spent = {*ColumnChoice.declared(), *WideLayout.declared(), "by"}
     implied = {"by": by + [sample] * (not pool), "y": "" if value else _VALUE}
     rest = {name: text for name, text in texts.items() if name not in spent}

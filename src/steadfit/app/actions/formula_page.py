@@ -89,7 +89,7 @@ class FormulaPage:
         # A formula that begins with a minus must not pass for a flag.
         word = f" {self.formula}" if self.formula.startswith("-") else self.formula
         texts = self._typed | self._parameter_texts(equation)
-        script = self._upload.script(["formula"], [word], texts)
+        script = self._upload.script(["formula"], [word], texts, outcome.model.row_dependence)
         if self.wide:
             *kept, sample, value = self.data.table.head.columns
             line = call("table = to_long", ["table", *map(repr, (kept, sample, value))], {})

@@ -69,7 +69,7 @@ def _apply(outcome: Outcome, request: Request, context: Context) -> dict[str, An
     # Many columns would push the results out of sight.
     first = own.shape[1] if own.shape[1] <= _LEADING_COLUMNS else 0
     pieces = [own, rounded] if first else [rounded, own]
-    script = upload.script(["predict", _MODEL_FILE], [], texts)
+    script = upload.script(["predict", _MODEL_FILE], [], texts, outcome.model.row_dependence)
     method = "invert_table" if texts["inverse"] else "predict_table"
     script.add(f"print(load({_MODEL_FILE!r}).{method}(table))", "load")
     return {

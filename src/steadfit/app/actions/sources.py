@@ -10,6 +10,7 @@ import pandas as pd
 
 from steadfit.app.actions.scripts import Script, call, filled_in
 from steadfit.app.uploads import UploadStore
+from steadfit.core.data.dependence import RowDependence
 from steadfit.core.data.sources import FrameTable
 from steadfit.core.errors import SteadfitError
 from steadfit.core.settings.fields import SettingTexts
@@ -42,11 +43,17 @@ class Upload:
         file, frame = self.whole()
         return Data(FrameTable(frame), file).filter(self.where)
 
-    def script(self, before: list[str], after: list[str], texts: SettingTexts) -> Script:
+    def script(
+        self,
+        before: list[str],
+        after: list[str],
+        texts: SettingTexts,
+        dependence: RowDependence | None = None,
+    ) -> Script:
         """Start the command line and the Python that repeat a job, with the reading of this table.
 
         The command is the words `before`, the table's name, the words `after`, and the flags for
-        reading and for the settings `texts`.
+        reading and for the settings `texts`. `dependence` is the model's.
         """
         name = self.source.name
         name = f"./{name}" if name.startswith(("-", "~")) else name
@@ -54,7 +61,11 @@ class Upload:
         flags = command_words({name: as_texts(one) for name, one in reading.items()} | dict(texts))
         script = Script([*before, name, *after, *flags], [])
         script.add(call("table = read_table", [repr(name)], self.options), "read_table")
-        if self.where:
+        if self.where and dependence and dependence.time:
+            arguments = map(repr, [self.where, dependence.time, list(dependence.readings)])
+            line = call("table = filter_readings", ["table", *arguments], {})
+            script.add(line, "filter_readings", module="steadfit.tables")
+        elif self.where:
             line = f"table = table[filter_rows(table, {self.where!r})]"
             script.add(line, "filter_rows", module="steadfit.tables")
         return script

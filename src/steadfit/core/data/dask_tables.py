@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import reduce
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -153,16 +154,24 @@ def _take_from_partitions(partitions: list[Any], lengths: list[int], indices: np
     return dask.compute(*(partition.take(rows - start) for partition, start, rows in pieces))
 
 
-def map_partitions(X: Any, function: Callable[[Any], Any]) -> Any:
-    """Apply a row-by-row function to a Dask table, and return a Dask DataFrame or array."""
+def map_partitions(X: Any, function: Callable[[Any], Any], at_once: bool) -> Any:
+    """Apply a function to a Dask table's rows, and return a Dask DataFrame or array.
+
+    It runs on each partition when the result is asked for or, if `at_once`, on all rows right away.
+    """
     table = DaskTable.of(X)
     named = table.named
 
     def of_part(part: pd.DataFrame) -> Any:
         return function(part if named else part.set_axis(range(part.shape[1]), axis=1))
 
-    empty = of_part(table.head.iloc[:1])[:0]
-    results = delay_per_partition(lambda p: of_part(p) if len(p) else empty, table._partitions)
+    if at_once:
+        whole, edges = of_part(table.collect()), np.cumsum([0, *table._lengths])
+        rows = whole.iloc if isinstance(whole, pd.DataFrame) else whole
+        empty, results = rows[:0], [delayed_value(rows[slice(*ends)]) for ends in pairwise(edges)]
+    else:
+        empty = of_part(table.head.iloc[:1])[:0]
+        results = delay_per_partition(lambda p: of_part(p) if len(p) else empty, table._partitions)
     if isinstance(empty, pd.DataFrame):
         return dask.dataframe.from_delayed(results, meta=empty)
     lengths = X.chunks[0] if isinstance(X, dask.array.Array) else table._lengths

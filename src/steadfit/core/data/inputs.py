@@ -54,7 +54,8 @@ def with_role(table: Table, values: Any, role: str) -> tuple[Table, str | None]:
 def by_parts(method: Method) -> Method:
     """Decorate a row-wise method such as `predict`, so that it takes a table a part at a time.
 
-    A Dask table gives a Dask result, which is computed when it is asked for.
+    A model that has a `row_dependence` gets the whole table at once. A Dask table gives a Dask
+    result.
     """
 
     @wraps(method)
@@ -62,14 +63,16 @@ def by_parts(method: Method) -> Method:
         def of_part(part: Any) -> Any:
             return method(self, part, *args, **kwargs)
 
+        if not (_is_dask(X) or _is_dataset(X) or isinstance(X, Table)):
+            return of_part(X)
+        at_once = self.row_dependence is not None
         if _is_dask(X):
             from steadfit.core.data.dask_tables import map_partitions
 
-            return map_partitions(X, of_part)
-        if not (_is_dataset(X) or isinstance(X, Table)):
-            return of_part(X)
+            return map_partitions(X, of_part, at_once)
         table = open_table(X)
-        results = [of_part(part if table.named else part.to_numpy()) for part in table.parts()]
+        parts = [table.collect()] if at_once else table.parts()
+        results = [of_part(part if table.named else part.to_numpy()) for part in parts]
         return (pd.concat if isinstance(results[0], pd.DataFrame) else np.concatenate)(results)
 
     return cast(Method, over_parts)

@@ -3,7 +3,7 @@
 import ast
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
@@ -16,7 +16,7 @@ from steadfit.core.data.cells import as_dates, kind_of, labels, numbers, refuse_
 from steadfit.core.data.columns import find_column
 from steadfit.core.errors import SteadfitError
 from steadfit.core.syntax import parse
-from steadfit.core.text import listed, quoted
+from steadfit.core.text import listed, matched_names, quoted
 
 _KEYWORDS = ("and", "or", "not", "in")
 _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
@@ -58,16 +58,43 @@ def filter_rows(frame: pd.DataFrame, text: str) -> np.ndarray:
 
     As in SQL's three-valued logic, a comparison with an empty cell is unknown, and keeps no row.
     """
+    return _evaluate(frame, text, (), unknown=False)
+
+
+def filter_readings(
+    frame: pd.DataFrame, text: str, time: str, readings: Sequence[str]
+) -> pd.DataFrame:
+    """Return the rows that meet a condition, with those that hold their doses and inputs.
+
+    A row that fails only a test of the `time` or of the `readings`, or only by an empty cell,
+    stays with its readings emptied. Any other is of another experiment, and is dropped.
+    """
+    found = matched_names([time, *readings], frame.columns)
+    passes, stays = filter_rows(frame, text), _evaluate(frame, text, found.values(), unknown=True)
+    if time in found and (times := frame[found[time]]).dtype == object:
+        # The condition may be there to drop a stray word.
+        stays &= passes | pd.to_numeric(times, errors="coerce").notna().to_numpy()
+    emptied = {found[name]: frame[found[name]].where(passes) for name in readings if name in found}
+    return frame.assign(**emptied)[stays]
+
+
+def _evaluate(frame: pd.DataFrame, text: str, ignored: Collection[str], unknown: bool) -> Any:
+    """Return a condition's value in each row, with `unknown` where it has none.
+
+    A comparison that names one of the `ignored` columns is unknown in every row.
+    """
     source = _LONG_NUMBER.sub(lambda match: match[1] or f"'{match[0]}'", text)
     tree = parse(source, "filter", _KEYWORDS).tree
     with np.errstate(all="ignore"):
-        return np.asarray(_Filter(frame, text).condition(tree).to_numpy(bool, na_value=False))
+        values = _Filter(frame, text, ignored).condition(tree)
+    return np.array(values.to_numpy(bool, na_value=unknown))
 
 
 @dataclass(frozen=True)
 class _Filter:
     frame: pd.DataFrame
     text: str
+    ignored: Collection[str]
 
     def condition(self, node: ast.expr) -> pd.arrays.BooleanArray:
         match node:
@@ -83,7 +110,8 @@ class _Filter:
                 links = map(self.comparison, [left, *rights], ops, rights)
                 return reduce(operator.and_, links)
             case ast.Call(ast.Name("empty"), [ast.Name(name)], []):
-                return self.boolean_array(self.column(name).isna().to_numpy(), False)
+                is_empty = self.column(name).isna().to_numpy()
+                return self.boolean_array(is_empty, self.is_ignored(node))
             case ast.Name(name) if kind_of(column := self.column(name)) in ("boolean", "empty"):
                 return pd.array(column, dtype="boolean")
         raise self.error("each part must be a comparison, such as x > 0")
@@ -97,8 +125,13 @@ class _Filter:
         operands = [self.operand(left), self.operand(right)]
         form = self.common_form(operands, op)
         first, second = (self.convert(operand, form) for operand in operands)
-        unknown = pd.isna(first) | pd.isna(second)
+        unknown = pd.isna(first) | pd.isna(second) | self.is_ignored(left, right)
         return self.boolean_array(_COMPARISONS[type(op)](first, second), unknown)
+
+    def is_ignored(self, *nodes: ast.expr) -> bool:
+        names = [one.id for node in nodes for one in ast.walk(node) if isinstance(one, ast.Name)]
+        found = matched_names(names, self.frame.columns) if self.ignored else {}
+        return any(name in self.ignored for name in found.values())
 
     def operand(self, node: ast.expr) -> Operand:
         match node:

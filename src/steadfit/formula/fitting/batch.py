@@ -27,6 +27,7 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.inference.covariance import Optimum, optimum_at
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.inference.goodness import Quality, Totals, noise_variance
+from steadfit.formula.inference.history import seen_ranges
 from steadfit.formula.search.equivalents import Equivalents
 from steadfit.formula.search.samples import SAMPLE_ROWS, Samples
 from steadfit.formula.search.selection import best_of
@@ -228,4 +229,5 @@ def _estimate(
     exact = curve.is_linear and not spec.loss.is_likelihood
     exact = exact and bool(np.isinf([curve.lower, curve.upper]).all())
     has_profile = ~stopped_early & (totals.n_rows <= SAMPLE_ROWS) & (not (exact or joint))
-    return Fits(optimum.params, batch.ranges, uncertainty, quality, has_profile), at_edge
+    ranges = seen_ranges(spec, batch)
+    return Fits(optimum.params, ranges, uncertainty, quality, has_profile), at_edge

@@ -13,6 +13,7 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.inference.covariance import lengths
 from steadfit.formula.inference.fits import Fits
+from steadfit.formula.language.processes import columns_in, process_nodes
 from steadfit.formula.specification import Specification
 
 _CELLS_AT_ONCE = 2**21  # The Jacobian is built in parts of this size, which bounds the memory.
@@ -99,7 +100,11 @@ class Prediction:
                 part = slice(first, first + length)
                 yield part, groups[:1], Batch.at(self.x[:, part])
             return
-        rows = np.flatnonzero((groups >= 0) & self.fits.fitted[groups] & ~self._is_empty)
+        is_empty = self._is_empty
+        if self.spec.equation.processes:  # A row that gets no prediction may still give a dose.
+            read = columns_in(*process_nodes(self.spec.equation.processes))
+            is_empty = np.isnan(self.x[np.isin(self.spec.curve.columns, read)]).any(axis=0)
+        rows = np.flatnonzero((groups >= 0) & self.fits.fitted[groups] & ~is_empty)
         rows = rows[np.argsort(groups[rows], kind="stable")]
         for run in filter(len, np.split(rows, range(length, len(rows), length))):
             starts = np.flatnonzero(np.diff(groups[run], prepend=-1))
