@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import special, stats
 from scipy.integrate import quad, solve_ivp
 
 from steadfit import FitWarning, FormulaRegressor, SteadfitError, load
@@ -12,6 +12,7 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.language.equation import parse_equation
 from steadfit.formula.problem.specify import specify
 from steadfit.formula.settings import FormulaSettings
+from steadfit.report import paper_table
 
 T = np.linspace(0.5, 30, 60)
 
@@ -218,3 +219,51 @@ def test_a_rate_may_hold_a_rarer_function(text, function):
     table = pd.DataFrame({"t": t, "y": [1 + 2 * quad(function, 0, end)[0] for end in t]})
     model = FormulaRegressor(f"dy/dt = k*{text}; y(0) = 1").fit(table)
     assert model.params_["k"] == pytest.approx(2, rel=1e-5)
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1, 1e3])
+@pytest.mark.parametrize("n_states", [13, 50])
+def test_a_long_chain_from_zero_is_a_poisson_distribution(n_states, unit):
+    links = (f"dA{i}/dt = k*({unit}*A{i - 1} - A{i}); A{i}(0) = 0" for i in range(1, n_states))
+    text = f"dA0/dt = -k*A0; A0(0) = 1; {'; '.join(links)}; y = A{n_states - 1}"
+    table = pd.DataFrame({"t": T * n_states / 15, "y": 0.0})
+    curve = specify(parse_equation(text, table).with_anchors(table), "y", FormulaSettings()).curve
+    found = curve.values(np.ones((1, 1)), Batch.at(table[["t"]].to_numpy().T))
+    expected = stats.poisson.pmf(n_states - 1, table["t"])
+    assert_allclose(found / unit ** (n_states - 1.0), expected, rtol=1e-6, atol=1e-12)
+
+
+def test_a_long_chain_needs_no_start(single):
+    links = (f"dA{i}/dt = k*(A{i - 1} - A{i}); A{i}(0) = 0" for i in range(2, 21))
+    table = pd.DataFrame({"t": T, "A20": 5e-9 * stats.poisson.pmf(19, 1.3 * T)})
+    fit = single(f"dA1/dt = -k*A1; A1(0) = a; {'; '.join(links)}", table)
+    assert fit.params_ == pytest.approx({"k": 1.3, "a": 5e-9}, rel=1e-6)
+
+
+@pytest.mark.parametrize("test", ["s < t < s + 0.01", "0 < (t - s)/0.01 < 1", "s < t < s + width"])
+def test_a_pulse_that_moves_is_not_stepped_over(single, test):
+    table = pd.DataFrame({"t": [20, 30], "width": 0.01, "y": 1})
+    fit = single(f"dy/dt = where({test}, 100, 0); y(0) = 0", table, fixed={"s": 7})
+    curve = specify(fit.fitted.spec.equation, "y", FormulaSettings()).curve
+    rows = Batch.at(table[list(curve.columns)].to_numpy().T)
+    assert_allclose(curve.values(np.array([[7.3]]), rows), 1, rtol=1e-9)
+
+
+def test_gaps_are_filled_within_each_group(rng):
+    table = pd.DataFrame({"t": rng.integers(0, 9, 300), "g": rng.integers(0, 40, 300)})
+    table["u"] = np.cos(table["t"] + table["g"]).mask(rng.random(300) < 0.7)
+    equation = parse_equation("dy/dt = k*u", table.assign(y=0)).with_anchors(table)
+    filled = specify(equation, "y", FormulaSettings()).fill_inputs(table, table["g"].to_numpy())
+    for _, own in table.groupby("g"):
+        known = own.dropna().sort_values("t")
+        expected = np.interp(own["t"], known["t"], known["u"]) if len(known) else np.nan
+        assert_allclose(filled.loc[own.index, "u"], expected, atol=1e-15)
+
+
+@pytest.mark.parametrize(("first", "time", "value"), [(9, 0, "100"), (11, 11, "33.2")])
+def test_an_initial_value_is_shown_with_its_time(single, first, time, value):
+    t = np.linspace(first, first + 10, 11)
+    fit = single("dA/dt = -k*A", pd.DataFrame({"t": t, "A": 100.001 * np.exp(-0.1 * t)}))
+    assert f"A0 (at t = {time}) = {value}" in " ".join(str(fit.summary()).split())
+    assert f"A0 (at t = {time})" in paper_table(fit, "html")
+    assert fit.parameter_table()["initial_time"].item() == time

@@ -71,9 +71,9 @@ def _describe_single_fit(fit: FormulaFit) -> tuple[str, dict[str, Any], list[Sec
     }
     of_peaks = shape_quantities(spec, ["peak"])
     shown = {name: one for name, one in derived.items() if name not in of_peaks}
-    sections: list[Section] = [estimates_grid("Parameters", parameters, spec.fixed)]
+    sections: list[Section] = [estimates_grid("Parameters", parameters, spec)]
     if shown:
-        sections.append(estimates_grid("Derived", shown, {}))
+        sections.append(estimates_grid("Derived", shown, spec))
     if peaks := fit.peak_table().to_dict("records"):
         data["peaks"] = peaks
         sections.append(_peak_grid(peaks))
@@ -91,7 +91,7 @@ def _describe_single_fit(fit: FormulaFit) -> tuple[str, dict[str, Any], list[Sec
 
 def _answer(spec: Specification, parameters: dict[str, Quantity], measures: dict[str, Any]) -> str:
     """Return the summary's opening sentences: the fitted values, and the typical error (RMSE)."""
-    values, rows = estimates_text(parameters, spec.fixed), counted(measures["n_rows"], "reading")
+    values, rows = estimates_text(parameters, spec), counted(measures["n_rows"], "reading")
     answer = f"The fit gives {values}, from {rows}." if values else "Every parameter is fixed."
     if spec.responses or spec.equation.transformed:  # The residuals are not in one column's units.
         return answer

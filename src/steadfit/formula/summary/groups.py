@@ -11,7 +11,12 @@ from steadfit.core.types import Array
 from steadfit.formula.inference.fits import Estimates, Quantity
 from steadfit.formula.noise.losses import SQUARED
 from steadfit.formula.result import USUAL_LEVEL, GroupedFit
-from steadfit.formula.summary.estimates import MOST_IN_ANSWER, estimates_grid, estimates_text
+from steadfit.formula.summary.estimates import (
+    MOST_IN_ANSWER,
+    estimates_grid,
+    estimates_text,
+    shown_name,
+)
 
 _SCREEN_GROUPS = 12
 _PAGE_GROUPS = 400
@@ -35,7 +40,7 @@ def describe_groups(fitted: GroupedFit) -> tuple[str, dict[str, Any], list[Secti
         "stderr": {name: found.stderr for name, found in common.items()},
         "groups": fitted.full_table(USUAL_LEVEL).to_dict("records"),
     }
-    sections: list[Section] = [estimates_grid("In all groups", common, spec.fixed)]
+    sections: list[Section] = [estimates_grid("In all groups", common, spec)]
     if fitted.population:
         found = fitted.population_estimates()
         data["population"] = {name: one._asdict() for name, one in found.items()}
@@ -63,16 +68,16 @@ def describe_groups(fitted: GroupedFit) -> tuple[str, dict[str, Any], list[Secti
 
 def _answer(fitted: GroupedFit, common: dict[str, Quantity]) -> str:
     """Return in words what was compared between the groups, and how it came out."""
-    count, fixed = int(fitted.fits.fitted.sum()), fitted.spec.fixed
+    count, spec = int(fitted.fits.fitted.sum()), fitted.spec
     groups = f"{counted(count, 'group')} of {listed(fitted.keys.by, quote=False)}"
     if fitted.population:
-        values = estimates_text(fitted.population_estimates(), fixed)
+        values = estimates_text(fitted.population_estimates(), spec)
         return f"Over {groups}, the population has {values}."
     answer, alternative = _greatest_difference(fitted, groups), "Separate values"
     if fitted.dose_scale and len(fitted.keys) > 1:
         answer, alternative = _potency_text(fitted), "Non-parallel curves"
     elif names := fitted.shared_names:
-        values = estimates_text({name: common[name] for name in names if name in common}, fixed)
+        values = estimates_text({name: common[name] for name in names if name in common}, spec)
         answer += f" They share {values or 'parameters'}."
     if fitted.test is None or np.isnan(p_value := fitted.test.p):
         return answer
@@ -104,7 +109,7 @@ def _greatest_difference(fitted: GroupedFit, groups: str) -> str:
         for end in (values.argmin(), values.argmax())
     )
     differs = "differs most" if len(names) > 1 else "varies"
-    answer = f"{name} {differs} between {groups}, from {low} to {high}."
+    answer = f"{shown_name(name, fitted.spec)} {differs} between {groups}, from {low} to {high}."
     dof = np.count_nonzero(fitted.estimates[name].stderr[chosen] > 0) - 1
     is_chance = len(names) * special.chdtrc(dof, scores[name]) > _SIGNIFICANCE
     return answer + " Noise could explain that." * bool(is_chance and scores[name] > 0)
@@ -154,7 +159,7 @@ def _population_sections(fitted: GroupedFit, found: dict[str, Quantity]) -> list
     noise = {"noise": number(float(np.nanmax(fitted.fits.quality.noise)), 3)}
     fixed = {name: fitted.quantity(fitted.nodes[name], USUAL_LEVEL) for name in fitted.spec.fixed}
     return [
-        estimates_grid("Population", found | fixed, fitted.spec.fixed),
+        estimates_grid("Population", found | fixed, fitted.spec),
         Facts("Standard deviation between groups", spreads),
         Facts("Within a group", noise),
     ]
@@ -168,7 +173,7 @@ def _spread_grid(fitted: GroupedFit) -> Grid:
     for name in fitted.own:
         value, stderr, _ = fitted.estimates[name]
         spread = _quantiles(value[chosen], [0.5, 0.05, 0.95])
-        rows.append([name, *spread, *_quantiles(stderr[chosen], [0.5])])
+        rows.append([shown_name(name, fitted.spec), *spread, *_quantiles(stderr[chosen], [0.5])])
     title = f"Across {counted(int(chosen.sum()), 'group')}{' with no warning' * bool(sound.any())}"
     return Grid(title, ["name", "median", "5%", "95%", "median error"], rows)
 
@@ -191,7 +196,8 @@ def _groups_grid(fitted: GroupedFit) -> Grid:
         mark: list[Cell] = ["!" if fitted.codes[group] else ""] * warned
         rows.append([name, *mark, *cells])
     title = ("Groups" if few else "Groups, worst first") + " (! has a warning)" * warned
-    columns = ["/".join(fitted.keys.by), *[""] * warned, *fitted.own, "R²"]
+    names = [shown_name(name, fitted.spec) for name in fitted.own]
+    columns = ["/".join(fitted.keys.by), *[""] * warned, *names, "R²"]
     on_screen = _SCREEN_GROUPS if few else 5
     return Grid(title, columns, rows, on_screen, _PAGE_GROUPS, len(order) - len(rows))
 
