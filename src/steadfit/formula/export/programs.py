@@ -4,7 +4,7 @@ import json
 import keyword
 import re
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -17,6 +17,7 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.text import printable
 from steadfit.core.types import Array
 from steadfit.formula.curves.interpreter.elementary import FADDEEVA_SCALE, FADDEEVA_SERIES
+from steadfit.formula.export import systems
 from steadfit.formula.export.languages import EXCEL, PYTHON, C, export_advice
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import (
@@ -31,10 +32,6 @@ from steadfit.formula.language.expression import (
     walk,
 )
 from steadfit.formula.language.processes import (
-    ImplicitRoot,
-    OdeSystem,
-    Process,
-    columns_in,
     process_nodes,
 )
 from steadfit.formula.model import FormulaModel
@@ -42,8 +39,7 @@ from steadfit.formula.result import GroupedFit
 
 # The exported Python code uses these names, so no column or parameter may take them.
 _MODULE_NAMES = ["np", "special", "float", "group", "PARAMETERS", "__debug__", "results"]
-_SCIPY_NAMES = ["integrate", "optimize", "rates", "gap", "now", "states", "order", "solved", "ends"]
-_PYTHON_RESERVED = [*keyword.kwlist, *_MODULE_NAMES, *_SCIPY_NAMES]
+_PYTHON_RESERVED = [*keyword.kwlist, *_MODULE_NAMES, "INITIAL_TIME", *systems.RESERVED]
 
 
 @dataclass(frozen=True)
@@ -116,14 +112,14 @@ def python_source(program: Program) -> str:
     body = [
         f"[{', '.join(parameters)}] = np.array(PARAMETERS{'[group]' if program.by else ''})",
         *(f"{name} = np.asarray({name}, dtype=float)" for name in inputs),
-        *(line for process in equation.processes for line in _solver_lines(process, names)),
+        *(line for process in equation.processes for line in systems.solver_lines(process, names)),
         *_python_results(program, names),
     ]
     lines = [
         '"""A formula fitted by Steadfit."""',
         "",
         "import numpy as np",
-        *["from scipy import integrate, optimize"] * bool(equation.processes),
+        *systems.IMPORTS * bool(equation.processes),
         *["from scipy import special"]
         * program.uses("erf", "erfc", "faddeeva_re", "lambertw", *SPECIAL),
         "",
@@ -132,12 +128,21 @@ def python_source(program: Program) -> str:
         f"COLUMNS = {equation.columns!a}",
         *[f"RESPONSES = {tuple(equation.targets)!a}"] * bool(equation.responses),
         "PARAMETERS = " + "\n".join(table),
+        *_initial_time_lines(equation),
         "\n",
         '@np.errstate(all="ignore")',
         f"def predict({', '.join(['group'] * bool(program.by) + inputs)}):",
         *(f"    {line}" for line in body),
+        *systems.solver_sources(equation.processes),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _initial_time_lines(equation: Equation) -> list[str]:
+    if (rates := equation.rates) is None:
+        return []
+    which = ", ".join(map(ascii, rates.initial_parameters)) or "the initial values"
+    return [f"INITIAL_TIME = {PYTHON.number(rates.anchor or 0.0)}  # The time of {which}."]
 
 
 def _python_results(program: Program, names: dict[Node, str]) -> list[str]:
@@ -153,65 +158,6 @@ def _python_results(program: Program, names: dict[Node, str]) -> list[str]:
             return [*lines, f"return {result}"]
         lines.append(f"results.append({result})")
     return [*lines, "return np.stack(np.broadcast_arrays(*results), axis=-1)"]
-
-
-def _solver_lines(process: Process, names: Mapping[Node, str]) -> list[str]:
-    """Return Python lines that solve an ODE system or an implicit equation with SciPy."""
-    if isinstance(process, ImplicitRoot):
-        return _root_lines(process, names)
-    if isinstance(process, OdeSystem) and not process.doses:
-        return _ode_lines(process, names)
-    raise SteadfitError(
-        "A model with doses or a convolution cannot be exported, since its value in a row "
-        "depends on the whole table. Apply it with `steadfit predict`."
-    )
-
-
-def _assignment_lines(name: str, node: Node, names: Mapping[Node, str]) -> list[str]:
-    steps, code = PYTHON.print_expression(node, names)
-    return [f"{variable} = {value}" for variable, value in (steps | {name: code}).items()]
-
-
-def _root_lines(root: ImplicitRoot, names: Mapping[Node, str]) -> list[str]:
-    unknown, gap = names[root.outputs[0]], root.left - root.right
-    zeros = " + ".join(f"0*{names[column(name)]}" for name in columns_in(gap)) or "0"
-    return [
-        f"def gap({unknown}):",
-        *(f"    {line}" for line in _assignment_lines("solved", gap, names)),
-        "    return solved",
-        f"ends = {PYTHON.number(root.anchor or 1.0)} + {zeros}",
-        f"{unknown} = optimize.newton(gap, ends, x1=ends*1.0001, maxiter=1000, "
-        f"tol={1e-12 * abs(root.anchor or 1.0):.1e})",
-    ]
-
-
-def _ode_lines(rates: OdeSystem, names: Mapping[Node, str]) -> list[str]:
-    time, origin = names[column(rates.along)], PYTHON.number(rates.anchor or 0.0)
-    states = ", ".join(names[state] for state in rates.outputs)
-    inputs = [column(name) for name in columns_in(*rates.nodes) if name != rates.along]
-
-    def function(head: str, nodes: tuple[Node, ...]) -> list[str]:
-        at_now = {
-            leaf: f"np.interp(now, {time}[order], np.resize({names[leaf]}, len(order))[order])"
-            for leaf in inputs
-        }
-        own = {**names, **at_now, column(rates.along): "now"}
-        body = [
-            line for i, n in enumerate(nodes) for line in _assignment_lines(f"solved[{i}]", n, own)
-        ]
-        lines = [f"[{states}] = states", f"solved = np.empty({len(nodes)})", *body, "return solved"]
-        return [f"def {head}(now, states):", *(f"    {line}" for line in lines)]
-
-    return [
-        f"{time} = np.atleast_1d({time})",
-        f"order = np.argsort({time})",
-        *function("rates", rates.rates),
-        *function("ends", rates.initial),
-        f"states = ends({origin}, np.zeros({len(rates.outputs)}))",
-        f"solved = integrate.solve_ivp(rates, ({origin}, np.nanmax({time})), states, 'LSODA', "
-        "dense_output=True, rtol=1e-10, atol=1e-14*(np.abs(states).max() or 1e-6))",
-        f"[{states}] = np.where({time} >= {origin}, solved.sol({time}), np.nan)",
-    ]
 
 
 def c_source(program: Program) -> str:

@@ -1,0 +1,85 @@
+"""Each kind of system is run from its export, and must give the model's own numbers."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from steadfit import FormulaRegressor
+from steadfit.core.findings import quietly
+from steadfit.formula.export import WRITERS, Program
+
+NAN = np.nan
+ROWS = pd.DataFrame(
+    {
+        "t": [60, 1, 51, 8, 53, 8, 30, 0, 55, NAN],
+        "amt": [NAN, 5, 0, 2, NAN, 3, NAN, NAN, 0, NAN],
+        "u": [NAN, 1, 4, NAN, 2, 3, NAN, NAN, 1, 7],
+    }
+)
+CHAIN = "; ".join(f"dA{i}/dt = k*(A{i - 1} - A{i}); A{i}(0) = 0" for i in range(2, 21))
+RATES = {
+    "infusion": "dy/dt = where(t > 50, where(t < 52, 10, 0), 0) - k*y; y(0) = 0",
+    "moving pulse": "dy/dt = where(100*k < t < 100*k + 0.1, 10, 0) - k*y; y(0) = 0",
+    "lag": "r = where(t > 30*k, G, 0); dG/dt = -r; dy/dt = r - k*y; G(0) = 9; y(0) = 0",
+    "threshold": "dx/dt = k; dy/dt = where(x > 2, 1e-9, 0) - k*y; x(0) = 0; y(0) = 0",
+    "input with gaps": "dx/dt = k*(u - x); x(0) = u; y = x + u",
+    "doses by row": "dy/dt = -k*y; y(0) = 0; y += 2*amt*u; y += u at 20",
+    "repeated doses": "dy/dt = -k*y; y(1) = 1; y += 3 every 7 until 40; y += 1 at 2, 8 every 25",
+    "long chain": f"dA1/dt = -k*A1; A1(0) = 1e-12; {CHAIN}; y = A20",
+    "stiff, in mixed units": "dx/dt = 1e4*(1e9 - x); dy/dt = 1e-20*x - k*y; x(0) = 0; y(0) = 0",
+    "blow-up": "dy/dt = k*y^2; y(0) = 0.25",
+}
+
+
+def exported(model, rows):
+    scope = {}
+    exec(WRITERS["python"](Program.of(model)), scope)
+    return scope["predict"](*(rows[name].to_numpy() for name in scope["COLUMNS"]))
+
+
+@quietly()
+def assert_agrees(text, training, rows, **fixed):
+    model = FormulaRegressor(text, fixed=fixed).fit(training)
+    expected = model.predict(rows)
+    assert np.nanmax(np.abs(expected)) > 0
+    assert_allclose(exported(model, rows), expected, 1e-6, 1e-9 * np.nanmax(np.abs(expected)))
+    return expected
+
+
+@pytest.mark.parametrize("kind", RATES)
+def test_rate_equations(kind):
+    training = pd.DataFrame({"t": [1, 2, 3], "amt": 1, "u": 1, "y": 1})
+    rows = ROWS.assign(amt=ROWS["amt"].mask(ROWS["u"].isna()))
+    values = assert_agrees(RATES[kind], training, rows, k=0.1)
+    assert np.isnan(values).sum() == {"blow-up": 5, "repeated doses": 2}.get(kind, 1)
+
+
+def test_colebrooks_equation():
+    rows = pd.DataFrame({"Re": [*np.geomspace(10, 1e8, 30), NAN], "f": 0.03})
+    text = "1/sqrt(f) = -2*log10(e/3.7 + b/(Re*sqrt(f)))"
+    assert np.isfinite(assert_agrees(text, rows, rows, e=1e-5, b=2.51)[:-1]).all()
+
+
+def test_of_several_roots_the_export_takes_the_models():
+    rows = pd.DataFrame({"P": np.linspace(5, 90, 25), "V": 0.5})
+    assert_agrees("(P + a/V^2)*(V - b) = 0.08314*270", rows, rows, a=3.64, b=0.0427)
+
+
+def test_an_equation_with_no_root_gives_nan():
+    rows = pd.DataFrame({"x": [4.0, 1, -1], "y": 1})
+    assert np.isnan(assert_agrees("y^2 + y = a*x + y^2/2", rows[:2], rows, a=1)[2])
+
+
+@pytest.mark.parametrize("n_rows", [200, 3000], ids=["direct", "by FFT"])
+def test_a_convolution(n_rows, rng):
+    t = rng.permutation(np.linspace(0, 20, n_rows))
+    rows = pd.DataFrame({"t": t, "irf": np.exp(-((t - 3) ** 2)), "y": 1.0})
+    assert_agrees("y = convolve(a*exp(-t/tau), irf)", rows, rows, a=5, tau=2, shift=0.07)
+
+
+def test_the_export_states_the_time_of_an_initial_value(single):
+    t = np.linspace(11, 21, 11)
+    model = single("dA/dt = -k*A", pd.DataFrame({"t": t, "A": 100 * np.exp(-0.1 * t)}))
+    assert "INITIAL_TIME = 11.0  # The time of 'A0'." in WRITERS["python"](Program.of(model))
+    assert_allclose(exported(model, pd.DataFrame({"t": [10, 15]})), [NAN, 100 * np.exp(-1.5)], 1e-6)
