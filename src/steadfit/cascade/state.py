@@ -3,14 +3,14 @@
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from steadfit.cascade.data import encoding, features
+from steadfit.cascade.data import encoding, features, ties
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth
 from steadfit.cascade.nodes import forest, kernel, linear, network, season
 from steadfit.cascade.nodes.base import Cascade, CubeRoot, Layer, NodeEnsemble, NodeModel
 from steadfit.cascade.nodes.metric import Metric
 from steadfit.cascade.objectives import classification, regression
 from steadfit.cascade.objectives.base import LogitLink, LogLink, SoftmaxLink
-from steadfit.cascade.serving import distillation, prediction
+from steadfit.cascade.serving import cases, distillation, held_out, prediction
 from steadfit.cascade.training import conformal, offsets, paper_recipe
 
 # The only classes that a file can name. These keys and the classes' fields are the file's format.
@@ -48,9 +48,15 @@ _CLASSES: dict[str, type] = {
     "softmax link": SoftmaxLink,
     "calibration": classification.PlattScaling,
     "class sets": conformal.ConformalSets,
+    "case": cases.Case,
+    "gaps": cases.Gaps,
     "class forests": forest.ClassForests,
     "profile": prediction.ColumnProfile,
     "typical rows": prediction.TypicalRows,
+    "ties": ties.Ties,
+    "product": ties.Product,
+    "held-out bins": held_out.HeldOutBins,
+    # Pickles held the rows for `compact` up to version 4.
     "lesson": distillation.DistillationSet,
     "truth": GroundTruth,
 }

@@ -11,9 +11,11 @@ import pandas as pd
 from steadfit.cascade.budget import Budget, Resources
 from steadfit.cascade.data.dates import hours, is_date, is_time_of_day
 from steadfit.cascade.data.features import rank_by_correlation, sample_positions
+from steadfit.cascade.data.ties import NO_TIES, Ties
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 from steadfit.cascade.nodes.base import Cascade
-from steadfit.cascade.serving.prediction import FittedCascade, TypicalRows, storable_cells
+from steadfit.cascade.serving.background import storable_cells
+from steadfit.cascade.serving.prediction import FittedCascade, TypicalRows
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.core.compute.threads import Workers
 from steadfit.core.data.cells import as_dates, kind_of, numbers
@@ -46,13 +48,13 @@ class _HeldOutSample:
     cascade: Cascade
     offset: np.ndarray
     order: np.ndarray
+    ties: Ties
 
     def losses(self, shuffles: Sequence[np.ndarray], trend_column: int | None) -> np.ndarray:
         """Return the total loss after each of the `shuffles`, a set of columns to permute."""
         X, y, weights = self.rows.X, self.rows.y, self.rows.weights
-        copies = np.repeat(X[None], len(shuffles), axis=0)
-        for copy, columns in zip(copies, shuffles, strict=True):
-            copy[:, columns] = X[np.ix_(self.order, columns)]
+        places = np.arange(X.shape[1])
+        copies = [self.ties.splice(np.isin(places, own), X[self.order], X) for own in shuffles]
         predicted = self.cascade.predict(np.concatenate(copies)).reshape(-1, *y.shape)
         shuffled_offset = self.offset[self.order]
         predicted += [shuffled_offset if trend_column in own else self.offset for own in shuffles]
@@ -60,19 +62,20 @@ class _HeldOutSample:
 
 
 def permutation_importance(
-    oof: OutOfFold, n_predictions: int, resources: Resources
+    oof: OutOfFold, n_predictions: int, resources: Resources, ties: Ties = NO_TIES
 ) -> dict[str, float]:
     """Return permutation importance: how much the held-out loss rises when a column is shuffled.
 
-    The rises are scaled to sum to 1, and sorted largest first. About `n_predictions` rows are
-    predicted in all. A column that was not measured gets NaN.
+    The rises are scaled to sum to 1, and sorted with the largest group first. About `n_predictions`
+    rows are predicted in all. A column that was not measured gets NaN.
     """
     problem, places = oof.problem, oof.encoding.places
     trend_column = oof.offsets.trend.column if oof.offsets.trend else None
-    names = _columns_to_measure(problem, places)
-    n_rows = int(np.clip(n_predictions // max(len(names), 1), _LEAST_ROWS, _MOST_ROWS))
-    parts = list(_held_out_samples(oof, n_rows))
-    shuffles = [np.empty(0, dtype=int), *(places[name] for name in names)]
+    groups = ties.partition(_columns_to_measure(problem, places))
+    n_rows = int(np.clip(n_predictions // max(len(groups), 1), _LEAST_ROWS, _MOST_ROWS))
+    parts = list(_held_out_samples(oof, n_rows, ties))
+    shuffles = [np.empty(0, dtype=int)]
+    shuffles += [np.concatenate([places[name] for name in group]) for group in groups]
     starts = range(0, len(shuffles), _COLUMNS_IN_A_TASK)
     tasks = [shuffles[start : start + _COLUMNS_IN_A_TASK] for start in starts]
     losses = resources.workers.map(partial(_losses, parts, trend_column, resources.budget), tasks)
@@ -80,7 +83,8 @@ def permutation_importance(
     added = np.maximum(np.array(shuffled) - plain, 0)
     added[added < 1e-9 * plain] = 0  # So little is rounding.
     shares = added / (np.nansum(added) or 1.0)
-    ranked = {names[k]: float(shares[k]) for k in np.argsort(-shares, kind="stable")}
+    order = np.argsort(-shares, kind="stable")
+    ranked = {name: float(shares[k]) / len(groups[k]) for k in order for name in groups[k]}
     return ranked | {name: np.nan for name in places if name not in ranked}
 
 
@@ -92,7 +96,7 @@ def _losses(
     return np.sum([part.losses(shuffles, trend_column) for part in parts], axis=0)
 
 
-def _held_out_samples(oof: OutOfFold, n_rows: int) -> Iterator[_HeldOutSample]:
+def _held_out_samples(oof: OutOfFold, n_rows: int, ties: Ties) -> Iterator[_HeldOutSample]:
     """Yield about `n_rows` held-out rows, starting with the last fold, the latest in time."""
     problem, by_fold = oof.problem, oof.trained.by_fold
     rng = np.random.default_rng(problem.seed)
@@ -100,7 +104,8 @@ def _held_out_samples(oof: OutOfFold, n_rows: int) -> Iterator[_HeldOutSample]:
         rows = fold.test[sample_positions(len(fold.test), n_rows, problem.seed)]
         offset = problem.y[rows] - problem.residual_target(number)[rows]
         cascade = by_fold[number] if by_fold else Cascade([], problem.shape)
-        yield _HeldOutSample(problem.part(rows, []), cascade, offset, rng.permutation(len(rows)))
+        order = rng.permutation(len(rows))
+        yield _HeldOutSample(problem.part(rows, []), cascade, offset, order, ties)
         if (n_rows := n_rows - len(rows)) <= 0:
             return
 

@@ -11,8 +11,8 @@ _MAX_EM_STEPS, _EM_TOLERANCE = 20, 1e-3
 _K_MEANS_STEPS, _SEEDING_DRAWS = 10, 3
 # Added to each standardised variance, so that collinear columns are not flagged for their rounding.
 _RIDGE = 1e-4
-# The mean and covariance of one or two rows would give those rows away to a model file's reader.
-_MIN_COMPONENT_ROWS = 2.5
+# The mean and covariance of fewer rows would all but give those rows away to a model file's reader.
+_MIN_COMPONENT_ROWS = 4.5
 
 
 class Density(NamedTuple):

@@ -10,6 +10,7 @@ import pandas as pd
 
 from steadfit.core.archive import State
 from steadfit.core.data.cells import as_dates, kind_of, labels, numbers
+from steadfit.core.data.disclosure import LEAST_COUNT, coarse_range
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import number
 from steadfit.core.types import Array
@@ -55,26 +56,29 @@ class RangeDetector:
     """Flags a number outside the training range, and a category that training did not have."""
 
     archive_kind: ClassVar[str] = "ranges"
-    archive_version: ClassVar[int] = 1
+    archive_version: ClassVar[int] = 2
 
     ranges: Mapping[str, tuple[float, float]]
     categories: Mapping[str, list[str]] = field(default_factory=dict)
     #: How far below and above its range a column is still familiar, as shares of that range.
     margins: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    #: The columns of which some labels were too rare to store.
+    incomplete: Sequence[str] = ()
 
     @classmethod
     def of(cls, frame: pd.DataFrame, categorical: Collection[str] = ()) -> Self:
         """Learn each column's range or categories. Dates are skipped, as forecasts exceed them."""
-        ranges, categories, margins = {}, {}, {}
+        ranges, categories, margins, incomplete = {}, {}, {}, []
         for name, column in frame.items():
             kind = "text" if name in categorical else kind_of(column)
             if kind == "text":
-                if not _is_open_ended(found := labels(column).dropna()):
-                    categories[name] = found.unique().tolist()
+                if not _is_open_ended(counts := labels(column).value_counts()):
+                    categories[name] = sorted(counts.index[counts >= LEAST_COUNT])
+                    incomplete += [name] if counts.min() < LEAST_COUNT else []
             elif kind in ("number", "boolean"):
                 values = numbers(column)
                 ranges[name], margins[name] = _range_and_margins(values[~np.isnan(values)])
-        return cls(ranges, categories, margins)
+        return cls(ranges, categories, margins, incomplete)
 
     @property
     def numeric_columns(self) -> list[str]:
@@ -90,11 +94,14 @@ class RangeDetector:
         for name, seen in self.categories.items():
             found = match_labels(frame[name], seen)
             unseen = (found.notna() & ~found.isin(seen)).to_numpy()
-            _add_reason(reasons, unseen, f"{name} has an unseen category")
+            which = "a rare or unseen" if name in self.incomplete else "an unseen"
+            _add_reason(reasons, unseen, f"{name} has {which} category")
         return reasons
 
     def to_state(self) -> State:
-        return {"ranges": self.ranges, "categories": self.categories, "margins": self.margins}
+        return {
+            key: getattr(self, key) for key in ("ranges", "categories", "margins", "incomplete")
+        }
 
     @classmethod
     def from_state(cls, state: State, version: int) -> Self:
@@ -102,18 +109,17 @@ class RangeDetector:
             {name: (float(low), float(high)) for name, (low, high) in state[key].items()}
             for key in ("ranges", "margins")
         )
-        return cls(
-            ranges, {name: list(seen) for name, seen in state["categories"].items()}, margins
-        )
+        categories = {name: list(seen) for name, seen in state["categories"].items()}
+        return cls(ranges, categories, margins, list(state.get("incomplete", ())))
 
 
-def _is_open_ended(found: pd.Series) -> bool:
+def _is_open_ended(counts: pd.Series) -> bool:
     """Return whether so many labels occur only once, as in free text, that new ones are normal."""
-    return bool((found.value_counts() == 1).sum() >= max(_OPEN_SHARE * len(found), _OPEN_LABELS))
+    return bool((counts == 1).sum() >= max(_OPEN_SHARE * counts.sum(), _OPEN_LABELS))
 
 
 def _range_and_margins(values: np.ndarray) -> tuple[tuple[float, float], tuple[float, float]]:
-    """Return the values' (min, max), and how far past each end a new value is still familiar.
+    """Return the values' rounded range, and how far past each end a new value is still familiar.
 
     Each margin is the share of the range that the outermost values span, clipped to 5% to 25%.
     """
@@ -122,7 +128,7 @@ def _range_and_margins(values: np.ndarray) -> tuple[tuple[float, float], tuple[f
     low, inner_low, inner_high, high = np.partition(values, ranks)[ranks].tolist()
     tails = np.array([inner_low - low, high - inner_high]) / (high - low or 1.0)
     below, above = np.clip(tails, RANGE_MARGIN, _WIDEST_MARGIN).tolist()
-    return (low, high), (below, above)
+    return coarse_range(values), (below, above)
 
 
 def _add_reason(reasons: np.ndarray, rows: np.ndarray, reason: str) -> None:
