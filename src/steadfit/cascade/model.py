@@ -32,12 +32,14 @@ from steadfit.cascade.state import from_state, to_state
 from steadfit.core.archive import State, checked_array
 from steadfit.core.compute.threads import one_blas_thread, threads
 from steadfit.core.data.columns import unused_name
+from steadfit.core.data.dependence import RowDependence
 from steadfit.core.data.inputs import open_table
 from steadfit.core.data.origin import reading_findings
 from steadfit.core.errors import SteadfitError
 from steadfit.core.estimator import Estimator
 from steadfit.core.findings import emit
-from steadfit.core.model import Supervised
+from steadfit.core.messages import setting
+from steadfit.core.model import Model, Supervised
 from steadfit.core.novelty import RangeDetector
 from steadfit.core.progress import task
 from steadfit.core.summary import Summary
@@ -169,9 +171,25 @@ class CascadeModel(Supervised, Estimator):
         self._require_fit()
         return self._fit
 
+    @property
+    def row_dependence(self) -> RowDependence | None:
+        base = self.fitted.base
+        return base.regressor.row_dependence if base and isinstance(base.regressor, Model) else None
+
+    def row_dependence_in(self, head: pd.DataFrame, target: str | None) -> RowDependence | None:
+        base = getattr(self, "base", None)
+        return base.row_dependence_in(head, target) if isinstance(base, Model) else None
+
+    def missing_history(self, frame: pd.DataFrame) -> np.ndarray | None:
+        if self.row_dependence is None or (base := self._fit.base) is None:
+            return None
+        return base.regressor.missing_history(frame[base.columns])
+
     def partial_dependence(self, X: Any, output: int = 0) -> list[PartialDependence]:
         """Return the partial dependence on each main column. `output` picks a class, if any."""
         frame = self.select_inputs(X)
+        if self.row_dependence:  # Made-up rows would be doses and inputs to each other.
+            return []
         return partial_dependence(self._fit, self._record["importance"], frame, output)
 
     def select_inputs(self, X: Any) -> pd.DataFrame:
@@ -194,12 +212,19 @@ class CascadeModel(Supervised, Estimator):
             return fit.predict_chunk(row, scores)
         frame = self.select_inputs(X)
         emit(column_warnings(fit.encoding, self._record["importance"], frame), stacklevel=6)
+        self._warn_of_missing_history(frame, stacklevel=6)
         if fit.base is None:  # Going beyond the data is what a base is for.
             emit(extrapolation_warnings(fit.encoding.measures(self._record["time"]), frame), 6)
         return fit.predict(fit.encode(frame), self.n_jobs, scores)
 
     def _explain(self, X: Any, output: int | None) -> pd.DataFrame:
         frame = self.select_inputs(X)
+        if self.row_dependence:
+            raise SteadfitError(
+                "A prediction cannot be shared out among its own row's columns, as the "
+                + setting("base")
+                + " reads other rows too. Use `feature_importances_`."
+            )
         with threads(self.n_jobs) as workers:
             baseline, values = shapley_values(self._fit, frame, output, workers)
         columns = {name: values.get(name, 0.0) for name in self._given_columns}
