@@ -81,11 +81,12 @@ class CascadeRegressor(RegressionEstimator, CascadeModel):
     n_hidden_layers_ : int
         How many hidden layers were kept.
     feature_importances_ : ndarray of shape (n_features_in_,)
-        Each input column's share of the error that shuffling adds on held-out rows.
+        Each input column's share of the error that shuffling adds on held-out rows. Tied columns
+        divide one share evenly.
     oof_prediction_ : ndarray of shape (n_rows,)
         Each training row's prediction by models that never saw it, or NaN. It is not saved.
     held_out_ : DataFrame
-        `actual` and `predicted` for at most 2,000 of those rows.
+        `actual` and `predicted` for at most 2,000 of those rows. In a loaded model it is empty.
     base_ : regressor or None
         The base, fitted to all rows.
     findings_ : list of Finding
@@ -182,7 +183,8 @@ class CascadeRegressor(RegressionEstimator, CascadeModel):
         -------
         DataFrame
             `baseline`, the mean prediction for typical training rows, and then each input column's
-            Shapley value, in the target's units. A row adds up to its prediction.
+            Shapley value, in the target's units. A row adds up to its prediction. Tied columns
+            divide one value evenly.
         """
         return self._explain(X, 0)
 
@@ -238,11 +240,13 @@ class CascadeClassifier(ClassifierMixin, CascadeModel):
     classes_ : ndarray of shape (n_classes,)
         The classes, in order.
     feature_importances_ : ndarray of shape (n_features_in_,)
-        Each input column's share of the log loss that shuffling adds on held-out rows.
+        Each input column's share of the log loss that shuffling adds on held-out rows. Tied
+        columns divide one share evenly.
     oof_proba_ : ndarray of shape (n_rows, n_classes)
         Each training row's probabilities by models that never saw it, or NaN. It is not saved.
     held_out_ : DataFrame
-        `actual`, `predicted` and each class's probability, for at most 2,000 of those rows.
+        `actual`, `predicted` and each class's probability, for at most 2,000 of those rows. In a
+        loaded model it is empty.
     findings_ : list of Finding
         What the fit has to say about itself, with the warnings first.
     n_features_in_ : int
@@ -324,7 +328,7 @@ class CascadeClassifier(ClassifierMixin, CascadeModel):
         -------
         DataFrame
             `baseline`, the probability for typical training rows, and then each input column's
-            Shapley value. A row adds up to its probability.
+            Shapley value. A row adds up to its probability. Tied columns divide one value evenly.
         """
         self._require_fit()
         if of is None:

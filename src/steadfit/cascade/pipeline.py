@@ -8,6 +8,7 @@ import numpy as np
 from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.dataset import Dataset, independent_units, require_all
 from steadfit.cascade.data.encoding import Encoding, NumberColumn, learn_encoding
+from steadfit.cascade.data.ties import find_ties
 from steadfit.cascade.evaluation.diagnosis import LEAST_SIGNAL, diagnose
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth, OutOfFold
 from steadfit.cascade.evaluation.summary import fit_record
@@ -16,9 +17,10 @@ from steadfit.cascade.nodes.season import SeasonalNaive
 from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.objectives.classification import BinaryObjective, MulticlassObjective
 from steadfit.cascade.objectives.regression import REGRESSION_OBJECTIVES
+from steadfit.cascade.serving.background import profile_columns, typical_rows
 from steadfit.cascade.serving.distillation import DistillationSet
 from steadfit.cascade.serving.inspection import permutation_importance
-from steadfit.cascade.serving.prediction import FittedCascade, profile_columns, typical_rows
+from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.cascade.settings import CascadeSettings
 from steadfit.cascade.training.conformal import calibrate_conformal
 from steadfit.cascade.training.cross_validation import LearningProblem
@@ -80,8 +82,8 @@ def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> Cas
     intervals = calibrate_conformal(
         problem, oof.predicted, data.exposures, resources.share(_INTERVAL_TIME)
     )
-    shuffles = PLANS[settings.effort].shuffles
-    importance = permutation_importance(oof, shuffles, resources.share(_IMPORTANCE_TIME))
+    shuffles, ties = PLANS[settings.effort].shuffles, find_ties(problem.X, problem.y, encoding)
+    importance = permutation_importance(oof, shuffles, resources.share(_IMPORTANCE_TIME), ties)
     findings += diagnose(oof, importance, settings, resources)
     mended = _PATTERNS if trained.cascade.layers else ()
     findings += [finding for finding in offsets.findings if finding.code not in mended]
@@ -89,10 +91,10 @@ def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> Cas
     parts = encoding, problem.objective, offsets.base, offsets.trend, trained.cascade, intervals
     fit = FittedCascade(*parts, never_negative, data.exposure)
     profiles = profile_columns(problem.X, encoding, importance)
-    typical = typical_rows(oof, profiles, importance, fit.raw_columns)
+    typical = typical_rows(problem.X, data.frame[fit.raw_columns], encoding, ties, importance)
     return CascadeResult(
-        replace(fit, profiles=profiles, typical=typical),
-        fit_record(oof, importance, settings),
+        replace(fit, profiles=profiles, typical=typical, ties=ties),
+        fit_record(oof, importance, settings) | {"tied": list(ties.groups)},
         oof.in_table_order(),
         [*data.findings, *findings],
         DistillationSet.of(oof),

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from steadfit.cascade.data.ties import merge_tied
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth, OutOfFold
 from steadfit.cascade.settings import CascadeSettings
 from steadfit.core.data.cells import label
@@ -286,7 +287,8 @@ def _node_grid(record: Mapping[str, Any]) -> Section:
 
 def _importance_sections(record: Mapping[str, Any], of_remainder: bool) -> list[Section]:
     title = "Columns that explain what the base leaves over" if of_remainder else "Importance"
-    shares = record["importance"]
+    tied = record.get("tied", ())
+    shares = merge_tied(record["importance"], tied)
     top = {
         name: f"{share:.0%}"
         for name, share in list(shares.items())[:_SHOWN_COLUMNS]
@@ -294,7 +296,9 @@ def _importance_sections(record: Mapping[str, Any], of_remainder: bool) -> list[
     }
     rows = [[name, _percent(share)] for name, share in shares.items()]
     whole = Grid("Importance of each column", ["column", "share"], rows, workings=True)
-    return [Facts(title, top, plotted=True), whole] if top else []
+    groups = {f"tied to {first}": ", ".join(others) for first, *others in tied}
+    named = [Facts("Columns that determine one another, and share one importance", groups)]
+    return [Facts(title, top, plotted=True), *(named if tied else ()), whole] if top else []
 
 
 def _percent(share: float | None) -> Cell:

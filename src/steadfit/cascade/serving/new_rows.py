@@ -151,7 +151,10 @@ class FileCheck:
 
     def add(self, part: pd.DataFrame, inputs: pd.DataFrame, results: pd.DataFrame) -> None:
         """Tally one chunk of the file, given its model `inputs` and its predictions, `results`."""
-        encoding, importance = self._fit.encoding, self._record["importance"]
+        encoding, importance = (
+            self._fit.encoding,
+            self._fit.ties.reliance(self._record["importance"]),
+        )
         found = [*column_warnings(encoding, importance, inputs), *column_notes(encoding, inputs)]
         columns = {column.name: column for column in encoding.columns}
         for profile, counts in zip(self._profiles, self._counts, strict=True):

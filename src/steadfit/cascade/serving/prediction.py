@@ -1,119 +1,26 @@
-"""The whole of a fitted model: what it remembers of its training rows, and how it predicts."""
+"""The whole of a fitted model: its parts, and how it predicts."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import combinations
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
 
 from steadfit.cascade.data.dataset import require_all
 from steadfit.cascade.data.encoding import Encoding
-from steadfit.cascade.data.features import sample_positions
-from steadfit.cascade.evaluation.out_of_fold import OutOfFold, scale_and_clip
+from steadfit.cascade.data.ties import NO_TIES, Ties
+from steadfit.cascade.evaluation.out_of_fold import scale_and_clip
 from steadfit.cascade.nodes.base import Cascade
 from steadfit.cascade.objectives.base import Objective
+from steadfit.cascade.serving.background import ColumnProfile, TypicalRows
 from steadfit.cascade.training.conformal import ConformalIntervals, ConformalSets, with_exposure
 from steadfit.cascade.training.offsets import Base, Trend
 from steadfit.core.compute.threads import threads
-from steadfit.core.data.cells import labels, numbers
-
-_BINS = 10
-_PROFILED_COLUMNS, _POOL_ROWS = 30, 5_000
-_TYPICAL_ROWS = 128
-_PAIRED_COLUMNS, _FAR = 5, 4.0
+from steadfit.core.data.cells import numbers
 
 _CHUNK_ROWS = 2_048
-
-
-@dataclass(frozen=True)
-class ColumnProfile:
-    """Holds a histogram of one column's training values. The last bin counts empty cells."""
-
-    name: str
-    edges: np.ndarray
-    counts: np.ndarray
-
-    @classmethod
-    def of(cls, name: str, cells: np.ndarray, n_codes: int) -> Self:
-        if n_codes:  # The commonest labels, all others, and the codes for empty and unseen.
-            edges = np.unique([*range(min(n_codes - 1, _BINS)), n_codes - 3, n_codes - 2])
-        else:
-            shares = np.linspace(0, 1, _BINS + 1)[1:-1]
-            edges = np.unique(np.nanquantile(cells, shares, method="lower"))
-        return cls(name, edges, cls(name, edges, edges).histogram(cells))
-
-    def histogram(self, cells: np.ndarray) -> np.ndarray:
-        bins = np.where(np.isnan(cells), len(self.edges) + 1, np.searchsorted(self.edges, cells))
-        return np.bincount(bins, minlength=len(self.edges) + 2)
-
-    def shift(self, counts: np.ndarray) -> float:
-        """Return the drift of the histogram `counts`: its total variation distance from the
-        training histogram, less the distance that sampling noise alone would give."""
-        old, new = self.counts / self.counts.sum(), counts / counts.sum()
-        variance = old * (1 - old) * (1 / self.counts.sum() + 1 / counts.sum())
-        sampling_noise = np.sqrt(2 * variance / np.pi).sum() + 2 * np.sqrt(variance.sum())
-        return float(np.sqrt(max(np.abs(new - old).sum() ** 2 - sampling_noise**2, 0)) / 2)
-
-
-def profile_columns(
-    X: np.ndarray, encoding: Encoding, importance: Mapping[str, float]
-) -> list[ColumnProfile]:
-    """Return the histograms of the most important columns, in order of importance."""
-    places = {name: encoding.places[name][0] for name in list(importance)[:_PROFILED_COLUMNS]}
-    return [ColumnProfile.of(name, X[:, at], encoding.levels[at]) for name, at in places.items()]
-
-
-@dataclass(frozen=True)
-class TypicalRows:
-    """Holds the background rows for Shapley values, ordered so that any prefix is representative.
-
-    `cells` has the unencoded columns that a base or an exposure reads.
-    """
-
-    X: np.ndarray
-    cells: list[np.ndarray]
-
-
-def typical_rows(
-    oof: OutOfFold, profiles: list[ColumnProfile], importance: Mapping[str, float], raw: list[str]
-) -> TypicalRows:
-    """Return background rows for Shapley values, chosen by herding (Welling, 2009).
-
-    Herding greedily adds the held-out row that best keeps the chosen rows' mean prediction,
-    histograms and moments close to those of all rows. It needs fewer rows than a random sample.
-    """
-    X, held_out, predicted = oof.problem.X, oof.problem.held_out, oof.predicted
-    some = sample_positions(len(held_out), _POOL_ROWS)
-    pool, moments, main = held_out[some], [_standardise(predicted[some].reshape(len(some), -1))], []
-    for profile in profiles:
-        cells = X[pool, oof.encoding.places[profile.name][0]][:, None]
-        # A column that counts for little is still matched a little, as its share is reported too.
-        size = np.sqrt(np.nan_to_num(importance[profile.name]) + 1 / _PROFILED_COLUMNS)
-        main.append(size * _standardise(np.nan_to_num(cells)))
-        moments += [size * np.hstack([cells > profile.edges, np.isnan(cells)]), main[-1]]
-    moments += [a * b for a, b in combinations(main[:_PAIRED_COLUMNS], 2)]
-    deviations = np.hstack(moments)
-    deviations -= deviations.mean(axis=0)
-    sizes, total, chosen = (deviations**2).sum(axis=1), np.zeros(deviations.shape[1]), []
-    for _ in range(min(_TYPICAL_ROWS, len(pool))):
-        chosen.append(best := np.argmin(sizes + 2 * (deviations @ total)))
-        total, sizes[best] = total + deviations[best], np.inf
-    rows = pool[chosen]
-    return TypicalRows(X[rows], [storable_cells(oof.data.frame[c].iloc[rows]) for c in raw])
-
-
-def _standardise(values: np.ndarray) -> np.ndarray:
-    values = np.float64(values) - values.mean(axis=0)
-    return np.clip(values / (values.std() or 1.0), -_FAR, _FAR)
-
-
-def storable_cells(column: pd.Series) -> np.ndarray:
-    """Return a column in a form that a model file can hold."""
-    values = np.asarray(column)
-    return values if values.dtype != object else labels(column).to_numpy(object, na_value=None)
 
 
 class EncodedRows(NamedTuple):
@@ -138,6 +45,7 @@ class FittedCascade:
     exposure: str | None = None
     profiles: Sequence[ColumnProfile] = ()
     typical: TypicalRows | None = None
+    ties: Ties = NO_TIES
 
     @property
     def raw_columns(self) -> list[str]:
