@@ -17,7 +17,7 @@ from steadfit.core.settings.fields import FitColumns, SettingTexts, needed_colum
 from steadfit.core.settings.kinds import parse_number
 from steadfit.core.text import quoted
 from steadfit.workflow.read import Data
-from steadfit.workflow.select import arrange_groups, select_columns
+from steadfit.workflow.select import arrange_groups, keep_history, select_columns
 from steadfit.workflow.settings import ColumnChoice
 from steadfit.workflow.tasks import CASCADE, CLUSTER, COMPARISON, DISCOVERY, FORMULA
 
@@ -49,6 +49,7 @@ def fit_formula(data: Data, formula: str | None, texts: SettingTexts) -> Outcome
 
     data, texts = arrange_groups(data, formula, texts)
     settings = parse_settings(FORMULA, texts, data.table.head)
+    data = keep_history(data, [formula], settings.get("y"))
     needed = needed_columns(FORMULA, settings)
     if formula is not None and "y" not in settings:
         responses = parse_equation(formula, data.table.head).each
@@ -86,6 +87,7 @@ def fit_cascade(data: Data, texts: SettingTexts) -> Outcome:
     if "base" in own:
         from steadfit.combine.candidates import formula_base
 
+        data = keep_history(data, [own["base"]], arguments.get("y"))
         seed = {name: own[name] for name in own.keys() & {"random_state"}}
         arguments["y"], own["base"], columns = formula_base(
             own["base"], data.table.head, arguments.get("y"), **seed
@@ -101,6 +103,7 @@ def fit_cascade(data: Data, texts: SettingTexts) -> Outcome:
 def compare_models(data: Data, texts: SettingTexts) -> Outcome:
     """Score the candidate models on the same folds."""
     settings = parse_settings(COMPARISON, texts, data.table.head)
+    data = keep_history(data, settings.get("formulas", ()), settings.get("y"))
     needed = needed_columns(COMPARISON, settings)
     needed += _formula_columns(settings.get("formulas", ()), data.table.head)
     comparison = steadfit.compare(select_columns(data.table, texts, keep=needed), **settings)

@@ -34,12 +34,14 @@ def write_outputs(outcome: Outcome, outputs: Outputs) -> Summary:
     if outputs.draw_out:
         _write_table(outputs.draw_out, _draw_rows(model, outputs.n_samples))
     if data and outputs.out:
-        predict = partial(_predict_rows, model, outputs, level)
+        predict = data.for_parts(
+            partial(_predict_rows, model, outputs, level), model.row_dependence
+        )
         summary = summary.extended(write_results(outputs.out, data, predict))
     summary = add_reading_account(summary, data) if data else summary
 
     rows = (
-        data.rows_to_plot()
+        data.rows_to_plot(model.row_dependence)
         if data and (outputs.figure or outputs.report or outputs.plots)
         else None
     )

@@ -26,6 +26,7 @@ from steadfit.core.compute.threads import thread_count
 from steadfit.core.data.cells import MOST_CODES, is_coded, labels, numbers, refuse_if_ambiguous
 from steadfit.core.data.chunks import sample_indices
 from steadfit.core.data.columns import find_column
+from steadfit.core.data.dependence import WholeTable
 from steadfit.core.data.inputs import with_role
 from steadfit.core.data.origin import cell_at, place
 from steadfit.core.data.sources import Table
@@ -33,6 +34,7 @@ from steadfit.core.data.targets import NO_TARGET, require_weight, rows_left_out,
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
 from steadfit.core.messages import WHERE, setting
+from steadfit.core.model import Model
 from steadfit.core.novelty import match_labels
 from steadfit.core.text import counted, listed, quoted
 
@@ -78,6 +80,8 @@ class Dataset:
     exposure: str | None
     #: 1 or −1 for each column with which the prediction may only rise or only fall.
     monotone: dict[str, int]
+    #: Every row of the user's table, if the base reads doses or inputs from other rows.
+    whole: WholeTable | None = None
 
     @property
     def exposures(self) -> np.ndarray | None:
@@ -154,6 +158,7 @@ def read_dataset(
     else:
         folds = _choose_folds(settings, values, codes, times, frame.size)
     how = f"forward in {time}" if time else f"by {group or 'group'}" if key else "at random"
+    needs_all = isinstance(settings.base, Model) and settings.base.row_dependence_in(inputs, target)
     return Dataset(
         frame[inputs.columns],
         table.named,
@@ -173,6 +178,7 @@ def read_dataset(
         classes,
         exposure,
         monotone,
+        whole=WholeTable(table.collect()[inputs.columns], kept) if needs_all else None,
     )
 
 

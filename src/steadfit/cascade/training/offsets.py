@@ -123,14 +123,17 @@ def _fit_base(
     regressor: Any, data: Dataset, seed: int, rows: np.ndarray
 ) -> tuple[Base, np.ndarray]:
     """Return the base that is fitted to some rows, and its raw prediction of every row."""
-    inputs, columns = data.frame.iloc[rows], list(data.frame.columns)
-    inputs = inputs if data.named else inputs.to_numpy()
+    inputs, y, columns = data.frame.iloc[rows], data.y[rows], list(data.frame.columns)
     weights = None if data.weights is None else data.weights[rows]
-    fitted = fit_clone(regressor, inputs, data.y[rows], weights, seed, "base")
+    if whole := data.whole:  # A fold holds out readings, and not the doses in their rows.
+        inputs, y = whole.frame, whole.spread(data.y, rows)
+        weights = None if data.weights is None else whole.spread(data.weights, rows, 1.0)
+    inputs = inputs if data.named else inputs.to_numpy()
+    fitted = fit_clone(regressor, inputs, y, weights, seed, "base")
     if isinstance(fitted, Model) and data.named:  # New tables need only the columns that it uses.
         columns = fitted.used_columns or columns
     base = Base(fitted, columns, not data.named, float(data.y.mean()))
-    return base, base.raw(data.frame)
+    return base, base.raw(whole.frame)[whole.positions] if whole else base.raw(data.frame)
 
 
 def find_time_axis(encoding: Encoding, time: str | None) -> TimeAxis | None:
