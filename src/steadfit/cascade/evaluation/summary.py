@@ -177,7 +177,9 @@ def _of_a_hundred(share: float) -> str:
     return f"{100 * share:.0f}" if share < 0.99 else "at least 99"
 
 
-def error_in_words(target: str, error: float, rivals: Mapping[str, float], of_logs: bool) -> str:
+def error_in_words(
+    target: str, error: float, rivals: Mapping[str, float], of_logs: bool = False
+) -> str:
     """Return a sentence that compares a model's error with its baselines', to two digits."""
 
     def rough(value: float) -> str:
