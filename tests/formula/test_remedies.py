@@ -52,7 +52,7 @@ def test_a_fixed_parameter_stays_fixed_in_the_remedy():
 
 
 def test_a_pattern_that_no_addition_removes_is_given_no_formula():
-    table = table_of(np.random.default_rng(1).normal(size=len(X)).cumsum())
+    table = table_of(np.random.default_rng(1).normal(size=len(X)).cumsum().cumsum())
     assert "goes:" not in advice(fitted("y = a + b*x", table))
 
 
@@ -71,6 +71,6 @@ def test_the_first_group_with_a_pattern_gets_the_remedy_that_it_would_alone():
 
 
 def test_a_pattern_that_comes_from_sharing_is_given_no_longer_formula():
-    tables = {"slow": table_of(DECAY), "fast": table_of(5 * np.exp(-0.8 * X))}
+    tables = {"slow": table_of(DECAY), "fast": table_of(5 * np.exp(-1.2 * X))}
     with quietly():
         assert "goes:" not in advice(fit_groups("y = a*exp(-k*x)", tables, "run", shared=["k"]))

@@ -120,11 +120,12 @@ def _deviance(solution: Solution) -> float:
 def _with_remedy(
     flag: Flag, spec: Specification, rows: FitRows, params: Array, seed: int, is_joint: bool
 ) -> Flag:
-    """Add a suggested longer formula to a warning of a pattern in the residuals.
+    """Add a suggested longer formula to a finding of a pattern in the residuals.
 
     The formula is sought on the first group that shows the pattern. Other flags are not changed.
     """
-    if flag.finding.code != "residual_pattern":
+    is_drift = flag.finding.code == "correlated_noise" and spec.chooses_errors
+    if flag.finding.code != "residual_pattern" and not is_drift:
         return flag
     samples, own = rows.samples_of(spec, flag.groups[0], seed), params[flag.groups[:1]]
     return flag._replace(finding=add_remedy(flag.finding, spec, samples, own, seed, is_joint))

@@ -18,6 +18,7 @@ from steadfit.formula.groups.population import Population
 from steadfit.formula.inference.covariance import Uncertainty
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.inference.goodness import Quality
+from steadfit.formula.inference.noise_covariance import NoiseCovariance
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.language.equation import linear_equation, parse_equation
 from steadfit.formula.problem.roles import assign_roles
@@ -58,6 +59,7 @@ def fit_state(fit: FormulaFit) -> State:
         "of_noise": quality.nuisance,
         "by_response": quality.by_response,
         "has_profile": fits.has_profile,
+        "noise_covariance": np.column_stack(fits.noise),
         "intervals": fit.profile_intervals(USUAL_LEVEL),
         "outliers": [label if isinstance(label, int) else str(label) for label in fit.outliers],
         "history": fit.history,
@@ -79,6 +81,7 @@ def fit_state(fit: FormulaFit) -> State:
 def pickled_state(fit: FormulaFit) -> State:
     """Return what a pickle adds to a model file: fitted rows, and labels in their own types."""
     state = {"rows": _rows_state(fit.rows), "nonnegative": fit.nonnegative, "labels": fit.outliers}
+    state["textbook_root"] = fit.fits.uncertainty.textbook_root
     return state | ({"keys": dict(fit.keys.frame.items())} if isinstance(fit, GroupedFit) else {})
 
 
@@ -125,7 +128,11 @@ def _restore_fields(state: State, spec: Specification) -> dict[str, Any]:
 
     count, lengths["r"] = len(state["params"]), len(spec.responses)
     state = {"of_noise": np.empty((count, 0)), "by_response": np.empty((count, 0, 4))} | state
+    state.setdefault("textbook_root", state["root"])
+    state.setdefault("noise_covariance", np.column_stack(NoiseCovariance.even(count)))
+    lengths["n"] = len(NoiseCovariance._fields)
     errors = {_FIELD[key]: array(key, axes) for key, axes in _ERRORS.items()}
+    errors["textbook_root"] = array("textbook_root", "pp")
     quality = {_FIELD[key]: array(key) for key in _QUALITY}
     fits = Fits(
         array("params", "p"),
@@ -138,6 +145,7 @@ def _restore_fields(state: State, spec: Specification) -> dict[str, Any]:
             by_response=array("by_response", "r4"),
         ),
         array("has_profile", kind="b"),
+        NoiseCovariance(*array("noise_covariance", "n").T),
     )
     return {
         "spec": spec,

@@ -73,7 +73,8 @@ def test_a_faint_pattern_is_a_note(fitted, codes):
 def test_noise_that_grows_with_the_curve(fitted, rng, codes):
     x = np.linspace(0, 10, 200)
     y = np.exp(-x / 3) * (1 + 0.1 * rng.normal(size=200))
-    assert codes(fitted(DECAY, x, y)) == {"uneven_noise"}
+    assert codes(fitted(DECAY, x, y, loss="squared")) == {"uneven_noise"}
+    assert not fitted(DECAY, x, y).findings_
     assert not fitted(DECAY, x, y, loss="relative").findings_
 
 

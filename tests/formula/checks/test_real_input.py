@@ -22,7 +22,8 @@ def test_drifting_noise_is_seen_at_any_size(rows, shuffled, fitted, codes, rng):
     x = np.arange(rows, dtype=float)
     y, order = x / rows * 9 + lfilter([1], [1, -0.8], rng.normal(size=rows)), rng.permutation(rows)
     order = order if shuffled else slice(None)
-    assert codes(fitted(LINE, x[order], y[order])) == {"residual_pattern"}
+    assert codes(fitted(LINE, x[order], y[order], loss="squared")) == {"residual_pattern"}
+    assert [one.code for one in fitted(LINE, x[order], y[order]).findings_] == ["correlated_noise"]
     assert not codes(fitted(LINE, x, x / rows * 9 + rng.normal(size=rows)))
 
 

@@ -307,7 +307,8 @@ def test_a_chance_alarm_is_told_in_words_with_the_number_of_groups(grouped, sing
     sizes = np.array([np.sqrt(stats.chi2.isf(0.003, 10) / 12), 1, 1.1, 1.2, 1.1, 1])
     y = (2 * x + sizes[:, None] * noise).ravel()
     table = pd.DataFrame({"g": np.arange(6).repeat(12), "x": np.tile(x, 6), "y": y})
-    assert "misfit" in {one.code for one in single("y = a + b*x", table[:12], sigma=1).findings_}
-    (finding,) = grouped("y = a + b*x", table, "g", sigma=1).findings_
+    textbook = {"sigma": 1, "loss": "squared"}
+    assert "misfit" in {one.code for one in single("y = a + b*x", table[:12], **textbook).findings_}
+    (finding,) = grouped("y = a + b*x", table, "g", **textbook).findings_
     assert finding.code == "chance_alarms"
     assert "more scatter than the known noise, but in 6 groups" in finding.message

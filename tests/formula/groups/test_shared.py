@@ -32,7 +32,7 @@ def dense_fit(table, shared):
 @pytest.mark.parametrize("shared", [["tau"], ["c"], ["tau", "c"], ["a", "tau", "c"]], ids=str)
 def test_values_errors_and_the_f_test_match_one_dense_fit(decays, grouped, shared):
     table = decays([8, 15, 30, 12], taus=[2.9, 3, 3.1, 3])
-    fits = grouped(DECAY, table, "g", shared)
+    fits = grouped(DECAY, table, "g", shared, loss="squared")
     values, covariance, rss, dof, places = dense_fit(table, shared)
     for name, at in places.items():
         assert_allclose(fits.table[name], values[at], rtol=1e-6)

@@ -51,7 +51,8 @@ def test_chi_square_and_a_misfit(decay, fitted, codes):
     assert summary["chi2"] == pytest.approx(right.rss_ / 0.008**2)
     assert summary["p_value"] == pytest.approx(stats.chi2.sf(summary["chi2"], summary["dof"]))
     assert not right.findings_
-    assert codes(fitted(DECAY, decay.x, decay.y, sigma=0.002)) == {"misfit"}
+    assert codes(fitted(DECAY, decay.x, decay.y, sigma=0.002, loss="squared")) == {"misfit"}
+    assert codes(fitted(DECAY, decay.x, decay.y, sigma=0.002), "note") == {"misfit"}
     assert codes(fitted(DECAY, decay.x, decay.y, sigma=0.08), "note") == {"sigma_too_large"}
 
 

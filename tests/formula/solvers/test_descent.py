@@ -15,7 +15,9 @@ def test_descent_reaches_the_minimum_of_the_normal_density(settings, fitted, cod
     model, best = fitted(DENSITY, X, Y, **settings), fitted(DENSITY, X, Y)
     assert model.params_ == pytest.approx(best.params_, abs=1e-6)
     assert model.params_ == pytest.approx({"mu": 0, "sigma": 0.6}, abs=0.1)
-    assert codes(model) == {"uneven_noise"}  # The noise is 20% of the curve.
+    assert (
+        not codes(model) and "grows" in model.summary()["noise_found"]
+    )  # The noise is 20% of the curve.
     assert model.cost_history_.min() == pytest.approx(model.rss_ / (2 * 72))
 
 

@@ -12,6 +12,8 @@ from steadfit.core.text import listed
 from steadfit.core.types import Array
 from steadfit.formula.inference.covariance import Optimum
 from steadfit.formula.inference.fits import Fits
+from steadfit.formula.inference.sandwich import Sandwich
+from steadfit.formula.inference.screening import Screen
 from steadfit.formula.search.samples import Samples
 from steadfit.formula.search.strategy import SearchResult
 from steadfit.formula.solvers.residuals import Residuals
@@ -38,6 +40,15 @@ class CheckContext:
     at_edge: Array
     #: The groups whose solver was cut off short of a minimum, and whose fit says little.
     stopped_early: Array
+    screen: Screen
+    #: The noise of the groups that the screen did not clear, if there are any.
+    sandwich: Sandwich | None
+
+    @property
+    def is_noise(self) -> Array:
+        """Return where the errors allow for a correlation that is no part of the curve's shape."""
+        found = self.fits.noise.share > 0
+        return found if self.sandwich is None else found & ~self.sandwich.may_be_shape
 
     @cached_property
     def half_widths(self) -> Array:

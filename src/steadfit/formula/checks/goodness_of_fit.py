@@ -1,4 +1,4 @@
-"""Findings about how well a curve fits: lack of fit, no signal above the noise, and outliers."""
+"""Findings about how well a curve fits: no signal above the noise, and outliers."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,9 +10,9 @@ import pandas as pd
 from steadfit.core.data.origin import place
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import REPORT
-from steadfit.core.text import counted, listed, number
+from steadfit.core.text import counted, listed
 from steadfit.core.types import Array
-from steadfit.formula.checks.context import CheckContext, Flag, flag_groups, flag_significant
+from steadfit.formula.checks.context import CheckContext, Flag, flag_groups
 from steadfit.formula.curves.curve import Curve
 from steadfit.formula.inference.covariance import lengths
 from steadfit.formula.inference.fits import Fits
@@ -22,13 +22,6 @@ from steadfit.formula.search.structure import structure_of
 from steadfit.formula.solvers.least_squares import covariance_roots
 from steadfit.formula.solvers.residuals import Residuals
 
-_MISFIT_LEVEL = 0.005  # The significance level of the lack-of-fit and χ² tests.
-_LACK_OF_FIT = warning(
-    "lack_of_fit",
-    "The curve misses the means of the replicates by more than they scatter. The formula may lack "
-    "a term, or the replicates may share an error, as repeated readings of one sample do. Look at "
-    "the residuals (" + REPORT + ").",
-)
 # A curve that leaves this share of the variance is doubted, unless its F-test is significant at
 # this level. One whose place or frequency was searched for is doubted sooner.
 _WEAK, _SIGNIFICANCE = 0.5, 0.001
@@ -38,40 +31,6 @@ _COMPARISONS_PER_ROW = {"position": 3, "frequency": 20, "modulation": 20}
 _CLEAR_LEVEL = 20  # A constant whose sum of squares is this many variances is itself a signal.
 _REGULAR = 3  # Errors that grow by this factor as the curve flattens mean undetermined parameters.
 _NAMED_ROWS = 8
-
-
-def check_lack_of_fit(context: CheckContext) -> Iterator[Flag]:
-    """Apply the lack-of-fit F-test against pure error, and the χ² test if the noise is known."""
-    quality, loss = context.fits.quality, context.spec.loss
-    yield from flag_significant(quality.lack_of_fit.p, _MISFIT_LEVEL, _LACK_OF_FIT)
-    if not context.spec.variance_known:
-        return
-    p_values, (cause, advice) = quality.p_value, loss.excess
-
-    def measure(group: int) -> str:
-        return (
-            f"The value of {loss.statistic[1]} is {number(quality.chi2[group])} on "
-            f"{counted(round(quality.residual_dof[group]), 'degree')} of freedom "
-            f"(p = {p_values[group]:.2g})"
-        )
-
-    def too_large(group: int) -> Finding:
-        return warning(
-            "misfit",
-            f"{measure(group)}: the formula misses something, or {cause}, and the errors are too "
-            "small. " + advice + " to take the noise from the residuals.",
-        )
-
-    def too_small(group: int) -> Finding:
-        return note(
-            "sigma_too_large",
-            f"{measure(group)}: the rows lie closer to the curve than sigma says, so the errors "
-            "are too large. " + advice + " to take them from the residuals.",
-        )
-
-    yield from flag_significant(p_values, _MISFIT_LEVEL, too_large)
-    if context.spec.noise.sigma is not None:
-        yield from flag_significant(1 - p_values, _MISFIT_LEVEL, too_small)
 
 
 def check_signal(context: CheckContext) -> Iterator[Flag]:

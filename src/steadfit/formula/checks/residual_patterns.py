@@ -1,10 +1,10 @@
-"""Residual diagnostics: tests for autocorrelation, for a trend and for heteroscedasticity.
+"""Residual diagnostics: tests for autocorrelation and for a trend.
 
 One quick screen clears most groups. The others are tested with care: heteroscedasticity looks like
 a pattern, so each test is made under the likeliest variance function.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -16,17 +16,17 @@ from steadfit.core.messages import REPORT, setting
 from steadfit.core.text import listed
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import CheckContext, Flag, flag_significant
+from steadfit.formula.checks.scatter import check_heteroscedasticity
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Evaluation
-from steadfit.formula.inference.covariance import lengths
+from steadfit.formula.inference.sandwich import sizes_of_rows
 from steadfit.formula.search.samples import subsample, subsample_mask
-from steadfit.formula.search.strategy import THOROUGH_GROUPS
 from steadfit.formula.solvers.least_squares import covariance_roots
+from steadfit.formula.solvers.records import select_groups
 from steadfit.formula.solvers.residuals import Residuals, SerialStats
 
 _SIGNIFICANCE = 0.002
 _SLIGHT = 0.005  # Residuals below this share of the data's spread matter little.
-_EXACT = 1e10  # A cost below this multiple of the rounding cost is only rounding error.
 _POOR = 0.02  # Only a fit that leaves this share of the variance is tested for rarer patterns.
 _FAINT = 0.02  # In a tail with less than this share of the largest noise, the curve is no guide.
 _CORRELATED = 0.15  # A lag-1 autocorrelation below this hardly changes a standard error.
@@ -34,80 +34,36 @@ _FAST_WAVE, _FAST_SCORE = 0.3, 5.0  # The least autocorrelation and z-score of a
 _MOST_WAVES = 3
 _AR1 = setting("correlation", "ar1")
 _EXPLAINED, _SWINGS = 3.2, 6  # For AR(1): the innovations' largest z-score, and least n·(1 − ρ).
-# A group gets the full tests if a `SerialStats` score (serial, slow, growth) exceeds `_SCORES`, or
-# if it has under `_FEW_ROWS` rows. Among many groups the thresholds rise by `_MARGIN`, unless more
-# than the share `_COMMON` of the groups exceed even those.
-_SCORES, _MARGIN, _COMMON, _FEW_ROWS = np.array([[1.8], [0.8], [1.5]]), 1.2, 0.02, 24
 _MANY_COLUMNS, _ROWS_OF_MANY, _NEIGHBOUR_ROWS = 6, 1024, 4096
-# Variance functions, as σ = (floor + curve / its peak) ** power. The first is constant.
-_GROWTHS = ((1, 0), (1e-3, 0.5), (0.3, 1), (0.05, 1), (1e-3, 1))
-_LIKELIER = 4.0  # Twice the gain in log-likelihood that it takes to prefer one of them.
-_GROWTH_LEVEL = 0.001
-_LOWEST = 2  # This many of the smallest fitted values are raised to the next smallest.
-_MATERIAL = 1.1  # An error that is too small by this factor leaves 95% intervals covering 92%.
 
 
 def check_residual_patterns(context: CheckContext) -> Iterator[Flag]:
     """Flag groups whose residuals show a trend or autocorrelation, or else heteroscedasticity."""
-    at_fit, curve = context.residuals, context.spec.curve
+    at_fit, screen, columns = context.residuals, context.screen, context.spec.curve.columns
     cost, _, constant_cost, _ = at_fit.downweighted_squares
-    judged = (cost > _EXACT * at_fit.working.rounding_cost) & ~context.stopped_early
-    if not (curve.columns and np.count_nonzero(judged)):
-        return
-    poor, dense_windows = cost > _POOR * constant_cost, context.samples.dense_windows()
-    suspect, growing = _screen(at_fit, poor)
-    (groups,) = (judged & suspect).nonzero()
-    if not (len(groups) or dense_windows):
+    suspect, sizes = screen.suspect, at_fit.problem.batch.sizes
+    if np.count_nonzero(poor := screen.judged & (cost > _POOR * constant_cost)):
+        suspect = suspect | (poor & _has_fast_wave(at_fit.serial_stats, sizes))
+    (groups,) = suspect.nonzero()
+    if not (len(groups) or screen.windows or context.sandwich):
         return
     # One row of p-values for each column, and one for patterns that cross the columns.
-    p_values = np.ones((len(curve.columns) + 1, len(cost)))
-    gain, excess = np.zeros((2, len(cost)))
+    p_values = np.ones((len(columns) + 1, len(cost)))
     if len(groups):
-        part, root = at_fit.take(groups), context.fits.uncertainty.root[groups]
-        found = _test_groups(part, root, poor[groups], growing[groups])
-        p_values[:, groups], gain[groups], excess[groups] = found
-    for position, rows in dense_windows.items():
-        trial = Evaluation(curve, rows, at_fit.params)
-        close = Residuals(at_fit.problem.on(rows), at_fit.loss, trial)
-        residuals = close.downweighted.weighted(close.downweighted.y - close.working_fitted)
-        stats = SerialStats.of(rows, residuals, close.trial.fitted, rows.along(position))
-        serial = _serial_correlation_test(stats, rows.sizes, poor)
+        p_values[:, groups] = _test_groups(context, groups, poor[groups])
+    for position, (stats, n_rows) in screen.windows.items():
+        serial = _serial_correlation_test(stats, n_rows, poor)
         p_values[position] = np.fmin(p_values[position], serial)
-    least = np.where(judged, p_values.min(axis=0), 1) * (len(p_values) if len(p_values) > 2 else 1)
+    least = np.where(screen.judged, p_values.min(axis=0), 1)
+    least *= len(p_values) if len(p_values) > 2 else 1
     if least.min() < _SIGNIFICANCE:
-        along, share = p_values.argmin(axis=0), np.sqrt(cost / constant_cost)
-        yield from _pattern_flags(curve.columns, least, along, share, _is_autoregressive(at_fit))
-    if gain.any():
-        yield from check_heteroscedasticity(np.where(least < _SIGNIFICANCE, 0, gain), excess)
+        yield from _pattern_flags(context, least, p_values.argmin(axis=0))
+    yield from check_heteroscedasticity(context, ~(least < _SIGNIFICANCE))
 
 
-def _screen(at_fit: Residuals, poor: Array) -> tuple[Array, Array]:
-    """Screen the residuals with cheap statistics, so that most groups skip the full tests.
-
-    Return masks of the groups that need those tests, and of those that may be heteroscedastic.
-    `poor` marks the fits that leave much variance unexplained.
-    """
-    batch, stats = at_fit.problem.batch, at_fit.serial_stats
-    unclear = (batch.sizes < _FEW_ROWS) | (len(batch.x) > 1)
-    scores = np.array([stats.serial * np.sqrt(batch.sizes + 1), stats.slow, stats.growth])
-    are_many = len(batch) > THOROUGH_GROUPS
-    is_rare = are_many and (scores > _SCORES + _MARGIN).mean(axis=1).max() <= _COMMON
-    serial, slow, growing = scores > (_SCORES + _MARGIN if is_rare else _SCORES)
-    suspect = unclear | serial | slow | growing
-    if np.count_nonzero(poor):
-        suspect |= poor & _has_fast_wave(stats, batch.sizes)
-    return suspect, unclear | growing
-
-
-def _test_groups(
-    at_fit: Residuals, root: Array, poor: Array, growing: Array
-) -> tuple[Array, Array, Array]:
-    """Test the residuals for patterns, after scaling out any growth of the noise with the curve.
-
-    `growing` marks the groups that may be heteroscedastic, and `root` is a square root of the
-    parameters' covariance. Return the p-values of `_pattern_tests`, and the likelihood-ratio
-    statistic (gain) and understatement of the errors (excess) from `_fit_variance_function`.
-    """
+def _test_groups(context: CheckContext, groups: Array, poor: Array) -> Array:
+    """Return the `_pattern_tests` of some groups, after scaling out how their noise is uneven."""
+    at_fit, root = context.residuals.take(groups), context.fits.uncertainty.root[groups]
     whole, kept = at_fit.downweighted, at_fit.loss.nearly_normal(at_fit.trial)
     if len(whole.x) > _MANY_COLUMNS:
         kept &= subsample_mask(whole, _NEIGHBOUR_ROWS, 0)
@@ -118,22 +74,19 @@ def _test_groups(
     residuals = batch.weighted(batch.y - fitted)
     residuals /= batch.per_row(batch.group_max(np.abs(residuals)))
     root = np.nan_to_num(root / np.abs(root).max(axis=(1, 2), keepdims=True, initial=0))
-    basis, noise = np.empty(jacobian.shape), np.ones(batch.n_rows)
-    gain, excess = np.zeros((2, len(batch)))
-    growing &= (batch.sizes > len(jacobian) + 2) & (not at_fit.loss.is_likelihood)
-    for groups, rows in batch.by_size():
-        found = root[groups].mT @ jacobian.take(rows, axis=1).swapaxes(0, 1)
+    basis = np.empty(jacobian.shape)
+    for own, rows in batch.by_size():
+        found = root[own].mT @ jacobian.take(rows, axis=1).swapaxes(0, 1)
         found *= 1 / np.fmax(np.abs(found).max(axis=(1, 2), keepdims=True, initial=0), 1e-300)
         basis[:, rows] = found.swapaxes(0, 1)
-        if (own := growing[groups]).any():
-            groups, rows = groups[own], rows[own]
-            uneven = _fit_variance_function(residuals[rows], found[own], fitted[rows], root[groups])
-            noise[rows], gain[groups], excess[groups] = uneven
-    if gain.any():
+    if context.sandwich and (context.sandwich.noise.power[groups] > 0).any():
+        sizes = sizes_of_rows(context.spec, at_fit, select_groups(context.fits.quality, groups))
+        each = select_groups(context.sandwich.noise, groups[batch.row_groups])
+        noise = np.sqrt(each.relative_variance(sizes[kept]))
         kept = noise > _FAINT * batch.per_row(batch.group_max(noise))
         batch = batch.select(kept)
         residuals, basis, fitted = (residuals / noise)[kept], (basis / noise)[:, kept], fitted[kept]
-    return _pattern_tests(batch, residuals, basis, fitted, poor), gain, excess
+    return _pattern_tests(batch, residuals, basis, fitted, poor)
 
 
 def _pattern_tests(
@@ -246,91 +199,37 @@ def _is_autoregressive(at_fit: Residuals) -> Array:
     return (stats.serial > _CORRELATED) & (unexplained < _EXPLAINED) & (swings > _SWINGS)
 
 
-def _pattern_flags(
-    columns: Sequence[str], p_values: Array, along: Array, share: Array, drifts: Array
-) -> Iterator[Flag]:
-    """Yield a warning for each significant pattern, or a note if the residuals are tiny."""
+def _pattern_flags(context: CheckContext, p_values: Array, along: Array) -> Iterator[Flag]:
+    """Yield a warning for each significant pattern, or a note if it is tiny or is only noise."""
+    at_fit, columns, noise = context.residuals, context.spec.curve.columns, context.fits.noise
+    cost, _, constant_cost, _ = at_fit.downweighted_squares
+    share, drifts = np.sqrt(cost / constant_cost), _is_autoregressive(at_fit)
+    has_replicates = ~np.isnan(context.fits.quality.lack_of_fit.p)
+    is_drift = context.is_noise & (noise.autocorrelation > 0) & (drifts | has_replicates)
+    # What replicates share makes neighbours alike, and `check_lack_of_fit` reports that.
+    p_values = np.where(context.is_noise & (noise.autocorrelation == 0), 1, p_values)
 
     def make_finding(group: int) -> Finding:
         named = columns[along[group] : along[group] + 1]
         way = f"along {listed(named)}" if named else f"across {listed(columns)}"
-        seen = f"The residuals follow a pattern {way}"
+        seen, is_allowed = f"The residuals follow a pattern {way}", noise.share[group] > 0
+        if is_drift[group]:
+            message = f"{seen}. It looks like noise that drifts, and the errors allow for that."
+            return note("correlated_noise", message, columns=named or columns)
         if share[group] < _SLIGHT:
             message = (
                 f"{seen}, though they are only {share[group]:.2%} of the data's spread. The "
                 "formula is close but not exact, so take the errors as lower limits."
             )
             return note("slight_pattern", message, columns=named or columns)
+        effect = "allow only for the second" if is_allowed else "are too small"
         message = (
             f"{seen}: the formula misses part of the shape, or neighbouring rows share their "
-            "noise, and the errors are too small. Look at the residuals (" + REPORT + "), and add "
-            "what is missing."
+            f"noise. The errors {effect}. Look at the residuals (" + REPORT + "), and add what is "
+            "missing."
         )
-        if drifts[group]:
+        if drifts[group] and not context.spec.chooses_errors:
             message += " It looks like drift, which " + _AR1 + " allows for."
         return warning("residual_pattern", message, columns=named or columns)
 
     return flag_significant(p_values, _SIGNIFICANCE, make_finding)
-
-
-def _fit_variance_function(
-    residuals: Array, basis: Array, fitted: Array, root: Array
-) -> tuple[Array, Array, Array]:
-    """Choose among a few variance functions by restricted likelihood (REML), for groups of n rows.
-
-    `basis` (groups, p, n) is (weighted Jacobian · `root`)ᵀ. Return each row's relative standard
-    deviation (groups, n), each group's gain and its excess. The gain is twice the rise in
-    restricted log-likelihood over constant variance. The excess is the largest factor by which
-    assuming constant variance understates a standard error.
-    """
-    sizes = np.abs(fitted) / np.fmax(np.abs(fitted).max(axis=1, keepdims=True), 1e-300)
-    # One lucky row where the curve is nearly nothing must not decide, nor a reading that is
-    # zero by definition, as at the time of a dose.
-    least = np.partition(sizes, _LOWEST, axis=1)[:, _LOWEST, None]
-    usual = sizes.mean(axis=1, keepdims=True)
-    sizes = np.where(residuals == 0, usual, np.maximum(sizes, least))
-    unused, size = ~basis.any(axis=2), basis.shape[1]
-    rank = size - unused.sum(axis=1)
-    dof, whole = sizes.shape[1] - rank, np.concatenate([basis, residuals[:, None]], axis=1)
-    noises = np.array([(floor + sizes) ** power for floor, power in _GROWTHS])
-    products = np.array([whole * (1 / noise**2)[:, None] @ whole.mT for noise in noises])
-    products[..., range(size), range(size)] += unused
-    volume, both = (np.linalg.slogdet(m)[1] for m in (products[..., :size, :size], products))
-    deviances = dof * (both - volume) + volume + 2 * np.log(noises).sum(axis=2)
-    gains = np.nan_to_num(deviances[0] - deviances, posinf=0)
-    best = np.where(gains.max(axis=0) > _LIKELIER, gains.argmax(axis=0), 0)
-    noise = noises[best, np.arange(len(best))]
-    # Compare the sandwich estimate of the errors with the one that assumes constant variance.
-    even, uneven = products[0, :, :size, :size], basis * noise[:, None] ** 2 @ basis.mT
-    even[:, range(size), range(size)] -= unused
-    absorbed = rank * np.linalg.trace(uneven) / np.linalg.trace(even)
-    claimed = np.sqrt((np.vecdot(noise, noise) - absorbed) / dof)
-    unit = root / lengths(root)[..., None]
-    ratios = np.sqrt(np.vecdot(unit @ uneven, unit) / np.vecdot(unit @ even, unit))
-    return noise, gains.max(axis=0), np.fmax.reduce(ratios, axis=1, initial=0) / claimed
-
-
-def check_heteroscedasticity(gain: Array, excess: Array) -> Iterator[Flag]:
-    """Flag noise that grows with the curve, by a likelihood-ratio test against constant variance.
-
-    `gain` and `excess` come from `_fit_variance_function`. The finding is a warning if a standard
-    error is materially too small, and otherwise a note.
-    """
-    # The best of a few fixed alternatives passes a likelihood ratio about a tenth as often as
-    # Markov's bound on one of them allows.
-    p_values, material = 0.1 * np.exp(-gain / 2), excess > _MATERIAL
-    advice = (
-        "Use " + setting("loss", "auto") + ", which finds how, or give " + setting("sigma") + "."
-    )
-
-    def make_finding(group: int) -> Finding:
-        return warning(
-            "uneven_noise",
-            "The residuals grow with the curve, so the errors are too small, by a factor of up to "
-            f"{excess[group]:.1f}. " + advice,
-        )
-
-    yield from flag_significant(np.where(material, p_values, 1), _GROWTH_LEVEL, make_finding)
-    message = "The residuals grow with the curve. The errors hold, but the bands do not. " + advice
-    harmless = note("uneven_noise", message)
-    yield from flag_significant(np.where(material, 1, p_values), _GROWTH_LEVEL, harmless)

@@ -17,10 +17,11 @@ from steadfit.formula.checks.convergence import (
     check_domain_edge,
     parameters_at_domain_edge,
 )
-from steadfit.formula.checks.goodness_of_fit import check_lack_of_fit, check_signal
+from steadfit.formula.checks.goodness_of_fit import check_signal
 from steadfit.formula.checks.identifiability import check_identifiability
 from steadfit.formula.checks.residual_patterns import check_residual_patterns
 from steadfit.formula.checks.rivals import check_rival_minima
+from steadfit.formula.checks.scatter import check_known_noise, check_lack_of_fit
 from steadfit.formula.checks.sigmoids import check_sigmoid_coverage
 from steadfit.formula.checks.systems import check_system
 from steadfit.formula.curves.batch import Batch
@@ -28,6 +29,9 @@ from steadfit.formula.inference.covariance import Optimum, optimum_at
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.inference.goodness import Quality, Totals, noise_variance
 from steadfit.formula.inference.history import seen_ranges
+from steadfit.formula.inference.noise_covariance import NoiseCovariance
+from steadfit.formula.inference.sandwich import find_sandwich, with_errors_that_hold
+from steadfit.formula.inference.screening import Screen
 from steadfit.formula.search.equivalents import Equivalents
 from steadfit.formula.search.samples import SAMPLE_ROWS, Samples
 from steadfit.formula.search.selection import best_of
@@ -48,6 +52,7 @@ _CHECKS = (
     check_rival_minima,
     check_signal,
     check_lack_of_fit,
+    check_known_noise,
     check_residual_patterns,
     check_sigmoid_coverage,
     check_system,
@@ -188,8 +193,18 @@ def examine(minima: BatchMinima, groups: Array | None = None) -> BatchFit | None
         optimum = optimum._replace(is_unconverged=stopped)
     stopped_early = stopped & (optimum.is_unconverged | descends)
     fits, at_edge = _estimate(spec, at_fit, optimum, totals, joint, stopped_early)
+    # A mixed-effects fit has its own account of what rows share.
+    holds, is_pooled = spec.chooses_errors and not random.any(), joint is not None
+    screen = Screen.of(at_fit, samples, fits.quality.lack_of_fit, ~stopped_early)
+    screen = screen.in_every_order(at_fit, is_pooled) if holds else screen.without_correlation()
+    sandwich = find_sandwich(
+        spec, at_fit, fits, screen, shared if is_pooled else None, samples.stream
+    )
+    if holds:
+        fits = with_errors_that_hold(fits, sandwich, is_pooled)
+    roles, faults = (shared, random), (at_edge, stopped_early)
     context = CheckContext(
-        spec, samples, search_result, optimum, at_fit, fits, shared, random, at_edge, stopped_early
+        spec, samples, search_result, optimum, at_fit, fits, *roles, *faults, screen, sandwich
     )
     flags = [flag for check in _CHECKS for flag in check(context)]
     unbounded = np.zeros(fits.params.shape, bool)
@@ -230,4 +245,5 @@ def _estimate(
     exact = exact and bool(np.isinf([curve.lower, curve.upper]).all())
     has_profile = ~stopped_early & (totals.n_rows <= SAMPLE_ROWS) & (not (exact or joint))
     ranges = seen_ranges(spec, batch)
-    return Fits(optimum.params, ranges, uncertainty, quality, has_profile), at_edge
+    noise = NoiseCovariance.even(len(batch))
+    return Fits(optimum.params, ranges, uncertainty, quality, has_profile, noise), at_edge

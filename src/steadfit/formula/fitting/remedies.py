@@ -12,7 +12,9 @@ import pandas as pd
 
 from steadfit.core.data.columns import unused_name
 from steadfit.core.errors import SteadfitError
-from steadfit.core.findings import Finding
+from steadfit.core.findings import Finding, warning
+from steadfit.core.messages import REPORT
+from steadfit.core.text import listed
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import TapeCurve
 from steadfit.formula.fitting.batch import examine, minimise
@@ -30,6 +32,7 @@ from steadfit.formula.specification import Specification
 _MOST_PARAMETERS, _MOST_COLUMNS, _MOST_TERMS, _MOST_CHECKED, _ROWS = 24, 3, 2, 2, 512
 _QUICK_SEARCH = SearchBudget(starts=8, draws=16, steps=30, patience=0, doubt_patience=0)
 _MIN_BIC_GAIN = 10.0  # The fall in the BIC that an addition must bring.
+_PATTERN_NOTES = ("slight_pattern", "correlated_noise", "lack_of_fit")
 _TOKEN = re.compile(r"`(?:[^`]|``)+`|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|\w+|\S")
 
 
@@ -44,7 +47,7 @@ class Extension(NamedTuple):
 def add_remedy(
     finding: Finding, spec: Specification, samples: Samples, params: Array, seed: int, refit: bool
 ) -> Finding:
-    """Return the `residual_pattern` finding, with a longer formula if one removes the pattern.
+    """Return the finding of a pattern, as a warning with a longer formula if one removes it.
 
     This is one step of forward selection by the BIC, on one group's rows and its `params` (1, p).
     Parameters from a joint fit need a `refit` to that group alone first, or the gain from merely
@@ -64,8 +67,12 @@ def add_remedy(
         better = sorted((one for one in found if one and one.bic < limit), key=lambda one: one.bic)
         for one in better[:_MOST_CHECKED]:
             if _is_healthy(one.spec, samples, seed):
-                remedy = f"With {one.what}, the pattern goes: {one.spec.equation.text}"
-                return replace(finding, message=finding.message + " " + remedy)
+                message = (
+                    f"The residuals follow a pattern along {listed(finding.columns)}, so the "
+                    "formula misses part of the shape (" + REPORT + "), and its values may be far "
+                    f"off. With {one.what}, the pattern goes: {one.spec.equation.text}"
+                )
+                return warning("residual_pattern", message, columns=finding.columns)
     return finding
 
 
@@ -182,4 +189,4 @@ def _is_healthy(spec: Specification, samples: Samples, seed: int) -> bool:
         return False
     findings = [flag.finding for flag in found.flags]
     codes = {one.code for one in findings if one.severity == "warning"} - {"uneven_noise"}
-    return not codes and all(one.code != "slight_pattern" for one in findings)
+    return not codes and not any(one.code in _PATTERN_NOTES for one in findings)

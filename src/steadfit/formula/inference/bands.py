@@ -13,7 +13,9 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.inference.covariance import lengths
 from steadfit.formula.inference.fits import Fits
+from steadfit.formula.inference.sandwich import curve_sizes
 from steadfit.formula.language.processes import columns_in, process_nodes
+from steadfit.formula.solvers.records import map_fields
 from steadfit.formula.specification import Specification
 
 _CELLS_AT_ONCE = 2**21  # The Jacobian is built in parts of this size, which bounds the memory.
@@ -64,6 +66,9 @@ class Prediction:
         sigmas = np.where(np.isnan(sigmas), 1 / self._of_rows(quality.usual_weight), sigmas)
         loss = spec.loss.with_estimates(self._of_rows(quality.nuisance))
         noise = (self._of_rows(quality.noise) * sigmas) ** 2
+        if np.count_nonzero(self.fits.noise.power > 0):
+            sizes = curve_sizes(spec, fitted, self.x, self._of_rows(quality.usual_weight))
+            noise = noise * map_fields(self._of_rows, self.fits.noise).relative_variance(sizes)
         quantile = self._of_rows(self.fits.uncertainty.quantile(level))
         return self._in_target_units(loss.band(fitted, error**2, noise, quantile))
 

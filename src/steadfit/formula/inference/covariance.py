@@ -41,15 +41,18 @@ class Uncertainty:
     #: The variance of a weighted residual, and its degrees of freedom, or inf if it is known.
     variance: Array  # (groups,)
     dof: Array
+    #: The root from the cost's curvature and `variance` alone. It is `root`, but for a sandwich.
+    textbook_root: Array
 
     @classmethod
     def of_unit_noise(cls, root: Array, null_space: Array, scale: Array, held: Array) -> Self:
-        return cls(root, null_space, scale, held, np.ones(len(root)), np.full(len(root), np.inf))
+        variance, dof = np.ones(len(root)), np.full(len(root), np.inf)
+        return cls(root, null_space, scale, held, variance, dof, root)
 
     def estimated(self, variance: Array, dof: Array) -> Self:
         """Return the covariance scaled by a variance that was estimated from the residuals."""
         root = self.root * np.sqrt(variance)[:, None, None]
-        return type(self)(root, self.null_space, self.scale, self.held, variance, dof)
+        return type(self)(root, self.null_space, self.scale, self.held, variance, dof, root)
 
     @cached_property
     def confounded(self) -> Array:

@@ -11,6 +11,7 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.curve import Curve
 from steadfit.formula.inference.covariance import Uncertainty
 from steadfit.formula.inference.goodness import Quality
+from steadfit.formula.inference.noise_covariance import NoiseCovariance
 from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import Node, evaluate
 
@@ -42,6 +43,8 @@ class Fits:
     quality: Quality
     #: Whether a group gets profile-likelihood intervals, and not only Wald intervals.
     has_profile: Array
+    #: The noise that the default errors allow for.
+    noise: NoiseCovariance
 
     def __len__(self) -> int:
         return len(self.params)

@@ -40,7 +40,7 @@ def lack_of_fit_f_test(residuals: Residuals, n_parameters: Array) -> FTest:
     mean. There is no test under a loss whose weights hide that scatter.
     """
     batch = residuals.working.batch
-    order, fresh = _replicates(residuals.problem.batch)
+    order, fresh = find_replicates(residuals.problem.batch)
     if np.count_nonzero(fresh) == len(fresh) or not residuals.loss.keeps_scatter:
         return FTest(*np.full((4, len(batch)), np.nan))
     distinct = batch.group_sum(fresh.astype(np.intp))
@@ -53,7 +53,7 @@ def lack_of_fit_f_test(residuals: Residuals, n_parameters: Array) -> FTest:
     return f_test(between, distinct - n_parameters, pure, batch.sizes - distinct)
 
 
-def _replicates(batch: Batch) -> tuple[Array | slice, Array]:
+def find_replicates(batch: Batch) -> tuple[Array | slice, Array]:
     """Return an order that brings replicates together, and which rows in it begin a new set."""
     keys = [*batch.x, *([] if batch.responses is None else [batch.responses])]
     order = np.lexsort([*keys, batch.row_groups]) if len(batch.x) > 1 else batch.along(0)

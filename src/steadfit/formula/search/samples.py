@@ -40,6 +40,8 @@ class Samples:
         stream = Stream(rows)
         extremes = stream.gather(_extreme_rows)
         extremes = extremes.take(_extreme_rows(extremes))
+        # A row that was taken twice would pass for two replicates with the same noise.
+        extremes = extremes.take(~np.isin(extremes.label, drawn.label))
         large = Observations(*concatenated([drawn, extremes])).batch()
         return cls(subsample(large, SEARCH_ROWS, seed), large, stream)
 

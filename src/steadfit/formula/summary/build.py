@@ -19,6 +19,7 @@ from steadfit.formula.result import PERCENTILES, USUAL_LEVEL, FormulaFit, Groupe
 from steadfit.formula.specification import Specification
 from steadfit.formula.summary.estimates import estimates_grid, estimates_text
 from steadfit.formula.summary.groups import describe_groups
+from steadfit.formula.summary.noise import describe_noise
 
 _LONGEST_TITLE = 200
 _PEAK_TITLES = {"centre": "centre", "height": "height", "fwhm": "FWHM", "area": "area"}
@@ -40,6 +41,9 @@ def summarise(fit: FormulaFit, findings: Sequence[Finding]) -> Summary:
         "columns": equation.columns,
         "loss": spec.loss.name,
     }
+    if noise := describe_noise(fit):
+        data["noise_found"] = noise
+        sections.append(Facts("", {"Noise": noise}))
     system_data, system_sections = _describe_system(fit)
     data |= own_data | system_data
     return Summary(title, findings, data, sections + system_sections, answer)

@@ -1,0 +1,105 @@
+"""A quick screen of the residuals, so that groups with even, independent noise cost little more."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import special
+
+from steadfit.core.types import Array
+from steadfit.formula.curves.curve import Evaluation
+from steadfit.formula.inference.replicates import FTest, find_replicates
+from steadfit.formula.search.samples import Samples
+from steadfit.formula.search.strategy import THOROUGH_GROUPS
+from steadfit.formula.solvers.residuals import Residuals, SerialStats
+
+_EXACT = 1e10  # A cost below this multiple of the rounding cost is only rounding error.
+# A group gets a closer look if a normal score exceeds its limit. The scores are of serial
+# correlation, slow correlation, noise that grows with the curve or shrinks, and lack of fit.
+_LIMITS = np.array([[1.5], [0.8], [1.5], [2.5], [1.5]])
+# Among many groups the limits rise by a margin, unless more than this share exceed even those.
+_MARGIN, _COMMON = 1.5, 0.02
+_FEW_ROWS = 24  # The scores of fewer rows miss too much.
+_MOST_COLUMNS = 4  # Drift is sought along so many columns, as each needs a sort.
+_WINDOW_SCORE = 4.0  # A stream's windows have thousands of rows, so a real drift scores far more.
+
+
+class Screen(NamedTuple):
+    """The groups whose residuals call for a closer look. Each array is a mask of the groups."""
+
+    #: Whether the residuals are more than rounding error, so that they say something.
+    judged: Array
+    #: Whether they may hold a pattern, and whether their size may follow the curve's.
+    suspect: Array
+    uneven: Array
+    #: Whether the noise may be correlated in each order of the rows, shape (orders, groups). The
+    #: orders are by each column and then, if there are several, by all columns together.
+    correlated: Array
+    #: For a stream, the statistics and the rows of the unsampled windows along some columns.
+    windows: dict[int, tuple[SerialStats, Array]]
+
+    @classmethod
+    def of(cls, at_fit: Residuals, samples: Samples, lack_of_fit: FTest, finished: Array) -> Self:
+        """Screen the `finished` groups, with their rows in the order of the first column."""
+        batch, has_replicates = at_fit.problem.batch, lack_of_fit.p >= 0
+        judged = at_fit.downweighted_squares.cost > _EXACT * at_fit.working.rounding_cost
+        judged &= finished & (len(batch.x) > 0)
+        scores = _scores(at_fit.serial_stats, batch.sizes, -special.ndtri(lack_of_fit.p))
+        serial, slow, grows, shrinks, shares = _stand_out(scores)
+        correlated = judged & (serial | slow | shares)
+        uneven = grows | shrinks | (batch.sizes < _FEW_ROWS) | (len(batch.x) > 1)
+        suspect = (judged & uneven) | correlated
+        # The order of replicates moves the scores, and must not move the errors.
+        uneven |= has_replicates & (len(batch) <= THOROUGH_GROUPS)
+        uneven &= judged & (not at_fit.loss.is_likelihood)
+        return cls(judged, suspect, uneven, correlated[None], _windows(at_fit, samples))
+
+    def in_every_order(self, at_fit: Residuals, is_pooled: bool) -> Self:
+        """Return the screen with the other orders of the rows, and a stream's windows, tried too.
+
+        Groups whose noise `is_pooled` all get the closer look, as together they show more.
+        """
+        batch, correlated = at_fit.problem.batch, [self.correlated[0]]
+        if len(batch.x) > 1:
+            orders = [batch.along(k) for k in range(1, min(len(batch.x), _MOST_COLUMNS))]
+            for order in (*orders, find_replicates(batch)[0]):
+                stats = SerialStats.of(batch, at_fit.weighted, at_fit.trial.fitted, order)
+                clear = _stand_out(_scores(stats, batch.sizes, np.zeros(len(batch))))
+                correlated.append(self.judged & (clear[0] | clear[1]))
+            correlated[-1] |= correlated[0]  # That includes a lack of fit.
+        for position in self.window_correlations:
+            correlated[position] = self.judged
+        return self._replace(correlated=np.array(correlated) | (is_pooled and self.judged.any()))
+
+    def without_correlation(self) -> Self:
+        return self._replace(correlated=np.zeros_like(self.correlated))
+
+    @property
+    def window_correlations(self) -> dict[int, float]:
+        """The lag-1 autocorrelation in each column's windows, where it is beyond chance."""
+        found = {position: (one.serial[0], n[0]) for position, (one, n) in self.windows.items()}
+        return {key: rho for key, (rho, n) in found.items() if rho * np.sqrt(n) > _WINDOW_SCORE}
+
+
+def _scores(stats: SerialStats, n_rows: Array, lack_of_fit: Array) -> Array:
+    serial = stats.serial * np.sqrt(n_rows + 1)
+    return np.array([serial, stats.slow, stats.growth, -stats.growth, lack_of_fit])
+
+
+def _stand_out(scores: Array) -> Array:
+    """Return which `_scores` are beyond what chance gives among so many groups."""
+    if scores.shape[1] > THOROUGH_GROUPS:
+        clear = scores > _LIMITS + _MARGIN
+        if clear.mean(axis=1).max() <= _COMMON:
+            return clear
+    return scores > _LIMITS
+
+
+def _windows(at_fit: Residuals, samples: Samples) -> dict[int, tuple[SerialStats, Array]]:
+    found = {}
+    for position, rows in samples.dense_windows().items():
+        trial = Evaluation(at_fit.problem.curve, rows, at_fit.params)
+        close = Residuals(at_fit.problem.on(rows), at_fit.loss, trial)
+        residuals = close.downweighted.weighted(close.downweighted.y - close.working_fitted)
+        stats = SerialStats.of(rows, residuals, trial.fitted, rows.along(position))
+        found[position] = stats, rows.sizes
+    return found

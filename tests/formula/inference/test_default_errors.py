@@ -1,0 +1,152 @@
+"""The default errors, against dense matrix algebra and against the truth in simulation."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy.linalg import block_diag
+from scipy.signal import lfilter
+
+from steadfit import load
+from steadfit.formula.inference import noise_covariance as reml
+
+DECAY = "y = a*exp(-k*x) + c"
+TRUTH = {"a": 10.0, "k": 0.4, "c": 1.0}
+KINDS = {"proportional": 60, "drift": 200, "replicates": 64}
+
+
+def table_of(kind, rng, n_rows=None, groups=1):
+    n_rows, each = n_rows or KINDS[kind], 4 if "replicates" in kind else 1
+    x = np.linspace(0, 10, n_rows // each).repeat(each)
+    curve, noise = 10 * np.exp(-0.4 * x) + 1, rng.normal(size=(groups, n_rows))
+    if "drift" in kind:
+        noise = lfilter([np.sqrt(1 - 0.7**2)], [1, -0.7], noise)
+    if "replicates" in kind:
+        noise = (noise + 2 * rng.normal(size=(groups, n_rows // 4)).repeat(4, axis=1)) / np.sqrt(5)
+    y = curve + noise * (0.05 * curve if "proportional" in kind else 0.2)
+    g = np.arange(groups).repeat(n_rows)
+    return pd.DataFrame({"g": g, "x": np.tile(x, groups), "y": y.ravel()})
+
+
+def jacobian_of(x, a, k, c):
+    return np.column_stack([np.exp(-k * x), -a * x * np.exp(-k * x), np.ones(len(x))])
+
+
+def correlations_of(x, share, rho):
+    places = np.unique(x, return_inverse=True)[1]
+    return share * rho ** np.abs(places[:, None] - places) + (1 - share) * np.eye(len(x))
+
+
+def dense_noise(fit, x, fitted, group=0):
+    """The covariance matrix of the noise that a fit says it found in one group."""
+    found = reml.NoiseCovariance(*np.array(fit.fitted.fits.noise)[:, group])
+    sd = fit.fitted.fits.quality.noise[group] * np.sqrt(found.relative_variance(np.abs(fitted)))
+    return np.outer(sd, sd) * correlations_of(x, found.share, found.autocorrelation)
+
+
+def test_the_kalman_filter_gives_the_dense_restricted_likelihood(rng):
+    x, rows, rises = np.sort(rng.integers(0, 12, 30)), rng.normal(size=(30, 3)), rng.random((2, 30))
+    links = np.append(reml.NEW_SERIES, np.where(np.diff(x), reml.NEXT_PLACE, reml.SAME_PLACE))
+    fit = reml.LinearisedFit(rows, rises, np.arange(30), links, np.array([[0, 30]]))
+    deviance, variance = fit.evaluate(np.array([[[1, np.log(9), np.log(3), np.log(2)]]]))
+    sd, basis, residuals = np.sqrt(1 + 8 * rises[1]), rows[:, :2], rows[:, 2]
+    precision = np.linalg.inv(np.outer(sd, sd) * correlations_of(x, 0.75, np.exp(-1 / 2)))
+    curvature = basis.T @ precision @ basis
+    left = residuals - basis @ np.linalg.solve(curvature, basis.T @ precision @ residuals)
+    expected = left @ precision @ left / 28
+    volume = np.linalg.slogdet(curvature)[1] - np.linalg.slogdet(precision)[1]
+    assert_allclose([deviance[0, 0], variance[0, 0]], [volume + 28 * np.log(expected), expected])
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "proportional drift", "proportional replicates"])
+def test_the_values_are_least_squares_and_the_errors_a_sandwich(kind, single, rng):
+    table = table_of(kind, rng, 200)
+    fit, textbook = single(DECAY, table), single(DECAY, table, loss="squared")
+    assert fit.params_ == textbook.params_
+    bread = np.linalg.pinv(jacobian_of(table.x, *fit.params_.values()))
+    noise = dense_noise(fit, table.x, fit.predict(table))
+    assert_allclose(fit.covariance_, bread @ noise @ bread.T, rtol=1e-6)
+    words = {"proportional": "grows with", "drift": "drifts", "replicates": "shared by"}
+    said = fit.summary()["noise_found"]
+    assert {name for name, word in words.items() if word in said} == set(kind.split())
+    assert not [one for one in fit.findings_ if one.severity == "warning"]
+
+
+def test_shared_parameters_get_the_sandwich_of_one_dense_fit(grouped, rng):
+    table = table_of("proportional drift", rng, 80, groups=3)
+    fits = grouped(DECAY, table, "g", ["k"])
+    x, fitted = table.x[:80], fits.predict(table).reshape(3, 80)
+    each = [jacobian_of(x, *row) for row in fits.table[["a", "k", "c"]].to_numpy()]
+    own = block_diag(*(one[:, [0, 2]] for one in each))
+    bread = np.linalg.pinv(np.column_stack([own, np.concatenate(each)[:, 1]]))
+    noise = block_diag(*(dense_noise(fits, x, fitted[g], g) for g in range(3)))
+    errors = np.sqrt(np.diag(bread @ noise @ bread.T))
+    assert "drifts" in fits.summary()["noise_found"]
+    assert_allclose(fits.table[["a_stderr", "c_stderr"]], errors[:-1].reshape(3, 2), rtol=1e-5)
+    assert_allclose(fits.table["k_stderr"], errors[-1], rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_intervals_and_bands_hold(kind, grouped, rng):
+    table, fresh = (table_of(kind, rng, groups=400) for _ in range(2))
+    fits = grouped(DECAY, table, "g", start=TRUTH, search=False)
+    found = fits.parameter_table()
+    held = [(found[f"{p}_lower"] < v) & (v < found[f"{p}_upper"]) for p, v in TRUTH.items()]
+    assert 0.92 < np.mean(held) < 0.98
+    inside = fresh.y.between(*fits.predict_interval(fresh).T)
+    assert inside.groupby(fresh.x // 3.34).mean().min() > 0.91
+
+
+def test_even_noise_nearly_always_gets_the_textbook_errors(grouped, rng):
+    table = table_of("even", rng, 40, groups=120)
+    ours, textbook = (grouped(DECAY, table, "g", loss=loss).table for loss in (None, "squared"))
+    assert (ours["k_stderr"] == textbook["k_stderr"]).mean() > 0.92
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "even"])
+def test_a_stream_gets_the_true_errors(kind, single, rng):
+    table = table_of(kind, rng, 120_000)
+    jacobian, curve = jacobian_of(table.x, *TRUTH.values()), 10 * np.exp(-0.4 * table.x) + 1
+    sd = 0.05 * curve if kind == "proportional" else 0.2
+    bread = np.linalg.pinv(jacobian) * np.asarray(sd)
+    inflation = {"drift": 1.7 / 0.3, "replicates": 1 + 3 * 0.8}.get(kind, 1)
+    expected = np.sqrt(inflation * (bread**2).sum(axis=1))
+    assert_allclose(list(single(DECAY, table.sample(frac=1)).stderr_.values()), expected, rtol=0.1)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_units_row_order_and_saving_change_nothing(kind, single, rng, tmp_path):
+    table = table_of(kind, rng)
+    fit = single(DECAY, table)
+    other = single(DECAY, table.sample(frac=1, random_state=0).assign(y=1e-9 * table.y))
+    assert other.stderr_["k"] == pytest.approx(fit.stderr_["k"], rel=1e-5)
+    fit.save(tmp_path / "fit.steadfit")
+    for copy in load(tmp_path / "fit.steadfit"), pickle.loads(pickle.dumps(fit)):
+        assert_allclose(copy.predict_interval(table), fit.predict_interval(table))
+        assert copy.summary()["noise_found"] == fit.summary()["noise_found"]
+    assert_allclose(copy.intervals(0.9)["k"], fit.intervals(0.9)["k"])
+
+
+def test_a_sigma_that_is_too_small_is_scaled_up(single, rng):
+    table = table_of("even", rng, 40)
+    fit, scaled = single(DECAY, table, sigma=0.05), single(DECAY, table, loss="squared")
+    assert fit.stderr_ == pytest.approx(scaled.stderr_)
+    assert_allclose(fit.predict_interval(table), scaled.predict_interval(table))
+    kept = single(DECAY, table, sigma=0.05, loss="squared")
+    assert kept.stderr_["k"] < fit.stderr_["k"] / 3
+
+
+def test_a_logarithm_on_the_left_of_even_noise_gets_bands_of_even_width(single, rng):
+    x = np.linspace(0, 5, 200)
+    table = pd.DataFrame({"x": x, "y": 10 * np.exp(-0.5 * x) + rng.normal(0, 0.05, 200)})
+    widths = np.diff(single("log(y) = a - k*x", table).predict_interval(table))[[70, 199], 0]
+    assert_allclose(widths, 2 * 1.96 * 0.05, rtol=0.3)
+
+
+def test_an_error_that_each_level_of_a_second_column_shares_is_found(single, rng):
+    day, x = np.arange(20).repeat(10), rng.random(200)
+    y = 2 * x + 0.1 * day + rng.normal(size=20)[day] + 0.3 * rng.normal(size=200)
+    fit = single("y = a + b*x + c*day", pd.DataFrame({"x": x, "day": day, "y": y}))
+    assert fit.stderr_["c"] == pytest.approx(1 / np.sqrt(20 * np.var(day)), rel=0.35)
