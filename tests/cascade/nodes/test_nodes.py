@@ -20,10 +20,11 @@ from steadfit.cascade.nodes.forest import (
     sklearn_tree,
     xgboost_forest,
 )
-from steadfit.cascade.nodes.kernel import KernelRidge
+from steadfit.cascade.nodes.kernel import KernelRidge, Region
 from steadfit.cascade.nodes.linear import Ridge
 from steadfit.cascade.nodes.metric import Metric, likelihood_gradient
 from steadfit.cascade.nodes.network import Network
+from steadfit.cascade.nodes.radial import microaggregate
 from steadfit.cascade.nodes.trees import Booster, ExtraTrees
 from steadfit.cascade.objectives.base import nonnegative_blend
 from steadfit.core.compute.threads import threads
@@ -99,9 +100,35 @@ def test_the_kernel_node_is_a_gaussian_process_that_ignores_an_idle_column():
     metric, known, asked = machine.metric, machine.warp.apply(train.X), machine.warp.apply(new)
     matrix = covariance(metric, known, known) + np.diag(metric.noise(train.weights))
     expected = covariance(metric, asked, known) @ np.linalg.solve(matrix, train.y)
-    assert machine.predict(new) == pytest.approx(expected, abs=2e-3)
+    assert np.std(machine.predict(new) - expected) < 0.02  # The noise is 0.1.
+    older = replace(machine, regions=[Region(known, np.linalg.solve(matrix, train.y))])
+    assert older.predict(new) == pytest.approx(expected, abs=2e-3)
     scales = dict(zip(machine.warp.columns, metric.scales[0], strict=True))
     assert scales[2] < 0.1 * scales[0]
+
+
+@pytest.mark.parametrize(("n_rows", "copies"), [(12, 1), (40, 10), (600, 1)])
+def test_no_inducing_point_is_a_row(n_rows, copies):
+    train = rows(n_rows).take(np.repeat(np.arange(n_rows), copies))
+    machine = KernelRidge("kernel", steps=20).fit(train, None, 0, Budget()).predictor
+    points = machine.regions[0].X
+    assert len(points) <= 0.75 * n_rows
+    assert np.abs(points[:, None] - machine.warp.apply(train.X)).max(axis=2).min() > 1e-3
+
+
+def test_microaggregation_finds_tight_groups():
+    rng = np.random.default_rng(0)
+    groups = np.arange(50.0)[:, None, None] + rng.normal(size=(50, 4, 2)) * [0.01, 100]
+    means, spreads = microaggregate(rng.permutation(groups.reshape(-1, 2)), np.array([1, 0]), 4)
+    order = means[:, 0].argsort()
+    assert means[order] == pytest.approx(groups.mean(axis=1))
+    assert spreads[order] == pytest.approx(groups.std(axis=1))
+
+
+def test_no_leaf_of_the_extra_trees_holds_one_rows_target():
+    train = rows(300)
+    forest = ExtraTrees("extra", trees=1).fit(train, None, 0, Budget()).predictor
+    assert np.unique(forest.predict(train.X), return_counts=True)[1].min() >= 3
 
 
 def test_spare_threads_change_nothing_in_the_kernel_node():
@@ -122,7 +149,7 @@ def test_spare_threads_change_nothing_in_the_kernel_node():
         (Ridge("linear"), 0.75),
         (Ridge("additive", n_knots=6), 0.3),
         (Booster("boosted"), 0.17),
-        (ExtraTrees("extra"), 0.25),
+        (ExtraTrees("extra"), 0.35),
         (KernelRidge("regions", steps=40, region_rows=150), 0.16),
         (Network("network"), 0.2),
     ],

@@ -64,7 +64,9 @@ def test_each_series_repeats_its_own_last_season():
     step, shop = np.tile(np.arange(30), 3), np.repeat(np.arange(3), 30)
     X, y = np.column_stack([step / 7 - 2, shop]), rng.normal(size=90)
     history = SeasonalHistory.of(X[step < 20], y[step < 20], time=0, series=1, period=5)
-    expected = y[30 * shop + np.where(step < 20, step, 15 + step % 5)]
+    # The three seasons before the last are kept only as their mean.
+    earlier = y.reshape(3, 6, 5)[:, :3].mean(axis=1)[shop, step % 5]
+    expected = np.where(step < 15, earlier, y[30 * shop + 15 + step % 5])
     assert history.predict(X) == pytest.approx(expected)
     assert history.predict(np.array([[0.0, 4]])) == 0
 

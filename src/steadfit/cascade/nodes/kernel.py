@@ -1,39 +1,70 @@
-"""Kernel ridge regression under a learned metric: the mean of a Gaussian process.
+"""Kernel ridge regression under a learned metric: the mean of a sparse Gaussian process.
 
-An exact fit costs the cube of the rows, so a large table is halved until each region is small
+Its inducing points are means of several rows, so that the model holds no row of the table.
+A fit costs the cube of the rows, so a large table is halved until each region is small
 enough, and each region has a fit of its own.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import cast
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import lapack, solve_triangular
 
 from steadfit.cascade.budget import Budget
-from steadfit.cascade.data.features import NodeRows, Warp, warp_columns
+from steadfit.cascade.data.features import NodeRows, Warp, sample_positions, warp_columns
 from steadfit.cascade.nodes.base import CascadeNode, NodeFit, Predictor
-from steadfit.cascade.nodes.metric import JITTER, Metric, PackedRows, learn_metric
+from steadfit.cascade.nodes.metric import Metric, learn_metric
+from steadfit.cascade.nodes.radial import RadialBasis, microaggregate
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.threads import with_spare_threads
 
-# The model keeps its rows, so this bounds its size.
+# The inducing points grow with the rows, so this bounds the size of the model.
 _MOST_ROWS = 100_000
 # From this many rows on, a metric cannot overfit enough to flatter other folds that reuse it.
 _ROWS_TO_SHARE_A_METRIC = 2_000
 # Such a metric is learned only once, and from more neighbourhoods, so it gets more steps.
 _SHARED_STEPS = 3
-_PANEL, _BLOCK = 256, 512  # Columns factorised at a time, and the rows of them that a thread takes.
-_TILE_CELLS = 32_768  # Kernel values computed at a time, which stay in cache.
+# An inducing point is the mean of so many different rows. With fewer it would give them away.
+_GROUP_ROWS = (32, 16, 8, 4)
+# Fewer points than this save little time.
+_FEW_POINTS = 160
+# The points may miss this much of each part's variance, as a share of the noise's.
+_SMOOTH_TOLERANCE, _ROUGH_TOLERANCE = 0.07, 0.15
+# The rough part gets twice the points if it still misses this many times its tolerance.
+_FAR_OFF = 4.0
+_PROBES = 256  # The rows on which that is measured.
+# This share of what they miss counts as noise. Without it a table of repeated rows is overfitted.
+_MISSED_AS_NOISE = 0.25
+# Single precision can nearly always factorise a kernel matrix with the first added, and always
+# with the second.
+_JITTER, _SAFE_JITTER = 1e-5, 1e-4
+_PANEL = 256  # Columns factorised at a time.
 
 
 @dataclass(frozen=True)
 class Region:
-    """Holds the training rows of one region, and their dual coefficients."""
+    """Holds inducing points and their coefficients: the smooth part's, and then the rough part's.
+
+    In an older file `n_smooth` is None, and both parts share the training rows as their points.
+    """
 
     X: np.ndarray
     coefficients: np.ndarray
+    n_smooth: int | None = None
+
+    def bases(self, metric: Metric) -> list[RadialBasis]:
+        """Return the two parts, laid out for prediction."""
+        if self.n_smooth is None:
+            parts = [(self.X, size * self.coefficients) for size in metric.sizes[:2]]
+        else:
+            own = np.s_[: self.n_smooth], np.s_[self.n_smooth :]
+            parts = [(self.X[part], self.coefficients[part]) for part in own]
+        return [
+            RadialBasis.of(points, metric.scales[k], k == 0, coefficients)
+            for k, (points, coefficients) in enumerate(parts)
+        ]
 
 
 @dataclass(frozen=True)
@@ -49,21 +80,23 @@ class KernelMachine:
     regions: list[Region]
 
     @cached_property
-    def _packed(self) -> list[PackedRows]:
-        return [PackedRows.of(r.X, r.coefficients, self.metric) for r in self.regions]
+    def _bases(self) -> list[list[RadialBasis]]:
+        return [region.bases(self.metric) for region in self.regions]
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        X, shape = self.warp.apply(X), (len(X), *self.regions[0].coefficients.shape[1:])
+        X = self.warp.apply(X)
         if len(self.regions) == 1:
-            return self._packed[0].sums(X).reshape(shape)
+            return self._predict_in(0, X)
         at = np.zeros(len(X), dtype=int)
         for _ in range(len(self.cuts).bit_length()):
             at = 2 * at + 1 + ((X * self.cuts[at, :-1]).sum(axis=1) > self.cuts[at, -1])
-        predicted = np.empty(shape)
-        for leaf in np.unique(at):
-            sums = self._packed[leaf - len(self.cuts)].sums(X[at == leaf])
-            predicted[at == leaf] = sums.reshape(-1, *shape[1:])
-        return predicted
+        at -= len(self.cuts)
+        parts = [self._predict_in(region, X[at == region]) for region in range(len(self.regions))]
+        return np.concatenate(parts)[np.argsort(np.argsort(at, kind="stable"))]
+
+    def _predict_in(self, region: int, X: np.ndarray) -> np.ndarray:
+        smooth, rough = self._bases[region]
+        return smooth.predict(X) + rough.predict(X)
 
 
 @dataclass(frozen=True)
@@ -80,16 +113,17 @@ class KernelRidge(CascadeNode):
 
     def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> NodeFit:
         warp, rows = warp_columns(train.at_most(_MOST_ROWS, seed), self.ranked)
-        steps = self.steps * (_SHARED_STEPS if len(rows) >= _ROWS_TO_SHARE_A_METRIC else 1)
-        metric = self._known_metric(warp) or learn_metric(rows, steps, seed, budget)
+        if len(rows) < _ROWS_TO_SHARE_A_METRIC:
+            metric = learn_metric(rows, self.steps, seed, budget)
+        else:
+            steps = self.steps * _SHARED_STEPS
+            metric = self._known_metric(warp) or learn_metric(rows, steps, seed, budget)
         cuts, parts = _split_into_regions(rows, metric, self.region_rows)
-        regions = [Region(part.X, _dual_coefficients(part, metric, budget)) for part in parts]
+        regions = [_fit_region(part, metric, budget) for part in parts]
         return NodeFit(KernelMachine(warp, metric, cuts, regions))
 
     def tuned_from(self, predictor: Predictor) -> CascadeNode:
         machine = cast(KernelMachine, predictor)
-        if sum(len(region.X) for region in machine.regions) < _ROWS_TO_SHARE_A_METRIC:
-            return self
         return replace(self, known=(machine.warp, machine.metric))
 
     def _known_metric(self, warp: Warp) -> Metric | None:
@@ -128,46 +162,114 @@ def _split_into_regions(
     return np.array(cuts).reshape(-1, rows.X.shape[1] + 1), parts
 
 
-def _dual_coefficients(
-    rows: NodeRows, metric: Metric, budget: Budget, jitter: float = JITTER
-) -> np.ndarray:
-    """Solve kernel ridge regression for (K + noise)⁻¹ y, adding jitter until Cholesky succeeds."""
+def _fit_region(rows: NodeRows, metric: Metric, budget: Budget, jitter: float = _JITTER) -> Region:
+    """Fit a sparse Gaussian process by the subset of regressors, with more jitter if that fails.
+
+    It is ridge regression on the kernels between the rows and the inducing points, with the points'
+    own kernel matrix as the penalty.
+    """
+    distinct, variances = np.unique(rows.X, axis=0), metric.sizes
     try:
-        factor = _blocked_cholesky(rows, metric, metric.noise(rows.weights, jitter), budget)
+        tolerance = _ROUGH_TOLERANCE * variances[2] / variances[1]
+        rough, missed = _inducing_points(distinct, metric.scales[1], False, tolerance, budget)
+        tolerance = _SMOOTH_TOLERANCE * (variances[2] + missed * variances[1]) / variances[0]
+        smooth, lost = _inducing_points(distinct, metric.scales[0], True, tolerance, budget)
+        noise = metric.noise(rows.weights) + _MISSED_AS_NOISE * variances[:2] @ (lost, missed)
+
+        # The smooth kernels are nearly collinear, and single precision needs them whitened.
+        factor, whitened = _nystroem(smooth, rows.X, metric.scales[0], True, budget, jitter)
+        basis = RadialBasis.of(rough, metric.scales[1], False)
+        penalties = np.eye(len(smooth)) / variances[0], basis.matrix(rough) / variances[1]
+        slopes = _solve_ridge(
+            [whitened, basis.matrix(rows.X)], penalties, rows.y, noise, budget, jitter
+        )
     except np.linalg.LinAlgError:
-        return _dual_coefficients(rows, metric, budget, 10 * jitter)
-    half = solve_triangular(factor, np.float32(rows.y), lower=True, check_finite=False)
-    return solve_triangular(factor, half, lower=True, trans="T", check_finite=False).astype(float)
+        return _fit_region(rows, metric, budget, 10 * jitter)
+    slopes[: len(smooth)] = _back_substitute(factor, slopes[: len(smooth)])
+    return Region(np.vstack([smooth, rough]), slopes, len(smooth))
 
 
-def _blocked_cholesky(
-    rows: NodeRows, metric: Metric, noise: np.ndarray, budget: Budget
+def _inducing_points(
+    X: np.ndarray, scales: np.ndarray, smooth: bool, tolerance: float, budget: Budget
+) -> tuple[np.ndarray, float]:
+    """Return inducing points for one part of the kernel, and the share of its variance they miss.
+
+    They are the means of the largest groups of rows that miss no more than `tolerance`.
+    """
+    probes = X[sample_positions(len(X), _PROBES)]
+    for size in [size for size in _GROUP_ROWS[:-1] if len(X) >= size * _FEW_POINTS] + [
+        _GROUP_ROWS[-1]
+    ]:
+        means, spreads = microaggregate(X, scales, size)
+        features = _nystroem(means, probes, scales, smooth, budget, _SAFE_JITTER)[1]
+        missed = max(1 - float(np.square(features).sum(axis=1).mean()), 0)
+        if missed <= tolerance:
+            return means, missed
+    if smooth or missed < _FAR_OFF * tolerance:
+        return means, missed
+    # A part that changes within a group gets two points, either side of the mean in one column.
+    steps = spreads * np.eye(X.shape[1], dtype=bool)[(spreads * scales).argmax(axis=1)]
+    return np.vstack([means - steps, means + steps]), missed
+
+
+def _nystroem(
+    points: np.ndarray,
+    X: np.ndarray,
+    scales: np.ndarray,
+    smooth: bool,
+    budget: Budget,
+    jitter: float,
+) -> list[np.ndarray]:
+    """Return the Cholesky factor of the points' kernel matrix, and the Nyström features of X."""
+    matrix = RadialBasis.of(points, scales, smooth).matrix(np.vstack([points, X]))
+    matrix[np.diag_indices(len(points))] += jitter
+    return np.split(_blocked_cholesky(matrix, budget), [len(points)])
+
+
+def _solve_ridge(
+    blocks: list[np.ndarray],
+    penalties: Sequence[np.ndarray],
+    y: np.ndarray,
+    noise: np.ndarray,
+    budget: Budget,
+    jitter: float,
 ) -> np.ndarray:
-    """Return the lower Cholesky factor of the kernel plus noise, a panel of columns at a time.
+    """Return the slopes of ridge regression on blocks of columns, each with its penalty matrix."""
+    # The target comes last, so that factorising also does its forward substitution.
+    X = np.hstack([*blocks, y.reshape(len(y), -1)], dtype=np.float32)
+    X *= np.float32(noise[:, None] ** -0.5)
+    first, width = len(penalties[0]), sum(map(len, penalties))
+    gram = np.zeros((X.shape[1], width), dtype=np.float32)
+    gram[:first, :first], gram[first:width, first:] = penalties
+
+    def fill(own: slice) -> None:
+        budget.check()
+        gram[own.start :, own] += X[:, own.start :].T @ X[:, own]
+
+    with_spare_threads(fill, _panels(width))
+    gram[np.diag_indices(width)] *= 1 + jitter
+    factor, half = np.split(_blocked_cholesky(gram, budget), [width])
+    return _back_substitute(factor, half.T).reshape(width, *y.shape[1:])
+
+
+def _back_substitute(lower: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return solve_triangular(lower, right, lower=True, trans="T", check_finite=False)
+
+
+def _panels(width: int) -> list[slice]:
+    return [slice(start, min(start + _PANEL, width)) for start in range(0, width, _PANEL)]
+
+
+def _blocked_cholesky(matrix: np.ndarray, budget: Budget) -> np.ndarray:
+    """Overwrite the lower triangle of a matrix's top square by its Cholesky factor L, and any rows
+    B below the square by B L⁻ᵀ. Return the matrix.
 
     SciPy's Cholesky holds the GIL throughout, so folds could neither run in parallel nor stop.
     """
-    n = len(rows)
-    left, right = metric.sides(rows.X)
-    factor = np.zeros((n, n), dtype=np.float32)
-
-    def schur_complement(block: slice, own: slice) -> np.ndarray:
-        """Return the kernel's block (`block`, `own`) less the part that is already factorised."""
-        part = factor[block, : own.start] @ factor[own, : own.start].T
-        height = max(_TILE_CELLS // part.shape[1], 16)
-        for tile in (slice(top, top + height) for top in range(0, len(part), height)):
-            part[tile] = metric.kernel(left[:, block][:, tile], right[:, own]) - part[tile]
-        return part
-
-    def fill(own: slice, inverse: np.ndarray, block: slice) -> None:
-        factor[block, own] = schur_complement(block, own) @ inverse.T
-
-    for start in range(0, n, _PANEL):
+    for own in _panels(matrix.shape[1]):
         budget.check()
-        own = slice(start, start + _PANEL)
-        corner = np.linalg.cholesky(schur_complement(own, own) + np.diag(noise[own]))
-        factor[own, own] = corner
-        inverse = solve_triangular(corner, np.eye(len(corner)), lower=True, check_finite=False)
-        below = [slice(top, top + _BLOCK) for top in range(own.stop, n, _BLOCK)]
-        with_spare_threads(partial(fill, own, inverse.astype(np.float32)), below)
-    return factor
+        done, below = matrix[own.start :, : own.start], matrix[own.stop :, own]
+        matrix[own.start :, own] -= done @ done[: own.stop - own.start].T
+        matrix[own, own] = corner = np.linalg.cholesky(matrix[own, own])
+        below[:] = below @ lapack.strtri(corner, lower=True)[0].T
+    return matrix

@@ -1,35 +1,20 @@
-"""A kernel whose distances are learned by marginal likelihood, and its compiled sums.
+"""A kernel whose distances are learned by marginal likelihood.
 
 The kernel is the sum of a smooth Matérn 3/2 part and a rough exponential part. Each has its own
 scale for every column, so one can follow a broad law while the other follows close neighbours.
 """
 
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple, Self
 
 import numpy as np
-from numba import types
 from scipy.linalg import lapack
 
 from steadfit.cascade.budget import Budget
-from steadfit.cascade.data.features import NodeRows, read_only
-from steadfit.core.compute.compiling import kernel
-from steadfit.core.compute.simd import (
-    STRIP_VECTORS,
-    VECTOR_BYTES,
-    filled,
-    if_less,
-    lane_sum,
-    sqrt,
-    store,
-    strip,
-)
-from steadfit.core.compute.simd_math import exp
+from steadfit.cascade.data.features import NodeRows
+from steadfit.cascade.nodes.radial import FARTHEST
 
 # The least noise, as a share of the kernel's size, that single precision can factorise.
 JITTER = 2e-4
-# Beyond this distance the kernel is nothing, and its products would be slow subnormal numbers.
-_FARTHEST = 25.0
 # Nearer than this, two rows are the same, and the rough part has no slope.
 _SAME = 2e-3
 # Of three batches one is drawn at random, to see the broad shape, and two are neighbourhoods.
@@ -40,10 +25,6 @@ _SCALE_PRIOR = 0.5
 _FIRST_SCALES, _FIRST_SIZES = (0.6, 1.2), (1.0, 0.135, 0.135)
 _RATE, _LAST_RATE, _BETA_1, _BETA_2, _ADAM_EPSILON = 0.2, 0.02, 0.8, 0.95, 1e-2
 _LOG_LIMIT = 9.0
-
-_STRIP = VECTOR_BYTES * STRIP_VECTORS // 4
-# Known rows that stay in cache while every new row passes. Their sum is taken in single precision.
-_TILE = 8 * _STRIP
 
 
 @dataclass(frozen=True)
@@ -64,20 +45,11 @@ class Metric:
         ones = np.ones_like(norms)
         return np.dstack([scaled, norms, ones]), np.dstack([-2 * scaled, ones, norms])
 
-    def kernel(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        """Return the float32 kernel matrix between two sets of rows, given as their `sides`."""
-        smooth, rough = distances = _distances(left, right)
-        decay = np.log(self.sizes[:2], dtype=np.float32)[:, None, None] - distances
-        np.exp(decay, out=decay)
-        smooth += 1
-        smooth *= decay[0]
-        return np.add(smooth, decay[1], out=rough)
-
 
 def _distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     # The products cancel for near neighbours, so they are taken in double precision.
     squared = (left @ right.transpose(0, 2, 1)).astype(np.float32)
-    return np.sqrt(squared.clip(0, _FARTHEST**2, out=squared), out=squared)
+    return np.sqrt(squared.clip(0, FARTHEST**2, out=squared), out=squared)
 
 
 def learn_metric(rows: NodeRows, steps: int, seed: int, budget: Budget) -> Metric:
@@ -146,63 +118,3 @@ def likelihood_gradient(metric: Metric, rows: NodeRows) -> tuple[np.ndarray, np.
     scaled = left[..., :-2].astype(np.float32)
     by_scale = (scaled * (decay @ scaled - decay.sum(axis=2)[..., None] * scaled)).sum(axis=1)
     return by_scale, by_size
-
-
-class PackedRows(NamedTuple):
-    """Holds a region's training rows, scaled for both kernel parts and laid out for SIMD."""
-
-    scales: np.ndarray  # (2, d)
-    sizes: np.ndarray
-    known: np.ndarray  # (strips × d, 2 × the strip's length)
-    coefficients: np.ndarray  # (outputs, rows)
-
-    @classmethod
-    def of(cls, X: np.ndarray, coefficients: np.ndarray, metric: Metric) -> Self:
-        padding = (0, -len(X) % _STRIP), (0, 0)
-        scales = np.ascontiguousarray(metric.scales, dtype=np.float32).reshape(2, X.shape[1])
-        scaled = np.pad(X, padding).reshape(-1, 1, _STRIP, X.shape[1]) * scales[:, None]
-        known = scaled.transpose(0, 3, 1, 2).reshape(-1, 2 * _STRIP)
-        weights = np.pad(coefficients.reshape(len(X), -1), padding).T
-        arrays = scales, metric.sizes[[0, 1]], known, weights
-        return cls(*(np.ascontiguousarray(array, dtype=np.float32) for array in arrays))
-
-    def sums(self, X: np.ndarray) -> np.ndarray:
-        """Return the predictions (n, outputs): each row's kernels times the dual coefficients."""
-        total = np.zeros((len(X), len(self.coefficients)))
-        scaled = np.ascontiguousarray(X[:, None] * self.scales, dtype=np.float32)
-        _add_kernels(scaled, self.sizes, self.known, self.coefficients, total)
-        return total
-
-
-@kernel(eager=True)
-def _add_kernels(
-    X: Annotated[np.ndarray, read_only(types.float32, 3)],
-    sizes: Annotated[np.ndarray, read_only(types.float32, 1)],
-    known: Annotated[np.ndarray, read_only(types.float32, 2)],
-    weights: Annotated[np.ndarray, read_only(types.float32, 2)],
-    total: Annotated[np.ndarray, types.float64[:, ::1]],
-) -> None:
-    """Add the kernel ridge predictions for X to `total`, without storing a kernel matrix."""
-    width, n_known = X.shape[2], weights.shape[1]
-    values = np.zeros((2, _TILE), np.float32)
-    zero = filled(strip(values, 0, 0), 0)
-    for tile in range(0, n_known, _TILE):
-        count = min(_TILE, n_known - tile)
-        for row in range(len(X)):
-            for at in range(0, count, _STRIP):
-                matern, laplace, first = zero, zero, (tile + at) // _STRIP * width
-                for column in range(width):
-                    u = strip(known, first + column, 0) - X[row, 0, column]
-                    v = strip(known, first + column, _STRIP) - X[row, 1, column]
-                    matern, laplace = matern + u * u, laplace + v * v
-                store(values, 0, at, sqrt(if_less(matern, _FARTHEST**2, matern, _FARTHEST**2)))
-                store(values, 1, at, sqrt(if_less(laplace, _FARTHEST**2, laplace, _FARTHEST**2)))
-            for at in range(0, count, _STRIP):
-                matern, laplace = strip(values, 0, at), strip(values, 1, at)
-                matern_value = (matern * sizes[0] + sizes[0]) * exp(zero - matern)
-                store(values, 0, at, matern_value + exp(zero - laplace) * sizes[1])
-            for output in range(len(weights)):
-                part = zero
-                for at in range(0, count, _STRIP):
-                    part = part + strip(values, 0, at) * strip(weights, output, tile + at)
-                total[row, output] += lane_sum(part)

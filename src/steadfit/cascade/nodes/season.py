@@ -8,12 +8,13 @@ import numpy as np
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows
 from steadfit.cascade.nodes.base import CascadeNode, NodeFit
+from steadfit.core.data.disclosure import LEAST_COUNT
 
 
 @dataclass(frozen=True)
 class SeasonalHistory:
-    """Holds each series' past targets, for seasonal-naive forecasts. A time's *phase* is its
-    position within the season, such as the weekday within a week."""
+    """Holds each series' last season, for seasonal-naive forecasts, and means of earlier seasons.
+    A time's *phase* is its position within the season, such as the weekday within a week."""
 
     #: The columns of the matrix that hold the time, and the series if there are several.
     time: int
@@ -34,7 +35,8 @@ class SeasonalHistory:
         steps = np.unique(np.round((times - times[0]) / step))
         grid = time, series, period, float(times[0]), float(step), steps
         keys, cells = np.unique(cls(*grid, steps, steps)._keys(X), return_inverse=True)
-        return cls(*grid, keys, np.bincount(cells, y) / np.bincount(cells))
+        values = np.bincount(cells, y) / np.bincount(cells)
+        return cls(*grid, *_pool_earlier_seasons(keys, values, keys // (len(steps) + 1)))
 
     def _keys(self, X: np.ndarray) -> np.ndarray:
         times = np.nan_to_num(X[:, self.time]).astype(float)
@@ -53,6 +55,21 @@ class SeasonalHistory:
         early = self.keys[before] // slot != keys // slot
         found = np.where(early & (self.keys[after] // size == keys // size), after, before)
         return np.where(self.keys[found] // size == keys // size, self.values[found], 0.0)
+
+
+def _pool_earlier_seasons(
+    keys: np.ndarray, values: np.ndarray, slots: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first key and the mean of each run of values. A slot is one phase of one series.
+
+    Its last value is a run by itself. Earlier values that are too few for a run are dropped.
+    """
+    place = np.arange(len(keys)) - np.searchsorted(slots, slots)
+    later = np.searchsorted(slots, slots, "right") - 1 - np.arange(len(keys))
+    starts = (later == 0) | ((place % LEAST_COUNT == 0) & (later >= LEAST_COUNT))
+    kept = (later == 0) | (place + later >= LEAST_COUNT)
+    runs = np.cumsum(starts)[kept] - 1
+    return keys[starts], np.bincount(runs, values[kept]) / np.bincount(runs)
 
 
 @dataclass(frozen=True)

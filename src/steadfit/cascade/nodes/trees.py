@@ -21,6 +21,7 @@ from steadfit.cascade.nodes.forest import (
 )
 from steadfit.cascade.objectives.base import IDENTITY
 from steadfit.cascade.objectives.regression import SQUARED
+from steadfit.core.data.disclosure import LEAST_COUNT
 
 # The numbers of trees at which held-out error is read. More would gain little.
 _CHECKPOINTS = np.unique(np.geomspace(1, 2_000, 64).round().astype(int))
@@ -138,7 +139,7 @@ class Booster(CascadeNode):
             "metric": "none",
             "learning_rate": self.rate,
             "num_leaves": self.leaves,
-            "min_data_in_leaf": min(self.leaf_rows, max(n_rows // 8, 1)),
+            "min_data_in_leaf": min(self.leaf_rows, max(n_rows // 8, LEAST_COUNT)),
             "min_data_in_bin": 1,
             "lambda_l2": 1.0,
             "feature_fraction_bynode": min(max(self.split_share / shown, 2 / n_columns), 1.0),
@@ -178,8 +179,8 @@ class ExtraTrees(CascadeNode):
     each split of which is the best of random thresholds in a random subset of the columns."""
 
     trees: int = 16
-    #: The fewest rows to split. A minimum leaf size would reject random splits, and end branches.
-    split_rows: int = 6
+    #: A leaf of one row would hold that row's target, and its path would outline the row.
+    leaf_rows: int = LEAST_COUNT
     split_share: float = 0.6
 
     averages_folds = True
@@ -195,7 +196,7 @@ class ExtraTrees(CascadeNode):
             some = train.at_most(_ROWS_FOR_A_DEEP_TREE, tree_seed)
             X, fill = fill_missing(some.X)
             tree = ExtraTreeRegressor(
-                min_samples_split=self.split_rows,
+                min_samples_leaf=self.leaf_rows,
                 max_features=min(math.ceil(self.split_share * X.shape[1]), _WIDE),
                 monotonic_cst=train.directions,
                 random_state=tree_seed,

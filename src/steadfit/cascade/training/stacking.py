@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from steadfit.cascade.budget import Resources
-from steadfit.cascade.nodes.base import Cascade, Layer, NodeEnsemble
+from steadfit.cascade.data.features import average_category_means
+from steadfit.cascade.nodes.base import Cascade, Layer, NodeEnsemble, NodeModel
 from steadfit.cascade.training.cross_validation import (
     ALL_ROWS,
     LearningProblem,
@@ -102,11 +103,17 @@ def refit_on_all_rows(
     tasks = [(v.node.tuned_from(v.ensemble.members[-1].predictor), ALL_ROWS) for v in refitted]
     results = run_tasks(problem, tasks, resources).items()
     whole = {name: [result.member] for (name, _), result in results if not result.fit.timed_out}
-    fallback_folds = np.s_[:] if problem.partitioned else np.s_[-1:]
+    fallback = np.s_[:] if problem.partitioned else np.s_[-1:]
     return [
-        replace(v.ensemble, members=whole.get(v.node.name, v.ensemble.members[fallback_folds]))
+        replace(v.ensemble, members=whole.get(v.node.name) or _pool(v.ensemble.members[fallback]))
         for v in nodes
     ]
+
+
+def _pool(members: list[NodeModel]) -> list[NodeModel]:
+    """Give fold models the same category means, as their differences would show rows' targets."""
+    shared = average_category_means([member.categories for member in members])
+    return [replace(member, categories=own) for member, own in zip(members, shared, strict=True)]
 
 
 def fold_cascades(nodes: Sequence[ValidatedNode], weights: np.ndarray) -> list[Cascade]:
