@@ -1,6 +1,6 @@
 """Measure the fits of differential, implicit, complex and convolved models.
 
-    python benchmarks/systems.py cops|search|coverage|speed [--seed N] [--draws N]
+    python benchmarks/systems.py cops|search|coverage|speed|growth [--seed N] [--draws N]
 
 `cops` needs STEADFIT_DATA, and the package copasi-basico for its peer.
 """
@@ -11,6 +11,7 @@ import os
 import re
 import tempfile
 import time
+import timeit
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -19,9 +20,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from systems_problems import FORMS, SYSTEMS, scipy_fit
 
-from steadfit import FormulaRegressor
+from steadfit import FormulaRegressor, fit_groups
 
 warnings.simplefilter("ignore")
 DRAWS = {name: system.draw for name, system in SYSTEMS.items()} | FORMS
@@ -142,6 +144,38 @@ def speed(seed, draws):
     print("Median ratios:", np.median(ratios, axis=0).round(1))
 
 
+def convolution_job(n_rows, rng):
+    t = np.linspace(0, 20, n_rows)
+    y = 1000 * stats.exponnorm.pdf(t, 2 / 0.3, 3.07, 0.3) + rng.normal(4, 1, n_rows)
+    table = pd.DataFrame({"t": t, "irf": stats.norm.pdf(t, 3, 0.3), "y": y})
+    return partial(FormulaRegressor("y = convolve(a*exp(-t/tau), irf) + b", n_jobs=1).fit, table)
+
+
+def gaps_job(n_groups, rng):
+    t = np.tile(np.arange(8.0), n_groups)
+    table = pd.DataFrame({"run": np.arange(len(t)) // 8, "t": t, "y": rng.normal(t, 0.1)})
+    table["u"] = np.where(t % 2, np.nan, 1 + t)
+    settings = {"shared": [], "start": {"k": 1}, "search": False, "n_jobs": 1}
+    fits = fit_groups("dy/dt = k*(u - y); y(0) = 0", table, "run", **settings)
+    return partial(fits.predict, table)
+
+
+def growth(seed, draws):
+    """Time each job at one size and at ten times that, by the least CPU time of a few runs."""
+    print("| Job | Size | Seconds | At ten times the size | Ratio |")
+    for name, make, sizes in (
+        ("Fit a convolution, by rows", convolution_job, (3200, 4000, 10_000)),
+        ("Predict with gaps in an input, by groups", gaps_job, (2000,)),
+    ):
+        for size in sizes:
+            jobs = (make(n, np.random.default_rng(seed)) for n in (size, 10 * size))
+            small, large = (
+                min(timeit.repeat(job, timer=time.process_time, repeat=draws or 3, number=1))
+                for job in jobs
+            )
+            print(f"| {name} | {size:,} | {small:.2f} | {large:.2f} | {large / small:.1f} |")
+
+
 def copasi_fit(text, table, parameters, method):
     """Return COPASI's cost and time, with every weight and start 1, and bounds of 1e-6 and 1e3."""
     import basico
@@ -189,7 +223,7 @@ def cops(seed, draws):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cops, search, coverage, speed)}
+    parts = {part.__name__: part for part in (cops, search, coverage, speed, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--seed", type=int, default=2027)
