@@ -41,7 +41,7 @@ ROWS_FOR_FOLDS = 20
 # The mean's AICc needs this many.
 FEWEST_ROWS = 4
 # What the cascade finds about the table itself holds for every candidate's score.
-_ABOUT_THE_TABLE = ("leak", "duplicate_rows", "serial_rows")
+_ABOUT_THE_TABLE = ("leak", "duplicate_rows", "grouped_rows", "serial_rows")
 
 
 def compare(

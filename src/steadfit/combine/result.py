@@ -106,7 +106,7 @@ class Comparison:
         if "rmse" not in ours:
             return f"{answer} {self.model.summary().answer}"
         rivals = {"plain mean": rows[0]["rmse"]}
-        return f"{answer} {error_in_words(target, ours['rmse'], rivals, of_logs=False)}"
+        return f"{answer} {error_in_words(target, ours['rmse'], rivals)}"
 
     def __repr__(self) -> str:
         return self.summary().text()

@@ -1,7 +1,7 @@
 """Applying a fitted model to a table's parts, with one summary of all of them at the end."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,7 +69,8 @@ class Prediction:
         if self._check:
             self._check.add(part, model.select_inputs(inputs), results)
         if self._asked.explain:
-            results = results.assign(**_main_reasons(model.explain(inputs)))
+            tied = model.summary().get("tied", ())
+            results = results.assign(**_main_reasons(model.explain(inputs), tied))
         return results
 
     def summary(self, findings: Iterable[Finding] = ()) -> Summary:
@@ -97,8 +98,11 @@ class Prediction:
         return row_findings(self._reasons, self._n_rows)
 
 
-def _main_reasons(explained: pd.DataFrame) -> dict[str, Any]:
+def _main_reasons(explained: pd.DataFrame, tied: Sequence[list[str]]) -> dict[str, Any]:
     """Return columns of each row's baseline and largest contributions, such as "area: +12,300"."""
+    from steadfit.cascade.data.ties import merge_tied
+
+    explained = pd.DataFrame(merge_tied(explained, tied))
     names, shares = explained.columns[1:], explained.to_numpy()[:, 1:]
     reasons: dict[str, Any] = {"baseline": explained.iloc[:, 0].to_numpy()}
     for rank, columns in enumerate(np.argsort(-np.abs(shares), axis=1).T[:_REASONS], start=1):
