@@ -1,0 +1,203 @@
+"""A model with doses, inputs or a convolution gives the same results however its rows are split."""
+
+import io
+import json
+from functools import cache
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import steadfit
+from steadfit import CascadeRegressor, FitWarning, FormulaRegressor, SteadfitError
+from steadfit.app.actions import formula
+from steadfit.app.actions.context import Context
+from steadfit.app.uploads import UploadStore
+from steadfit.core.data.sources import StreamedTable
+from steadfit.core.findings import quietly
+from steadfit.workflow.apply import Prediction
+from steadfit.workflow.read import Data
+
+DOSED = "dy/dt = -k*y; y(0) = 0; y += F*amt"
+T = np.arange(40) / 4
+
+
+def course(dose=10.0, noise=0.02):
+    """Readings of two doses, which stand in rows of their own."""
+    y = dose * (np.exp(-0.2 * T) + (T >= 5) * np.exp(-0.2 * (T - 5)))
+    y += np.random.default_rng(0).normal(0, noise, len(T))
+    parts = pd.DataFrame({"t": [0, 5], "amt": dose}), pd.DataFrame({"t": T, "y": y})
+    return pd.concat(parts, ignore_index=True)
+
+
+@cache
+@quietly()
+def fitted(kind):
+    """Return a model, its table, and its predictions in memory."""
+    text, table, values = {
+        "dosed": (DOSED, course(), {"k": 0.2, "F": 1}),
+        "forced": (
+            "dy/dt = k*(u - y); y(0) = 0",
+            pd.DataFrame({"t": T, "u": np.where(T % 1, np.nan, np.cos(T)), "y": T}),
+            {"k": 0.5},
+        ),
+        "convolved": (
+            "y = convolve(exp(-t/tau), irf, 0)",
+            pd.DataFrame({"t": T, "irf": np.exp(-((T - 2) ** 2)), "y": T}),
+            {"tau": 2},
+        ),
+    }[kind]
+    model = FormulaRegressor(text, fixed=values).fit(table)
+    return model, table, model.predict_table(table)["prediction"]
+
+
+@pytest.mark.parametrize("kind", ["dosed", "forced", "convolved"])
+@settings(max_examples=6)
+@given(
+    seed=st.integers(0, 99), size=st.integers(3, 20), after=st.floats(0, 4), span=st.floats(1, 9)
+)
+def test_rows_may_be_split_shuffled_and_filtered(kind, seed, size, after, span):
+    model, table, expected = fitted(kind)
+    rows = table.sample(frac=1, random_state=seed)
+    parts = [rows[start : start + size] for start in range(0, len(rows), size)]
+    tables = [pa.Table.from_pandas(part, preserve_index=False) for part in parts]
+    in_dask = dd.from_pandas(rows.reset_index(drop=True), chunksize=size)
+    for form in (rows, ds.dataset(tables), in_dask):
+        assert_allclose(np.asarray(model.predict(form)), expected[rows.index], 1e-12)
+    assert_allclose(model.predict_table(in_dask).compute()["prediction"], expected[rows.index])
+
+    data = Data(StreamedTable(lambda: parts)).filter(f"{after} < t < {after + span} and y > -1")
+    found = pd.concat(map(Prediction(model, data, {}), data.table.parts()))["prediction"]
+    wanted = rows.query(f"{after} < t < {after + span} and y > -1").index
+    pd.testing.assert_series_equal(found, expected[wanted], rtol=1e-12)
+
+
+def test_a_function_of_whole_columns_is_not_split():
+    table = pd.DataFrame({"x": np.cos(T)})
+    with quietly():
+        model = FormulaRegressor(lambda x, a: a * np.cumsum(x)).fit(table, 2 * table["x"].cumsum())
+    assert_allclose(model.predict(dd.from_pandas(table, npartitions=3)), 2 * table["x"].cumsum())
+
+
+@pytest.fixture
+def subjects(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = pd.concat([course(10).assign(id=1), course(30).assign(id=2)], ignore_index=True)
+    table.to_csv("both.csv", index=False)
+    return table
+
+
+def test_a_filter_keeps_earlier_doses_and_drops_those_of_other_subjects(subjects, steadfit_command):
+    where = ["--where", "id == 2 and t > 6"]
+    fit = ["formula", "both.csv", DOSED, "--save", "model", "--out", "out.csv", "--json"]
+    summary = json.loads(steadfit_command(*fit, *where)[1])
+    assert summary["params"] == pytest.approx({"k": 0.2, "F": 1}, rel=0.01)
+    assert summary["n_rows"] == 15
+    (found,) = (one for one in summary["findings"] if one["code"] == "doses_dropped")
+    assert found["rows"] == [0, 1]
+    printed = io.StringIO(steadfit_command("predict", "model", "both.csv", *where)[1])
+    for written in map(pd.read_csv, ["out.csv", printed]):
+        assert len(written) == 15
+        assert_allclose(written["prediction"], written["y"], atol=0.1)
+    by_time = json.loads(steadfit_command(*fit, "--by", "id", "--where", "t > 6")[1])
+    assert "doses_dropped" not in [one["code"] for one in by_time["findings"]]
+
+
+def test_a_wide_table_keeps_its_doses(tmp_path, steadfit_command):
+    course().assign(b=lambda table: table["y"]).rename(columns={"y": "a"}).to_csv(
+        path := tmp_path / "wide.csv", index=False
+    )
+    text = DOSED.replace("amt", "`amt`")
+    out = steadfit_command("formula", path, text, "--wide", "--where", "t > 6", "--json")[1]
+    assert json.loads(out)["params"] == pytest.approx({"k": 0.2, "F": 1}, rel=0.02)
+
+
+def test_the_app_and_its_script_keep_the_doses(subjects):
+    context = Context(UploadStore(Path.cwd()), Path("job"))
+    source = {"table": context.uploads.add(Path("both.csv").read_bytes()), "name": "both.csv"}
+    source["reading"] = {"where": "id == 1 and t > 6"}
+    request = {"source": source, "settings": {"text": DOSED, "parameters": {}}}
+    scope = {}
+    exec(formula.ACTIONS["fit"](request, context)["script"]["python"], scope)
+    assert scope["model"].params_ == pytest.approx({"k": 0.2, "F": 1}, rel=0.02)
+    formula.ACTIONS["apply"](request | {"other": source, "format": "csv"}, context)
+    written = pd.read_csv("job/file.csv")
+    assert_allclose(written["prediction"], written["y"], atol=0.1)
+
+
+def test_a_prediction_without_its_doses_asks_for_them(cases, tmp_path, steadfit_command):
+    with quietly():
+        model = FormulaRegressor(DOSED).fit(pd.read_csv(cases / "one-dose.csv"))
+    rows = pd.DataFrame({"t": [1.0, 0.0], "amt": [0.0, 10.0]})
+    with pytest.warns(FitWarning, match="no_doses"):
+        model.predict(rows[:1])
+    with pytest.warns(FitWarning, match="no_doses"):
+        assert model.predict_table(rows[:1])["unfamiliar"].all()
+    assert model.predict(rows)[0] == pytest.approx(8.19, abs=0.01)
+    model.save(tmp_path / "model")
+    rows[:1].to_csv(tmp_path / "new.csv", index=False)
+    status, _, err = steadfit_command(
+        "predict", tmp_path / "model", tmp_path / "new.csv", "--strict"
+    )
+    assert (status != 0, "no_doses" in err) == (True, True)
+
+
+def test_only_a_group_that_had_doses_needs_them():
+    table = pd.concat([course().assign(id=1), course(0).assign(id=2)], ignore_index=True)
+    with quietly():
+        model = steadfit.fit_groups(DOSED, table, "id")
+    assert not model.predict_table(table)["unfamiliar_reason"].str.contains("dose|outside").any()
+    with pytest.warns(FitWarning, match="of 40 rows .*no_doses"):
+        model.predict(table.dropna(subset="y"))
+
+
+@pytest.mark.parametrize("kind", ["forced", "convolved"])
+def test_a_table_that_begins_late_asks_for_the_earlier_rows(kind):
+    model, table, _ = fitted(kind)
+    with pytest.warns(FitWarning, match="late_start"):
+        model.predict(table[12:])
+
+
+def test_a_dose_counts_though_its_row_cannot_be_predicted():
+    table = course().assign(scale=lambda rows: 0 * rows["y"] + 1)
+    with quietly():
+        model = FormulaRegressor("dA/dt = -k*A; A(0) = 0; A += amt; y = A*scale").fit(table)
+    assert_allclose(model.predict(table), table["y"], atol=0.1)
+
+
+def test_a_dose_with_no_time_is_refused():
+    table = course()
+    table.loc[1, "t"] = np.nan
+    with pytest.raises(SteadfitError, match="dose in 'amt', but no time in 't'"):
+        FormulaRegressor(DOSED).fit(table)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("own_rows", [False, True])
+def test_folds_hold_out_readings_and_not_doses(cases, own_rows):
+    table = course() if own_rows else pd.read_csv(cases / "one-dose.csv")
+    with quietly():
+        found = steadfit.compare(table, formulas=[DOSED], effort="fast", n_jobs=1)
+    r2 = {one["name"]: one["r2"] for one in found.summary()["candidates"]}
+    assert min(r2[DOSED], r2[f"cascade on {DOSED}"]) > 0.999
+    assert found.model.formula == DOSED
+
+
+@pytest.mark.slow
+def test_a_cascade_passes_the_whole_table_to_its_base():
+    table = course()
+    with quietly():
+        model = CascadeRegressor(base=FormulaRegressor(DOSED), effort="fast", sample=30, n_jobs=1)
+        predicted = model.fit(table, "y").predict(dd.from_pandas(table, npartitions=4)).compute()
+    assert_allclose(predicted[2:], table["y"][2:], atol=0.1)
+    with pytest.warns(FitWarning, match="no_doses"):
+        model.predict(table[2:].fillna(0))
+    with pytest.raises(SteadfitError, match="reads other rows"):
+        model.explain(table)
