@@ -185,7 +185,10 @@ class FormulaRegressor(_FormulaEstimator):
         return {name: (float(ends[0, 0]), float(ends[0, 1])) for name, ends in found}
 
     def derive(self, expression: str, level: float = 0.95) -> Quantity:
-        """Return an expression of the parameters, with its error by the delta method.
+        """Return an expression of the parameters, with its error and its profile interval.
+
+        The error is by the delta method. A saved model holds no rows, so its interval is linear,
+        except at level 0.95 for a named quantity or an expression of one parameter.
 
         Parameters
         ----------
@@ -202,6 +205,11 @@ class FormulaRegressor(_FormulaEstimator):
         fit = self.fitted
         check_level(level)
         return fit.quantity(fit.spec.quantity(expression, fit.derived), level)
+
+    @property
+    def derived_(self) -> dict[str, Quantity]:
+        fit = self.fitted
+        return {name: fit.quantity(node, USUAL_LEVEL) for name, node in fit.derived.items()}
 
     @property
     def covariance_(self) -> Array:
@@ -239,7 +247,6 @@ class FormulaRegressor(_FormulaEstimator):
             errors = np.array([fit.estimates[name].stderr[0] for name in names])
         self.params_ = dict(zip(names, values.tolist(), strict=True))
         self.stderr_ = dict(zip(names, errors.tolist(), strict=True))
-        self.derived_ = {key: fit.quantity(node, USUAL_LEVEL) for key, node in fit.derived.items()}
         self.rss_ = float(fit.fits.quality.rss[0])
         self.responses_ = [one.observed for one in fit.spec.each]
 

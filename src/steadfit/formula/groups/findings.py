@@ -31,6 +31,7 @@ _SLIGHT = 2.5e-5  # Residuals below this share of the data's variance matter lit
 _FAMILYWISE_ERROR = 0.005  # The probability of a false alarm in the whole table.
 #: What each significance test warns of, by the code of its finding.
 TESTED = {
+    "influential_outlier": "an outlier",
     "lack_of_fit": "a curve that misses the replicates' means",
     "misfit": "more scatter than the known noise",
     "residual_pattern": "a pattern in the residuals",
