@@ -4,6 +4,7 @@ from .plate import read_plate as read_plate
 from .reader import TableFile as TableFile
 from .reader import open_file as open_file
 from .reader import read_table as read_table
+from .selecting import filter_readings as filter_readings
 from .selecting import filter_rows as filter_rows
 from .wide import to_long as to_long
 from .writing.writer import check_output as check_output

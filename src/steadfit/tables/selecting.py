@@ -1,5 +1,5 @@
-"""The public name of `filter_rows`, which is defined in `core` because models use it too."""
+"""The public names of the row filters, which are defined in `core` because models use them too."""
 
-from steadfit.core.data.where import filter_rows
+from steadfit.core.data.where import filter_readings, filter_rows
 
-__all__ = ["filter_rows"]
+__all__ = ["filter_readings", "filter_rows"]
