@@ -48,6 +48,7 @@ CLEAN = csv()
 FIRST_DAY = datetime.date(2024, 1, 31)
 DATES = [FIRST_DAY + datetime.timedelta(day) for day in range(24)]
 CASCADE = "cascade t --target y --effort fast"
+REMARKS = [[x, y, f"box {x}{end} came by van and was late"] for x, y in ROWS for end in "ab"]
 MOVED = csv([[x + 100, y + 200] for x, y in ROWS])
 
 # The code or the words of the message, the command, the file, and the flags to add or the new file.
@@ -58,6 +59,10 @@ FINDINGS = [
     ("repeated_name", "formula t 'y_2 = a*x + b'", beside([1, 2], "y"), beside([1, 2], "y_2")),
     ("similar_labels", f"{FIT} --by z", beside(["North", "north"]), beside(["north"])),
     ("date_numbers", CASCADE, beside(range(45322, 45370, 2), "date"), beside(DATES, "date")),
+    ("free_text", CASCADE, csv(REMARKS, "x,y,z"), "--categorical z"),
+    ("numbers_and_words", CASCADE, beside([*range(20), *["lost"] * 4]), "--missing lost"),
+    ("labels_merged", CASCADE, beside(["North", "north", "south"]), "--categorical z"),
+    ("rare_labels", CASCADE, beside([*"aaaaaaaabbbbbbbbcdefghij"]), beside([*"abc"])),
     ("error_cells", FIT, workbook("#DIV/0!"), "--missing '#DIV/0!'"),
     ("error_cells", FIT, workbook("#DIV/0!"), workbook()),
     ("empty_sample", WIDE, beside([""]), beside([1, 2, 4])),

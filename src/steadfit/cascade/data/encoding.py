@@ -2,7 +2,8 @@
 
 import datetime
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,9 @@ import pandas as pd
 from pandas.api import types
 
 from steadfit.cascade.data import dates
+from steadfit.cascade.data.column_notes import column_notes
+from steadfit.cascade.data.mixed import common_words, split_cells
+from steadfit.cascade.data.words import TextColumn, is_free_text
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.cells import (
     date_order,
@@ -23,10 +27,9 @@ from steadfit.core.data.cells import (
     refuse_if_ambiguous,
 )
 from steadfit.core.data.disclosure import LEAST_COUNT, coarse_range
-from steadfit.core.findings import Finding, note
-from steadfit.core.messages import setting
+from steadfit.core.data.spelling import merged_note, usual_spellings
+from steadfit.core.findings import Finding
 from steadfit.core.novelty import match_labels
-from steadfit.core.text import listed
 
 # Far inside single precision, so that sums of such values are finite too.
 LARGEST = 1e30
@@ -74,6 +77,14 @@ class NumberColumn:
     empty: float = 0.0
     size: float | None = None
 
+    @classmethod
+    def of(cls, cells: pd.Series, values: np.ndarray, time_of_day: bool = False) -> "NumberColumn":
+        """Learn the scale of a column's `values`."""
+        span, empty = list(coarse_range(values[~np.isnan(values)])), float(cells.isna().mean())
+        sizes = np.abs(values[np.abs(values) > 0])
+        size = float(np.median(sizes)) if len(sizes) else 0.0
+        return cls(str(cells.name), Standardiser.of(values), span, time_of_day, empty, size)
+
     @property
     def levels(self) -> list[int]:
         return [0]
@@ -103,15 +114,20 @@ class CategoryColumn:
     empty: float = 0.0
     #: The share of the training rows whose label was too rare to store.
     rare: float = 0.0
+    #: Pairs of another spelling that training had, and the label that it stands for.
+    variants: Sequence[Sequence[str]] = ()
 
     @classmethod
-    def of(cls, found: pd.Series) -> "CategoryColumn":
-        """Learn the codes of a column of labels."""
+    def of(cls, found: pd.Series, keep_case: bool = False) -> "CategoryColumn":
+        """Learn the codes of a column of labels, whose spellings may differ."""
         counts = found.value_counts()
+        if usual := usual_spellings(counts, keep_case):
+            counts = counts.rename(usual).groupby(level=0).sum()
         common = counts[counts >= LEAST_COUNT].sort_index()
+        variants = sorted([text, own] for text, own in usual.items() if own in common)
         seen = common.sort_values(ascending=False, kind="stable").index.tolist()
         rare = float((counts.sum() - common.sum()) / len(found))
-        return cls(str(found.name), seen, float(found.isna().mean()), rare)
+        return cls(str(found.name), seen, float(found.isna().mean()), rare, variants)
 
     @property
     def levels(self) -> list[int]:
@@ -119,20 +135,26 @@ class CategoryColumn:
 
     def encode(self, column: pd.Series) -> list[np.ndarray]:
         own, distinct = distinct_labels(column)
-        if not all(text in self._codes for text in distinct):
-            distinct = match_labels(column.iloc[np.unique(own, return_index=True)[1]], self.seen)
-            distinct = distinct.dropna().tolist()
-        codes = [self._codes.get(text, len(self.seen) + 1) for text in distinct]
+        meant = distinct
+        if not all(text in self.codes for text in distinct):
+            matched = match_labels(column.iloc[np.unique(own, return_index=True)[1]], self.seen)
+            meant = matched.dropna().tolist()
+        codes = [
+            self.codes.get(text, self.codes.get(match, len(self.seen) + 1))
+            for text, match in zip(distinct, meant, strict=True)
+        ]
         return [np.array([*codes, len(self.seen)])[own]]
 
     @cached_property
-    def _codes(self) -> dict[str, int]:
-        return {label: code for code, label in enumerate(self.seen)}
+    def codes(self) -> dict[str, int]:
+        """The code of each spelling of each label."""
+        codes = {label: code for code, label in enumerate(self.seen)}
+        return codes | {text: codes[usual] for text, usual in self.variants}
 
     def encode_one(self, cell: Any) -> list[float] | None:
         if cell is None or (isinstance(cell, float) and cell != cell):
             return [len(self.seen)] if self.empty > SELDOM_EMPTY else None
-        code = self._codes.get(label(cell)) if isinstance(cell, str | int | float) else None
+        code = self.codes.get(label(cell)) if isinstance(cell, str | int | float) else None
         return None if code is None else [code]
 
 
@@ -165,7 +187,32 @@ class DateColumn:
         return [(elapsed - self.standard.centre) / self.standard.scale, *parts]
 
 
-Column = NumberColumn | CategoryColumn | DateColumn
+@dataclass(frozen=True)
+class MixedColumn:
+    """Encodes numbers that have words among them as a number, and a category of the `words`."""
+
+    name: str
+    number: NumberColumn
+    #: None if every word marks an empty cell.
+    words: CategoryColumn | None
+    known: list[str]
+    empty: float = 0.0
+
+    @property
+    def levels(self) -> list[int]:
+        return [0, *(self.words.levels if self.words else ())]
+
+    def encode(self, column: pd.Series) -> list[np.ndarray]:
+        values, words = split_cells(column, self.known)
+        codes = self.words.encode(words) if self.words else ()
+        return [self.number.standard.apply(values), *codes]
+
+    def encode_one(self, cell: Any) -> list[float] | None:
+        number = self.number.encode_one(cell)
+        return [*number, len(self.words.seen)] if number and self.words else number
+
+
+Column = NumberColumn | CategoryColumn | DateColumn | MixedColumn | TextColumn
 
 
 @dataclass(frozen=True)
@@ -216,19 +263,32 @@ def learn_encoding(
 ) -> tuple[Encoding, list[Finding]]:
     """Return the encoding of the informative columns, and notes on those that were left out."""
     columns: list[Column] = []
-    constant, identifiers, written_dates = [], [], []
+    noted, merges = defaultdict(list), []
     for name, cells in frame.items():
         column = _learn_column(cells, y, name in categorical)
         if column is None:
-            constant.append(name)
+            noted["constant_column"].append(name)
         elif name != time and _is_row_identifier(cells, column, alone=frame.shape[1] == 1):
-            identifiers.append(name)
+            noted["identifier_column"].append(name)
         else:
             columns.append(column)
-            if isinstance(column, DateColumn) and types.is_string_dtype(cells.dropna()):
-                written_dates.append(name)
-    notes = [*_notes(constant, identifiers, written_dates), *_rare_label_note(columns)]
-    return Encoding(columns), notes
+            noted[_note_code(cells, column)].append(name)
+            if isinstance(column, CategoryColumn) and column.variants:
+                merges.append(merged_note(name, *column.variants[0]))
+    return Encoding(columns), [*column_notes(noted), *merges]
+
+
+def _note_code(cells: pd.Series, column: Column) -> str | None:
+    match column:
+        case DateColumn() if types.is_string_dtype(cells.dropna()):
+            return "text_as_dates"
+        case TextColumn():
+            return "free_text"
+        case MixedColumn(words=CategoryColumn()):
+            return "numbers_and_words"
+        case CategoryColumn() if column.rare >= _MANY_RARE:
+            return "rare_labels"
+    return None
 
 
 def _learn_column(cells: pd.Series, y: np.ndarray, categorical: bool) -> Column | None:
@@ -238,6 +298,10 @@ def _learn_column(cells: pd.Series, y: np.ndarray, categorical: bool) -> Column 
     if kind == "empty":
         return None
     empty = float(cells.isna().mean())
+    if kind == "number" and (known := common_words(cells)) is not None:
+        values, words = split_cells(cells, known)
+        category = CategoryColumn.of(words) if words.notna().any() else None
+        return MixedColumn(name, NumberColumn.of(cells, values), category, known, empty)
     if not categorical:
         refuse_if_ambiguous(cells)
     if not categorical and dates.is_date(cells):
@@ -250,14 +314,11 @@ def _learn_column(cells: pd.Series, y: np.ndarray, categorical: bool) -> Column 
     time_of_day = not categorical and dates.is_time_of_day(cells)
     if kind == "text" and not time_of_day:
         found = labels(cells)
-        return CategoryColumn.of(found) if found.nunique(dropna=False) > 1 else None
+        if not categorical and is_free_text(found.value_counts(sort=False)):
+            return TextColumn(name, empty)
+        return CategoryColumn.of(found, categorical) if found.nunique(dropna=False) > 1 else None
     values = dates.hours(cells) if time_of_day else numbers(cells)
-    if not _varies(values):
-        return None
-    span = list(coarse_range(values[~np.isnan(values)]))
-    sizes = np.abs(values[np.abs(values) > 0])
-    size = float(np.median(sizes)) if len(sizes) else 0.0
-    return NumberColumn(name, Standardiser.of(values), span, time_of_day, empty, size)
+    return NumberColumn.of(cells, values, time_of_day) if _varies(values) else None
 
 
 def _varies(values: np.ndarray) -> bool:
@@ -268,31 +329,6 @@ def _varies(values: np.ndarray) -> bool:
 def _is_row_identifier(cells: pd.Series, column: Column, alone: bool) -> bool:
     if isinstance(column, CategoryColumn):
         return column.rare == 1
-    if isinstance(column, DateColumn) or column.time_of_day:
+    if not isinstance(column, NumberColumn) or column.time_of_day:
         return False
     return not (alone or _AXIS_NAME.search(column.name)) and is_identifier(cells)
-
-
-def _notes(constant: list[str], identifiers: list[str], written: list[str]) -> Iterator[Finding]:
-    if constant:
-        message = f"Left out {listed(constant)}: every row is empty or alike."
-        yield note("constant_column", message, columns=constant)
-    if identifiers:
-        cause = f"Left out {listed(identifiers)}, which only names or numbers the rows."
-        advice = " If it measures time, give it as " + setting("time") + "."
-        yield note("identifier_column", cause + advice, columns=identifiers)
-    if written:
-        cause = f"The text in {listed(written)} was taken as dates."
-        advice = " To use it as labels, name it in " + setting("categorical") + "."
-        yield note("text_as_dates", cause + advice, columns=written)
-
-
-def _rare_label_note(columns: Sequence[Column]) -> Iterator[Finding]:
-    categories = [column for column in columns if isinstance(column, CategoryColumn)]
-    if names := [column.name for column in categories if column.rare >= _MANY_RARE]:
-        message = (
-            f"Many labels of {listed(names)} are in fewer than {LEAST_COUNT} rows. The model does "
-            "not keep those, and takes each for an average label. Merge them into broader ones, "
-            "if they matter."
-        )
-        yield note("rare_labels", message, columns=names)
