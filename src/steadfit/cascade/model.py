@@ -1,8 +1,8 @@
 """What the cascade's regressor and classifier share: fitting, new rows, explaining and saving."""
 
 from collections.abc import Mapping, Sequence
-from copy import copy
-from dataclasses import KW_ONLY, dataclass, fields
+from copy import copy, deepcopy
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -14,12 +14,12 @@ from steadfit.cascade.data.dataset import dense, read_dataset
 from steadfit.cascade.data.features import sample_positions
 from steadfit.cascade.evaluation.summary import summarise
 from steadfit.cascade.pipeline import train
+from steadfit.cascade.serving.anonymity import anonymous_base, anonymous_finding
+from steadfit.cascade.serving.background import typical_rows
 from steadfit.cascade.serving.distillation import DistillationSet, distil
-from steadfit.cascade.serving.inspection import (
-    PartialDependence,
-    partial_dependence,
-    shapley_values,
-)
+from steadfit.cascade.serving.effects import PartialDependence, partial_dependence
+from steadfit.cascade.serving.held_out import HeldOutBins
+from steadfit.cascade.serving.inspection import shapley_values
 from steadfit.cascade.serving.new_rows import column_warnings, extrapolation_warnings
 from steadfit.cascade.serving.prediction import (
     EncodedRows,
@@ -45,6 +45,8 @@ from steadfit.core.progress import task
 from steadfit.core.summary import Summary
 
 _PLOTTED_ROWS = 2_000
+# These attributes may hold training rows, so not even a subclass is pickled with them as they are.
+_WITH_ROWS = ("_fit", "_pairs", "_distillation", "held_out_", "base_", "findings_")
 
 
 @dataclass(eq=False, repr=False)
@@ -64,6 +66,7 @@ class CascadeModel(Supervised, Estimator):
     random_state: Any = 0
     n_jobs: int | None = None
 
+    archive_version = 5
     default_level = 0.9
     _settings_class = CascadeSettings
     #: The name of the attribute that holds the training rows' out-of-fold predictions.
@@ -112,7 +115,8 @@ class CascadeModel(Supervised, Estimator):
         judged = data.frame[[*measures, *fit.encoding.categories]]
         self._learn_inputs(RangeDetector.of(judged, fit.encoding.categories), judged)
         self._labels = data.classes
-        # A model file does not hold these rows, though a pickle does.
+        self._has_real_background = False
+        # Neither a model file nor a pickle holds these rows.
         self._distillation: DistillationSet | None = result.distillation
         setattr(self, self._oof_name, result.held_out)
         pairs = np.column_stack([data.y, result.held_out[data.kept]])
@@ -134,7 +138,7 @@ class CascadeModel(Supervised, Estimator):
         Raises
         ------
         SteadfitError
-            If this model was opened from a file, which does not hold the rows to teach on.
+            If this model came from a file or a pickle, which does not hold the rows to teach on.
         """
         self._require_fit()
         small = copy(self)
@@ -142,8 +146,8 @@ class CascadeModel(Supervised, Estimator):
             return small
         if self._distillation is None:
             raise SteadfitError(
-                "A model file does not hold the rows that a compact model is taught on. Fit "
-                "again, and make it compact before it is saved."
+                "A model file does not hold the rows that a compact model is taught on, and nor "
+                "does a pickle. Fit again, and make it compact before it is saved."
             )
         if not self._fit.encoding.columns:
             raise SteadfitError("The model uses no column, so there is nothing to make compact.")
@@ -186,11 +190,15 @@ class CascadeModel(Supervised, Estimator):
         return base.regressor.missing_history(frame[base.columns])
 
     def partial_dependence(self, X: Any, output: int = 0) -> list[PartialDependence]:
-        """Return the partial dependence on each main column. `output` picks a class, if any."""
+        """Return the partial dependence on each main column. `output` picks a class, if any.
+
+        It sets a column to each value in all rows, so it misleads where columns depend on one
+        another. The report's plot of effects does not.
+        """
         frame = self.select_inputs(X)
         if self.row_dependence:  # Made-up rows would be doses and inputs to each other.
             return []
-        return partial_dependence(self._fit, self._record["importance"], frame, output)
+        return list(partial_dependence(self._fit, self._record["importance"], frame, output))
 
     def select_inputs(self, X: Any) -> pd.DataFrame:
         if is_one_row(X):
@@ -198,7 +206,7 @@ class CascadeModel(Supervised, Estimator):
         return super().select_inputs(dense(X))
 
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, np.ndarray]:
-        emit(column_warnings(self._fit.encoding, self._record["importance"], frame), stacklevel=6)
+        emit(column_warnings(self._fit.encoding, self._reliance, frame), stacklevel=6)
         return self._columns_for(self._fit.encode(frame), level)
 
     def _columns_for(self, rows: EncodedRows, level: float) -> dict[str, np.ndarray]:
@@ -211,7 +219,7 @@ class CascadeModel(Supervised, Estimator):
         if row := encode_one_row(fit, X, self._given_columns):
             return fit.predict_chunk(row, scores)
         frame = self.select_inputs(X)
-        emit(column_warnings(fit.encoding, self._record["importance"], frame), stacklevel=6)
+        emit(column_warnings(fit.encoding, self._reliance, frame), stacklevel=6)
         self._warn_of_missing_history(frame, stacklevel=6)
         if fit.base is None:  # Going beyond the data is what a base is for.
             emit(extrapolation_warnings(fit.encoding.measures(self._record["time"]), frame), 6)
@@ -231,10 +239,16 @@ class CascadeModel(Supervised, Estimator):
         return pd.DataFrame({unused_name("baseline", columns): baseline, **columns}, frame.index)
 
     def _set_fit(self, fit: FittedCascade, record: dict[str, Any], pairs: np.ndarray) -> None:
-        """Store a fit. Each of the `pairs` is a held-out row's actual value and prediction."""
+        """Store a fit. Each of the `pairs` is a held-out row's actual value and prediction.
+
+        A loaded model has no pairs, and only their bins.
+        """
         self._fit, self._record = fit, record
         self._pairs = pairs[sample_positions(len(pairs), _PLOTTED_ROWS)]
+        if len(pairs):
+            self.held_out_bins_ = HeldOutBins.of(pairs)
         importance = record["importance"]
+        self._reliance = fit.ties.reliance(importance)
         self.feature_importances_ = np.array([importance.get(c, 0.0) for c in self._given_columns])
 
     def _saved_settings(self) -> State:
@@ -245,16 +259,39 @@ class CascadeModel(Supervised, Estimator):
             settings["categorical"] = as_list(self.categorical)
         return settings
 
-    def _fitted_state(self) -> State:
-        own = {"account": self._record, "held_out": self._pairs, "classes": self._labels}
-        return {"fit": to_state(self._fit), **own}
+    def _learned_state(self) -> State:
+        findings = [anonymous_finding(finding).to_state() for finding in self.findings_]
+        return super()._learned_state() | {"findings": findings}
 
-    def _pickled_extras(self) -> State:
-        return {"oof": getattr(self, self._oof_name, None), "lesson": to_state(self._distillation)}
+    def _fitted_state(self) -> State:
+        fit = replace(self._fit, base=self._fit.base and anonymous_base(self._fit.base))
+        if self._has_real_background and (real := fit.typical):
+            raw = pd.DataFrame(dict(zip(fit.raw_columns, real.cells, strict=True)))
+            made = typical_rows(real.X, raw, fit.encoding, fit.ties, self._record["importance"])
+            fit = replace(fit, typical=made)
+        own = {"account": self._record, "classes": self._labels}
+        return {"fit": to_state(fit), "bins": to_state(self.held_out_bins_), **own}
+
+    def _is_attached(self, name: str) -> bool:
+        own = (*_WITH_ROWS, self._oof_name, "_has_real_background", "held_out_bins_")
+        return name not in own and super()._is_attached(name)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Return a copy that still has the rows, as it stays in this process, unlike a pickle."""
+        duplicate = memo[id(self)] = object.__new__(type(self))
+        vars(duplicate).update(deepcopy(vars(self), memo))
+        return duplicate
 
     def _restore(self, state: State, version: int) -> None:
         fit, self._labels = from_state(state["fit"]), state.get("classes")
-        self._set_fit(fit, state["account"], checked_array(state["held_out"], (None, None)))
+        # Up to version 4 the typical rows were real, and the held-out rows were stored.
+        self._has_real_background = version < 5
+        if version < 5:
+            pairs = checked_array(state["held_out"], (None, None))
+        else:
+            self.held_out_bins_ = from_state(state["bins"])
+            pairs = np.empty((0, 1 + len(self.held_out_bins_.predicted)))
+        self._set_fit(fit, state["account"], pairs)
         self._distillation = from_state(state.get("lesson"))
         if state.get("oof") is not None:
             setattr(self, self._oof_name, state["oof"])

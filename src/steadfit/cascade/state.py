@@ -10,7 +10,7 @@ from steadfit.cascade.nodes.base import Cascade, CubeRoot, Layer, NodeEnsemble, 
 from steadfit.cascade.nodes.metric import Metric
 from steadfit.cascade.objectives import classification, regression
 from steadfit.cascade.objectives.base import LogitLink, LogLink, SoftmaxLink
-from steadfit.cascade.serving import cases, distillation, held_out, prediction
+from steadfit.cascade.serving import background, cases, distillation, held_out, prediction
 from steadfit.cascade.training import conformal, offsets, paper_recipe
 
 # The only classes that a file can name. These keys and the classes' fields are the file's format.
@@ -51,8 +51,8 @@ _CLASSES: dict[str, type] = {
     "case": cases.Case,
     "gaps": cases.Gaps,
     "class forests": forest.ClassForests,
-    "profile": prediction.ColumnProfile,
-    "typical rows": prediction.TypicalRows,
+    "profile": background.ColumnProfile,
+    "typical rows": background.TypicalRows,
     "ties": ties.Ties,
     "product": ties.Product,
     "held-out bins": held_out.HeldOutBins,

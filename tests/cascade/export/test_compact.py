@@ -1,7 +1,6 @@
 """A compact model beside its cascade, ONNX Runtime and a C compiler."""
 
 import ctypes
-import pickle
 import subprocess
 
 import numpy as np
@@ -86,7 +85,7 @@ def test_the_c_file_gives_the_same(small, rows_and_answers, steadfit_command, tm
 
 
 def test_a_compact_model_says_what_it_gave_up(model, mixed_table, rmse, steadfit_command, tmp_path):
-    small, (X, y) = pickle.loads(pickle.dumps(model)).compact(), mixed_table(3_000, seed=1)
+    small, (X, y) = model.compact(), mixed_table(3_000, seed=1)
     given_up = rmse(y, small.predict(X)) / rmse(y, model.predict(X)) - 1
     assert given_up < 0.08
     summary = small.summary()

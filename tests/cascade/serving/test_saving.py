@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 import zipfile
+from copy import deepcopy
 
 import numpy as np
 import pandas as pd
@@ -32,7 +33,8 @@ def test_a_loaded_model_is_the_same_model(fit, mixed_table, tmp_path, settings):
     loaded = load(tmp_path / "model.steadfit")
     assert type(loaded) is CascadeRegressor
     pd.testing.assert_frame_equal(loaded.predict_table(X), model.predict_table(X), check_exact=True)
-    pd.testing.assert_frame_equal(loaded.held_out_, model.held_out_)
+    assert loaded.held_out_.empty
+    pd.testing.assert_frame_equal(loaded.explain(X[:3]), model.explain(X[:3]), check_exact=True)
     assert loaded.summary() == model.summary()
     assert loaded.summary().text() == model.summary().text()
 
@@ -80,9 +82,10 @@ def test_a_damaged_tree_is_refused_before_compiled_code_runs(model, tmp_path, fi
         load(path)
 
 
-def test_a_pickle_also_keeps_foreign_nodes_and_the_held_out_predictions(fit, mixed_table):
+def test_a_pickle_also_keeps_foreign_nodes_and_only_a_deep_copy_keeps_the_rows(fit, mixed_table):
     X, y = mixed_table(60)
     model = fit(X, y, cv=2, nodes=[LinearRegression()])
     copy = pickle.loads(pickle.dumps(model))
     assert (copy.predict(X) == model.predict(X)).all()
-    assert (copy.oof_prediction_ == model.oof_prediction_).all()
+    assert not hasattr(copy, "oof_prediction_")
+    assert (deepcopy(model).oof_prediction_ == model.oof_prediction_).all()

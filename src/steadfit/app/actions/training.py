@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from pathlib import Path
 from typing import Any
 
 import steadfit
@@ -22,6 +23,8 @@ from steadfit.workflow.fit import Outcome, fit_cascade, fit_mixture
 from steadfit.workflow.read import Data
 
 _SUGGESTIONS = 8
+# The latest model as it was fitted, by its file. Unlike the file, it has its held-out rows.
+_latest: dict[Path, Any] = {}
 
 
 def _texts(request: Request, data: Data) -> dict[str, Any]:
@@ -46,8 +49,10 @@ def _fit_once(request: Request, context: Context) -> Outcome:
     saved = context.uploads.folder / f"model-{hashlib.sha256(asked.encode()).hexdigest()}"
     if not saved.exists():
         fit = fit_cascade if request["job"] == "predict" else fit_mixture
-        fit(data, _texts(request, data)).model.save(saved)
-    model = steadfit.load(saved)
+        _latest.clear()
+        _latest[saved] = fit(data, _texts(request, data)).model
+        _latest[saved].save(saved)
+    model = _latest[saved] if saved in _latest else steadfit.load(saved)
     return Outcome(model, model, data)
 
 

@@ -1,25 +1,25 @@
-"""How predictions depend on the columns: importance, partial dependence and Shapley values."""
+"""How predictions depend on the columns: permutation importance and Shapley values.
+
+Both mix cells of different rows. Tied columns move together in that, and share their result evenly.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from steadfit.cascade.budget import Budget, Resources
-from steadfit.cascade.data.dates import hours, is_date, is_time_of_day
 from steadfit.cascade.data.features import rank_by_correlation, sample_positions
 from steadfit.cascade.data.ties import NO_TIES, Ties
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 from steadfit.cascade.nodes.base import Cascade
-from steadfit.cascade.serving.background import storable_cells
-from steadfit.cascade.serving.prediction import FittedCascade, TypicalRows
+from steadfit.cascade.serving.background import TypicalRows, storable_cells
+from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.core.compute.threads import Workers
-from steadfit.core.data.cells import as_dates, kind_of, numbers
-from steadfit.core.data.chunks import sample_indices
 from steadfit.core.errors import SteadfitError
 
 # The importance is measured on at least and at most this many held-out rows.
@@ -27,13 +27,6 @@ _LEAST_ROWS, _MOST_ROWS = 100, 2_000
 # The cost grows with the square of the columns, so at most this many are measured.
 _MOST_COLUMNS = 200
 _COLUMNS_IN_A_TASK = 4
-
-
-_PLOTTED_COLUMNS, _PLOTTED_CATEGORIES = 6, 10
-# Each mean is taken over this many rows, at each of this many values of the column.
-_ROWS, _VALUES = 120, 16
-# A column with a smaller share of the importance has no effect worth showing.
-_LEAST_SHARE = 0.002
 
 # The predictions that are spent on one row, and the fewest typical rows, however wide the table.
 _STEPS_A_ROW, _LEAST_TYPICAL = 800, 8
@@ -118,63 +111,6 @@ def _columns_to_measure(problem: LearningProblem, places: Mapping[str, np.ndarra
     return sorted(places, key=lambda name: rank[places[name]].min())[:_MOST_COLUMNS]
 
 
-class PartialDependence(NamedTuple):
-    """Holds the mean prediction at some `values` of a column. A category is `discrete`."""
-
-    name: str
-    values: pd.Series
-    discrete: bool
-    #: The means of the whole model, and then those of its base alone if that is a formula.
-    means: list[np.ndarray]
-
-
-def partial_dependence(
-    fit: FittedCascade, importance: Mapping[str, float], frame: pd.DataFrame, output: int
-) -> list[PartialDependence]:
-    """Return the partial dependence of one `output` on each main column (Friedman, 2001).
-
-    The column is set to each value of a grid in a sample of rows, and the predictions are averaged.
-    The columns of a base formula come first, and then the most important columns.
-    """
-    formula = fit.base.regressor if fit.base else None
-    formula = formula if getattr(formula, "archive_kind", None) == "formula" else None
-    important = [name for name, share in importance.items() if (share or 0) >= _LEAST_SHARE]
-    wanted = dict.fromkeys([*(formula.used_columns if formula else ()), *important])
-    names = [name for name in wanted if name in frame.columns and frame[name].notna().any()]
-    if fit.exposure:  # A row without one has no prediction.
-        frame = frame[numbers(frame[fit.exposure]) > 0]
-    rows, found = frame.take(sample_indices(len(frame), _ROWS, 0)), []
-    for name in names[:_PLOTTED_COLUMNS]:
-        is_category = name in fit.encoding.categories
-        values = _grid_values(frame[name], is_category)
-        trials = rows.take(np.tile(np.arange(len(rows)), len(values))).reset_index(drop=True)
-        trials[name] = values.repeat(len(rows)).array
-        predicted = [fit.predict_chunk(fit.encode(trials)).reshape(len(trials), -1)[:, output]]
-        predicted += [formula.predict(trials)] if formula else []
-        means = [pd.DataFrame(own.reshape(len(values), -1)).mean(axis=1) for own in predicted]
-        discrete = is_category or kind_of(values) == "boolean"
-        found.append(PartialDependence(name, values, discrete, list(np.array(means))))
-    return found
-
-
-def _grid_values(column: pd.Series, is_category: bool) -> pd.Series:
-    filled = column.dropna()
-    if is_category:
-        return pd.Series(filled.value_counts().index[:_PLOTTED_CATEGORIES])
-    if is_date(filled):
-        first, last = as_dates(filled).agg(["min", "max"])
-        weeks = (last - first).days // (7 * _VALUES)
-        # Whole weeks apart, so that the day of the week does not hide the trend.
-        spacing = {"freq": f"{7 * (weeks + 1)}D"} if weeks else {"periods": _VALUES}
-        return pd.Series(pd.date_range(first, last, **spacing))
-    if is_time_of_day(filled):
-        distinct = filled.drop_duplicates().sort_values(key=hours)
-        return distinct.iloc[:: len(distinct) // _VALUES + 1]
-    if filled.nunique() <= 2 * _VALUES:
-        return filled.drop_duplicates().sort_values(key=numbers)
-    return pd.Series(np.unique(np.quantile(numbers(filled), np.linspace(0.01, 0.99, _VALUES))))
-
-
 @dataclass(frozen=True)
 class _PermutationPaths:
     """Estimates Shapley values by antithetic permutation sampling (Mitchell et al., 2022).
@@ -187,28 +123,29 @@ class _PermutationPaths:
 
     fit: FittedCascade
     typical: TypicalRows
-    names: list[str]
-    #: The position in `names` of each column of the matrix, and then of each of the `raw_columns`.
+    #: The table's columns, where those that are tied count as one.
+    groups: list[list[str]]
+    #: The position in `groups` of each column of the matrix, and then of each of the `raw_columns`.
     owners: np.ndarray
-    #: For each path, its typical row, that row's prediction, and the step at which a name changes.
+    #: For each path, its typical row, that row's prediction, and the step at which a group changes.
     starts: np.ndarray
     first: np.ndarray
     steps: np.ndarray
 
     @classmethod
     def of(cls, fit: FittedCascade, typical: TypicalRows) -> Self:
-        names = list(dict.fromkeys([*fit.encoding.names, *fit.raw_columns]))
+        groups = fit.ties.partition([*fit.encoding.names, *fit.raw_columns])
+        owner = {name: k for k, group in enumerate(groups) for name in group}
         places = [name for name, own in fit.encoding.places.items() for _ in own]
-        owners = pd.Index(names).get_indexer([*places, *fit.raw_columns])
-        count = min(max(_STEPS_A_ROW // (2 * len(names) or 1), _LEAST_TYPICAL), len(typical.X))
-        rng = np.random.default_rng(0)
-        forward = rng.permuted(np.tile(np.arange(len(names)), (count, 1)), axis=1)
-        starts, steps = np.tile(np.arange(count), 2), np.vstack([forward, len(names) - 1 - forward])
+        owners, size = np.array([owner[c] for c in (*places, *fit.raw_columns)], int), len(groups)
+        count = min(max(_STEPS_A_ROW // (2 * size or 1), _LEAST_TYPICAL), len(typical.X))
+        forward = np.random.default_rng(0).permuted(np.tile(np.arange(size), (count, 1)), axis=1)
+        starts, steps = np.tile(np.arange(count), 2), np.vstack([forward, size - 1 - forward])
         first = _predict(fit, typical.X, typical.cells)[starts]
-        return cls(fit, typical, names, owners, starts, first, steps)
+        return cls(fit, typical, groups, owners, starts, first, steps)
 
     def attributions(self, rows: TypicalRows) -> tuple[np.ndarray, np.ndarray]:
-        """Return the predictions (n, outputs), and their Shapley values (n, names, outputs)."""
+        """Return the predictions (n, outputs), and their Shapley values (n, groups, outputs)."""
         last, width = _predict(self.fit, rows.X, rows.cells), rows.X.shape[1]
         # A step that leaves the row as it was needs no prediction, and nor does a path's last.
         moves = np.take_along_axis(self._differences(rows), self.steps.argsort(axis=1)[None], 2)
@@ -219,9 +156,9 @@ class _PermutationPaths:
             np.where(own[:, width + k], mine[row], theirs[start])
             for k, (mine, theirs) in enumerate(zip(rows.cells, self.typical.cells, strict=True))
         ]
-        X = np.where(own[:, :width], rows.X[row], self.typical.X[start])
+        X = self.fit.ties.splice(own[:, :width], rows.X[row], self.typical.X[start])
         # What a path predicts after no move, after one, and so on.
-        after = np.empty((*moves.shape[:2], len(self.names) + 1, last.shape[1]))
+        after = np.empty((*moves.shape[:2], len(self.groups) + 1, last.shape[1]))
         after[:], after[:, :, 0] = last[:, None, None], self.first
         if len(X):
             after[row, path, done[row, path, step]] = _predict(self.fit, X, cells)
@@ -230,7 +167,7 @@ class _PermutationPaths:
         return last, changes.mean(axis=1)
 
     def _differences(self, rows: TypicalRows) -> np.ndarray:
-        """Flag the columns where each row and a path's background row differ, (n, paths, names)."""
+        """Flag the groups where each row and a path's background row differ, (n, paths, groups)."""
         mine, theirs = rows.X[:, None], self.typical.X[self.starts]
         unlike = (mine != theirs) & ~(np.isnan(mine) & np.isnan(theirs))
         found = np.zeros((len(rows.X), *self.steps.shape), dtype=bool)
@@ -262,8 +199,9 @@ def shapley_values(
         for k in range(0, len(X), size)
     ]
     found = workers.map(partial(_explain_chunk, paths, output), parts)
-    table = np.vstack([np.empty((0, len(paths.names) + 1)), *found])
-    return table[:, 0], dict(zip(paths.names, table[:, 1:].T, strict=True))
+    table = np.vstack([np.empty((0, len(paths.groups) + 1)), *found])
+    shares = zip(paths.groups, table[:, 1:].T, strict=True)
+    return table[:, 0], {name: own / len(group) for group, own in shares for name in group}
 
 
 def _explain_chunk(paths: _PermutationPaths, output: int | None, rows: TypicalRows) -> np.ndarray:

@@ -12,11 +12,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from steadfit.cascade import CascadeClassifier, CascadeRegressor
-from steadfit.cascade.data.dates import hours, is_date, is_time_of_day
+from steadfit.cascade.data.dataset import codes_among, is_labelled
+from steadfit.cascade.data.ties import merge_tied
 from steadfit.cascade.evaluation.summary import SCORES, constant_name, measure_of
-from steadfit.cascade.serving.inspection import PartialDependence
-from steadfit.core.data.cells import as_dates, labels, numbers
-from steadfit.core.text import number
+from steadfit.cascade.serving.effects import Effect, axis_positions, column_effects
+from steadfit.cascade.serving.held_out import HeldOutBins
+from steadfit.core.data.cells import labels
+from steadfit.core.text import counted, number
 from steadfit.report import drawing
 from steadfit.report.drawing import FULL, HALF, Plot, add_legend_above, draw_points, new_figure
 from steadfit.report.scales import Scale
@@ -24,7 +26,7 @@ from steadfit.report.style import BLUE, GREY, INK, MUTED, colour, label
 
 _MOST_BARS = 14
 _MOST_CLASSES, _MOST_LINES = 12, 4
-_MOST_BINS, _ROWS_A_BIN = 10, 25
+_MOST_BINS, _ROWS_A_BIN, _ROWS_A_MEAN = 10, 25, 10
 _THRESHOLDS = np.linspace(0, 1, 201)[1:-1]
 
 
@@ -36,11 +38,10 @@ def cascade_plots(
     base: Any = model.base_
     if summary["time"] and table is not None and y is not None:
         yield from _forecast_plot(model, summary, table, y)
-    yield _agreement_plot(model.held_out_, summary)
+    yield _agreement_plot(model.held_out_, model.held_out_bins_, summary)
     yield from _training_plots(summary, of_remainder=base is not None)
-    if table is not None:
-        outcome = f"mean predicted {label(summary['target'], 28)}"
-        yield from _partial_dependence_plot(model.partial_dependence(table), outcome)
+    if table is not None and not model.row_dependence:  # Made-up rows would be doses to each other.
+        yield from _effects_plot(model, table, y, 0, f"mean {label(summary['target'], 28)}")
     if getattr(base, "archive_kind", None) == "formula" and len(base.used_columns) == 1:
         from steadfit.report.plots.formula import formula_plots
 
@@ -50,16 +51,19 @@ def cascade_plots(
 
 def _training_plots(summary: Mapping[str, Any], of_remainder: bool) -> Iterator[Plot]:
     """Yield a cascade's plots of feature importance, error by layer, and its nodes' weights."""
-    if shares := {name: share for name, share in summary["importance"].items() if share}:
-        yield _importance_plot(shares, of_remainder)
+    shares = merge_tied(summary["importance"], summary.get("tied", ()))
+    if shares := {name: share for name, share in shares.items() if share}:
+        yield _importance_plot(shares, of_remainder, bool(summary.get("tied")))
     yield _layer_plot(summary)
     if summary["nodes"]:
         yield _node_plot(summary["nodes"])
 
 
-def _agreement_plot(held_out: pd.DataFrame, summary: Mapping[str, Any]) -> Plot:
+def _agreement_plot(held_out: pd.DataFrame, bins: HeldOutBins, summary: Mapping[str, Any]) -> Plot:
+    """Plot the held-out rows, or for a loaded model, which has none, the means of their bins."""
     figure, axes = new_figure(HALF)
-    actual, predicted = held_out["actual"].to_numpy(), held_out["predicted"].to_numpy()
+    bins = bins.merged(2 * _MOST_BINS, _ROWS_A_MEAN)
+    actual, predicted = held_out.to_numpy().T if len(held_out) else (*bins.actual, *bins.predicted)
     axes.locator_params(nbins=4)
     if (scale := Scale.of(np.concatenate([actual, predicted]))).is_log:
         scale.apply(axes, "x", max_ticks=5)
@@ -68,10 +72,14 @@ def _agreement_plot(held_out: pd.DataFrame, summary: Mapping[str, Any]) -> Plot:
     axes.plot([scale.low, scale.high], [scale.low, scale.high], color=MUTED, linewidth=0.9)
     target = label(summary["target"], 28)
     axes.set(xlabel=f"actual {target}", ylabel=f"predicted {target}")
-    caption = (
-        f"Each of these {len(held_out):,} rows was predicted by models that had not seen it. "
-        "A perfect prediction lies on the line."
-    )
+    caption = f"Each of these {len(held_out):,} rows was predicted by models that had not seen it."
+    if held_out.empty:
+        axes.errorbar(actual, predicted, xerr=bins.absolute_error[0], fmt="none", color=BLUE, lw=1)
+        caption = (
+            f"{bins.counts.sum():,} held-out rows, in {counted(len(actual), 'group')} by their "
+            "prediction, as a saved model holds no single row. A bar is the mean error, each way."
+        )
+    caption += " A perfect prediction lies on the line."
     return Plot("predicted", "Predicted against actual", caption, figure)
 
 
@@ -82,7 +90,7 @@ def _forecast_plot(
     if len(held_out) != len(table) or summary["time"] not in table.columns:
         return
     rows = drawing.sample_rows(y)
-    times = _positions(table[summary["time"]])[rows]
+    times = axis_positions(table[summary["time"]])[rows]
     rows, times = rows[order := np.argsort(times, kind="stable")], times[order]
     figure, axes = new_figure(FULL, 3.0)
     draw_points(axes, times, y[rows], label="actual")
@@ -104,13 +112,13 @@ def _bar_chart(
     figure, axes = new_figure(HALF, max(1.6, 0.8 + 0.25 * len(names)))
     drawn = axes.barh(range(len(names)), values, 0.66, color=colours)
     axes.bar_label(drawn, list(texts), padding=3, fontsize=8, color=MUTED)
-    drawing.label_rows(axes, names)
+    drawing.label_rows(axes, names, most=32)
     axes.margins(x=0.22)
     axes.locator_params("x", nbins=4)
     return figure, axes
 
 
-def _importance_plot(shares: Mapping[str, float], of_remainder: bool) -> Plot:
+def _importance_plot(shares: Mapping[str, float], of_remainder: bool, has_ties: bool) -> Plot:
     names = list(shares)[:_MOST_BARS]
     values = [shares[name] for name in names]
     figure, axes = _bar_chart(names, values, [f"{value:.1%}" for value in values])
@@ -121,6 +129,8 @@ def _importance_plot(shares: Mapping[str, float], of_remainder: bool) -> Plot:
     caption = "How much the held-out error grows when a column is shuffled."
     if of_remainder:
         caption = "The columns that explain what the base leaves over, and so what it lacks."
+    if has_ties:
+        caption += " Tied columns determine one another, so they are shuffled together."
     return Plot("importance", "Importance", caption, figure)
 
 
@@ -151,46 +161,56 @@ def _node_plot(nodes: list[dict[str, Any]]) -> Plot:
     return Plot("nodes", "Input nodes", caption, figure)
 
 
-def _partial_dependence_plot(effects: Sequence[PartialDependence], outcome: str) -> Iterator[Plot]:
-    """Yield a partial dependence plot: the mean prediction as each column is varied in turn."""
-    if not effects:
+def _effects_plot(
+    model: CascadeRegressor | CascadeClassifier,
+    table: pd.DataFrame,
+    y: np.ndarray | None,
+    output: int,
+    outcome: str,
+) -> Iterator[Plot]:
+    """Yield a plot of each main column's accumulated local effect, over the data's own means."""
+    importance, frame = model.summary()["importance"], model.select_inputs(table)
+    if not (effects := list(column_effects(model.fitted, importance, frame, y, output))):
         return
-    figure, grid = drawing.new_panels(len(effects), height=2.4, share_y=True)
+    figure, grid = drawing.new_panels(len(effects), height=2.5, share_y=True)
     for axes, effect in zip(grid, effects, strict=True):
         _draw_effect(axes, effect)
     figure.supylabel(outcome, size=9)
-    if len(effects[0].means) > 1:
-        add_legend_above(figure, grid[0])
+    add_legend_above(figure, grid[0])
     caption = (
-        "The mean prediction when one column is set to each value in turn, and the others are "
-        "left as they are. It shows what the model does, and not what causes what."
+        "How the prediction changes along each column, added up from small steps that stay near "
+        "real rows (accumulated local effects). The data's own means also hold the effects of "
+        "other columns that go with it. Neither shows what causes what."
     )
+    if any(effect.tied for effect in effects):
+        caption += (
+            " A tied column cannot change alone, so its panel has the mean prediction for the rows "
+            "at each value."
+        )
     yield Plot("effects", "The effect of the top columns", caption, figure)
 
 
-def _draw_effect(axes: Axes, effect: PartialDependence) -> None:
-    name, values, discrete, means = effect
+def _draw_effect(axes: Axes, effect: Effect) -> None:
+    name, values, discrete, means, actual, tied = effect
+    order = np.argsort(means[0]) if discrete else np.arange(len(values))
+    x = np.arange(len(values)) if discrete else axis_positions(values)
     if discrete:
-        order = np.argsort(means[0])
-        x, means = np.arange(len(values)), [mean[order] for mean in means]
         texts = [label(text, 12) for text in labels(values.iloc[order])]
         axes.set_xticks(x, texts)
         if sum(map(len, texts)) > 24:
             for tick in axes.get_xticklabels():
                 tick.set(rotation=35, ha="right", rotation_mode="anchor")
         axes.set_xlim(-0.5, len(x) - 0.5)
-    else:
-        x = _positions(values)
-    looks = [(BLUE, "-", "formula and trees"), (colour(1), "--", "the formula alone")]
+    whole = "formula and trees" if len(means) > 1 else "the model"
+    looks = [(BLUE, "-", whole), (colour(1), "--", "the formula alone")]
     for mean, (color, line, text) in zip(means, looks, strict=False):
-        axes.plot(x, mean, "o" if discrete else f".{line}", color=color, markersize=5, label=text)
+        axes.plot(x, mean[order], "o" if discrete else f".{line}", color=color, ms=5, label=text)
+    if actual is not None:
+        axes.plot(x, actual[order], "o", color=MUTED, fillstyle="none", mew=0.7, label="the data")
+    if tied:
+        others = label(tied[0], 20) if len(tied) == 1 else f"{len(tied)} columns"
+        axes.set_title(f"tied to {others}", size=8, color=MUTED, weight="normal")
     _name_axis(axes, name, x, max_ticks=4)
-
-
-def _positions(column: pd.Series) -> np.ndarray:
-    if is_date(column):
-        return np.asarray(as_dates(column).dt.tz_localize(None))
-    return hours(column) if is_time_of_day(column) else numbers(column)
 
 
 def _name_axis(axes: Axes, name: str, x: np.ndarray, max_ticks: int = 9) -> None:
@@ -204,44 +224,40 @@ def _name_axis(axes: Axes, name: str, x: np.ndarray, max_ticks: int = 9) -> None
 def classifier_plots(
     model: CascadeClassifier, table: pd.DataFrame | None, y: Any
 ) -> Iterator[Plot]:
-    """Yield a classifier's plots. Partial dependence is left out without the `table`."""
-    summary, held_out = model.summary(), model.held_out_
+    """Yield a classifier's plots. The effects are left out without the `table`."""
+    summary, bins = model.summary(), model.held_out_bins_
     names, confusion = summary["classes"], np.array(summary["confusion"])
-    actual = held_out["actual"].to_numpy()[:, None] == model.classes_
-    probabilities = held_out.iloc[:, 2:].to_numpy()
     common = np.argsort(-confusion.sum(axis=1), kind="stable")
     shown = [1] if len(names) == 2 else common[:_MOST_LINES].tolist()
-    yield _calibration_plot(actual, probabilities, names, shown)
+    yield _calibration_plot(bins.merged(_MOST_BINS, _ROWS_A_BIN), names, shown)
     yield _confusion_plot(confusion, names, np.sort(common[:_MOST_CLASSES]))
-    yield _threshold_plot(actual, probabilities, names, int(common[-1]))
+    yield _threshold_plot(bins, names, int(common[-1]))
     yield from _training_plots(summary, of_remainder=False)
     if table is not None:
-        outcome = f"mean probability of {label(names[shown[0]], 20)}"
-        yield from _partial_dependence_plot(model.partial_dependence(table, shown[0]), outcome)
+        if y is not None:
+            y = pd.Series(y)
+            y = np.where(is_labelled(y), codes_among(y, model.classes_) == shown[0], np.nan)
+        outcome = f"probability of {label(names[shown[0]], 20)}"
+        yield from _effects_plot(model, table, y, shown[0], outcome)
 
 
-def _calibration_plot(
-    actual: np.ndarray, probabilities: np.ndarray, names: Sequence[str], shown: list[int]
-) -> Plot:
+def _calibration_plot(bins: HeldOutBins, names: Sequence[str], shown: list[int]) -> Plot:
     """Return a reliability diagram: observed frequency against predicted probability.
 
     Each of the `shown` classes has one line, through bins that hold equally many rows.
     """
     figure, axes = new_figure(HALF)
     axes.plot([0, 1], [0, 1], color=MUTED, linewidth=0.9)
-    count = int(np.clip(len(actual) // _ROWS_A_BIN, 2, _MOST_BINS))
     for position, k in enumerate(shown):
-        bins = list(filter(len, np.array_split(np.argsort(probabilities[:, k]), count)))
-        predicted = [probabilities[rows, k].mean() for rows in bins]
-        observed, name = [actual[rows, k].mean() for rows in bins], label(names[k], 10)
+        predicted, observed, name = bins.predicted[k], bins.actual[k], label(names[k], 10)
         axes.plot(predicted, observed, "o-", color=colour(position), markersize=4, label=name)
     axes.set(xlabel="predicted probability", ylabel="share that was of the class")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
     add_legend_above(figure, axes)
     caption = (
-        f"{len(actual):,} held-out rows, in {count} groups by their probability. On the line, a "
-        "probability of 70% comes true seven times in ten."
+        f"{bins.counts.sum():,} held-out rows, in {counted(len(bins.counts), 'group')} by their "
+        "probability. On the line, a probability of 70% comes true seven times in ten."
     )
     return Plot("calibration", "Calibration", caption, figure)
 
@@ -267,16 +283,14 @@ def _confusion_plot(confusion: np.ndarray, names: Sequence[str], shown: np.ndarr
     return Plot("confusion", "Confusion matrix", caption, figure)
 
 
-def _threshold_plot(
-    actual: np.ndarray, probabilities: np.ndarray, names: Sequence[str], rarest: int
-) -> Plot:
+def _threshold_plot(bins: HeldOutBins, names: Sequence[str], rarest: int) -> Plot:
     """Return a plot of the rarest class's precision and recall against the decision threshold."""
     figure, axes = new_figure(HALF)
-    flagged, own = probabilities[:, rarest] >= _THRESHOLDS[:, None], actual[:, rarest]
-    hits, count = (flagged & own).sum(axis=1), flagged.sum(axis=1)
+    flagged, own = bins.predicted[rarest] >= _THRESHOLDS[:, None], bins.counts * bins.actual[rarest]
+    hits, count = flagged @ own, flagged @ bins.counts
     axes.plot(_THRESHOLDS, hits / np.where(count, count, np.nan), color=BLUE, label="precision")
     axes.plot(_THRESHOLDS, hits / max(own.sum(), 1), color=colour(1), label="recall")
-    axes.plot(_THRESHOLDS, count / len(own), "--", color=MUTED, label="flagged")
+    axes.plot(_THRESHOLDS, count / bins.counts.sum(), "--", color=MUTED, label="flagged")
     name = label(names[rarest], 20)
     axes.set(xlabel=f"threshold on the probability of {name}", xlim=(0, 1), ylim=(0, 1.02))
     for axis in (axes.xaxis, axes.yaxis):
