@@ -121,7 +121,10 @@ class CascadeModel(Supervised, Estimator):
         setattr(self, self._oof_name, result.held_out)
         pairs = np.column_stack([data.y, result.held_out[data.kept]])
         self._set_fit(fit, result.record, pairs[~np.isnan(pairs[:, 1])])
-        self._report([*reading_findings(table.head, [*used, data.target]), *result.findings])
+        read = reading_findings(table.head, [*used, data.target])
+        merged = {own.columns for own in result.findings if own.code == "labels_merged"}
+        read = [own for own in read if own.code != "similar_labels" or own.columns not in merged]
+        self._report([*read, *result.findings])
         return self
 
     def compact(self) -> Self:

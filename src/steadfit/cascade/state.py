@@ -3,7 +3,7 @@
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from steadfit.cascade.data import encoding, features, ties
+from steadfit.cascade.data import encoding, features, ties, words
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth
 from steadfit.cascade.nodes import forest, kernel, linear, network, season
 from steadfit.cascade.nodes.base import Cascade, CubeRoot, Layer, NodeEnsemble, NodeModel
@@ -22,6 +22,9 @@ _CLASSES: dict[str, type] = {
     "number column": encoding.NumberColumn,
     "category column": encoding.CategoryColumn,
     "date column": encoding.DateColumn,
+    "mixed column": encoding.MixedColumn,
+    "text column": words.TextColumn,
+    "vocabulary": words.Vocabulary,
     "standard": encoding.Standardiser,
     "intervals": conformal.ConformalIntervals,
     "cascade": Cascade,

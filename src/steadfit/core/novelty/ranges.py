@@ -11,6 +11,7 @@ import pandas as pd
 from steadfit.core.archive import State
 from steadfit.core.data.cells import as_dates, kind_of, labels, numbers
 from steadfit.core.data.disclosure import LEAST_COUNT, coarse_range
+from steadfit.core.data.spelling import spelling_key, usual_spellings
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import number
 from steadfit.core.types import Array
@@ -43,12 +44,12 @@ def match_labels(column: pd.Series, seen: Sequence[str]) -> pd.Series:
     if new.empty:
         return found
     known = pd.Series(seen, dtype="str", name=column.name)
-    keys = [part.str.strip().str.casefold() for part in (known, new)]
+    keys = [part.map(spelling_key) for part in (known, new)]
     if kind_of(new) == kind_of(known) == "date":  # The same date may be spelt in two formats.
         with suppress(SteadfitError):
             keys = [as_dates(part) for part in (known, new)]
     meant = keys[1].map(known.set_axis(keys[0])[~keys[0].duplicated(keep=False).to_numpy()])
-    return found.map(meant.set_axis(new)).fillna(found).astype("str")
+    return found.map(meant.set_axis(new)).astype(object).fillna(found).astype("str")
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,9 @@ class RangeDetector:
         for name, column in frame.items():
             kind = "text" if name in categorical else kind_of(column)
             if kind == "text":
-                if not _is_open_ended(counts := labels(column).value_counts()):
+                counts = labels(column).value_counts()
+                counts = counts.rename(usual_spellings(counts)).groupby(level=0).sum()
+                if not _is_open_ended(counts):
                     categories[name] = sorted(counts.index[counts >= LEAST_COUNT])
                     incomplete += [name] if counts.min() < LEAST_COUNT else []
             elif kind in ("number", "boolean"):
