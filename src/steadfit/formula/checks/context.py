@@ -20,6 +20,8 @@ from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.specification import Specification
 
 LEVEL = 0.95  # The confidence level of the intervals by which a fit is judged.
+#: With fewer degrees of freedom, a missing term leaves no pattern to be seen.
+ENOUGH_DOF = 8
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,8 @@ class CheckContext:
     @property
     def is_noise(self) -> Array:
         """Return where the errors allow for a correlation that is no part of the curve's shape."""
-        found = self.fits.noise.share > 0
+        places = self.fits.quality.lack_of_fit.df1
+        found = (self.fits.noise.share > 0) & ~(places < ENOUGH_DOF)
         return found if self.sandwich is None else found & ~self.sandwich.may_be_shape
 
     @cached_property

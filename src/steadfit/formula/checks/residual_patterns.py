@@ -79,10 +79,13 @@ def _test_groups(context: CheckContext, groups: Array, poor: Array) -> Array:
         found = root[own].mT @ jacobian.take(rows, axis=1).swapaxes(0, 1)
         found *= 1 / np.fmax(np.abs(found).max(axis=(1, 2), keepdims=True, initial=0), 1e-300)
         basis[:, rows] = found.swapaxes(0, 1)
-    if context.sandwich and (context.sandwich.noise.power[groups] > 0).any():
+    # A misfit where the curve is large also passes for uneven noise, but not in the screen, which
+    # looks at second differences.
+    uneven = context.screen.uneven[groups]
+    if context.sandwich and (uneven & (context.sandwich.noise.power[groups] > 0)).any():
         sizes = sizes_of_rows(context.spec, at_fit, select_groups(context.fits.quality, groups))
         each = select_groups(context.sandwich.noise, groups[batch.row_groups])
-        noise = np.sqrt(each.relative_variance(sizes[kept]))
+        noise = np.where(batch.per_row(uneven), np.sqrt(each.relative_variance(sizes[kept])), 1)
         kept = noise > _FAINT * batch.per_row(batch.group_max(noise))
         batch = batch.select(kept)
         residuals, basis, fitted = (residuals / noise)[kept], (basis / noise)[:, kept], fitted[kept]

@@ -12,12 +12,11 @@ from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import REPORT, setting
 from steadfit.core.text import counted, number
 from steadfit.core.types import Array
-from steadfit.formula.checks.context import CheckContext, Flag, flag_significant
+from steadfit.formula.checks.context import ENOUGH_DOF, CheckContext, Flag, flag_significant
 
 _MISFIT_LEVEL = 0.005  # The significance level of the lack-of-fit and χ² tests.
 _GROWTH_LEVEL = 0.001
 _MATERIAL = 1.15  # An error that is too small by this factor leaves 95% intervals covering 91%.
-_ENOUGH_DOF = 8  # With fewer degrees of freedom, a missing term leaves no pattern to be seen.
 _LOOK = "Look at the residuals (" + REPORT + ")."
 _MISSES_MEANS = "The curve misses the means of the replicates by more than they scatter"
 _LACK_OF_FIT = (
@@ -26,8 +25,8 @@ _LACK_OF_FIT = (
 )
 _SHARED_ERROR = note(
     "lack_of_fit",
-    f"{_MISSES_MEANS}, but in no pattern. So the replicates share an error, as repeated readings "
-    "of one sample do, and the errors allow for it.",
+    f"{_MISSES_MEANS}, in no clear pattern. The errors allow for that as an error that replicates "
+    "share, as repeated readings of one sample do. If they share none, the formula is not exact.",
 )
 
 
@@ -36,7 +35,7 @@ def check_lack_of_fit(context: CheckContext) -> Iterator[Flag]:
     test = context.fits.quality.lack_of_fit
     if not np.count_nonzero(test.p < _MISFIT_LEVEL):
         return
-    is_shared = context.is_noise & (test.df1 >= _ENOUGH_DOF)
+    is_shared = context.is_noise
     yield from flag_significant(np.where(is_shared, test.p, 1), _MISFIT_LEVEL, _SHARED_ERROR)
     unsettled = warning("lack_of_fit", _LACK_OF_FIT + _LOOK)
     yield from flag_significant(np.where(is_shared, 1, test.p), _MISFIT_LEVEL, unsettled)
@@ -61,7 +60,7 @@ def check_known_noise(context: CheckContext) -> Iterator[Flag]:
         if not excess[group]:
             cure = advice + " to take the noise from the residuals."
             return warning("misfit", f"{seen}, and the errors are too small. " + cure)
-        make = note if quality.residual_dof[group] >= _ENOUGH_DOF else warning
+        make = note if quality.residual_dof[group] >= ENOUGH_DOF else warning
         cure = f"So the errors are for noise of {number(excess[group], 2)} times sigma. "
         return make("misfit", f"{seen}. {cure}" + _LOOK)
 

@@ -160,11 +160,17 @@ def choose_correlation(fit: LinearisedFit, chosen: Array) -> Array:
 
 
 def slow_drift_fits(fit: LinearisedFit, chosen: Array) -> Array:
-    """Return whether a drift too slow to tell from the curve is about as likely as `chosen`."""
-    candidates = chosen[:, None].repeat(len(_LOGIT_SHARES) + 1, axis=1)
-    candidates[:, 1:, _SHARE], candidates[:, 1:, _LENGTH] = _LOGIT_SHARES, _longest(fit)[:, None]
+    """Return whether a drift too slow to tell from the curve is about as likely as `chosen`.
+
+    It must also be clearly likelier than no drift, as a few places rule out neither.
+    """
+    candidates = chosen[:, None].repeat(2 * len(_LOGIT_SHARES) + 1, axis=1)
+    candidates[:, 1:, _SHARE] = _LOGIT_SHARES.repeat(2)
+    candidates[:, 1::2, _LENGTH], candidates[:, 2::2, _LENGTH] = _longest(fit)[:, None], -np.inf
     deviances = fit.evaluate(candidates)[0]
-    return deviances[:, 1:].min(axis=1) < deviances[:, 0] + _AS_LIKELY
+    own, slow = deviances[:, 0], deviances[:, 1::2].min(axis=1)
+    none = np.where(chosen[:, _LENGTH] == -np.inf, own, deviances[:, 2::2].min(axis=1))
+    return (slow < own + _AS_LIKELY) & (slow < none - _PRICE)
 
 
 def _longest(fit: LinearisedFit) -> Array:
