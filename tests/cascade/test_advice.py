@@ -36,8 +36,10 @@ FINDINGS = {
     "leak": (PLAIN.assign(cents=100 * PLAIN.y), LINE, "--drop cents"),
     "duplicate_rows": (TWICE, LINE, "--group visit"),
     "some_duplicates": (pd.concat([PLAIN, PLAIN[:4]]), LINE, PLAIN),
-    "grouped_rows": (PATIENTS, LINE, "--group patient"),
-    "serial_rows": (WALK, LINE, "--time date"),
+    "grouped_rows": (PATIENTS, f"{LINE} --folds 5", "--group patient"),
+    "held_out_by_subject": (PATIENTS, LINE, "--group patient"),
+    "serial_rows": (WALK, f"{LINE} --folds 5", "--time date"),
+    "held_out_by_time": (WALK, LINE, "--time date"),
     "sorted_rows": (WAVE, "cascade --target y --effort fast --folds 3", "--time x"),
     "serial_errors": (PLAIN.assign(date=DATES, y=x + np.sin(step / 2) / 3), LINE, "--time date"),
     "trend_not_followed": (CUBIC, f"{LINE} --time step", "--formula 'y = a + b*step^3'"),
@@ -60,7 +62,11 @@ FINDINGS = {
     "base_gaps": (GAPS, f"{LINE} --formula y=a*x", PLAIN),
     "wild_row": (PLAIN.assign(y=PLAIN.y.mask(step == 7, 999)), LINE, "--where 'y < 999'"),
     "rare_class": (KINDS.assign(y=KINDS.y.mask(step < 2, "odd")), LINE, "--where 'y != \"odd\"'"),
-    "class_never_predicted": (KINDS.assign(y=KINDS.y.mask(step % 20 == 0, "odd")), LINE, KINDS),
+    "class_never_predicted": (
+        KINDS.assign(y=KINDS.y.mask(step % 20 == 0, "odd")),
+        LINE,
+        "--costs odd=20",
+    ),
     "candidate_failed": (
         PLAIN[:12].assign(x=-x[:12]),
         f"{COMPARE} --formula y=a*log(x)",
@@ -154,11 +160,11 @@ def test_a_refusals_advice_works(run, words):
 
 
 def test_a_flat_forecast_is_mended_by_a_time(fit):
-    X, y, later = {"day": step}, 0.2 * step + noise, {"day": step + ROWS}
+    X, y, later = {"step": step}, 0.2 * step + noise, {"step": step + ROWS}
     with pytest.warns(FitWarning, match="`time=`.*flat_beyond_data"):
         fit(X, y, recipe="linear").predict(later)
-    predicted = fit(X, y, recipe="linear", time="day").predict(later)
-    assert predicted == pytest.approx(0.2 * later["day"], abs=1)
+    predicted = fit(X, y, recipe="linear", time="step").predict(later)
+    assert predicted == pytest.approx(0.2 * later["step"], abs=1)
 
 
 def test_no_finding_with_advice_is_missing():

@@ -286,7 +286,7 @@ def test_a_refused_cell_is_given_as_data(fit):
 def test_the_summary_opens_with_the_error_and_keeps_the_workings_back(model, mixed_table, rmse):
     summary, (_, y) = model.summary(), mixed_table()
     error, spread = rmse(y, model.oof_prediction_), y.std()
-    assert summary.text().startswith(f"Predicts y to within about {error:.2g} for new rows; ")
+    assert summary.text().startswith(f"Predicts y with a typical error of {error:.2g} (RMSE) for ")
     assert summary.answer.endswith(f"the plain mean is off by {spread:.2g}.")
     for title in ("Held-out error", "Layers", "Input nodes"):
         assert title not in summary.text() and title in summary.text(verbose=True)

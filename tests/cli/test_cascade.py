@@ -33,7 +33,7 @@ def test_train_save_and_predict(cascade, steadfit_command, sales, tmp_path):
     model, first, second = (tmp_path / name for name in ("m.steadfit", "a.csv", "b.csv"))
     status, out, _ = cascade("--target", "SALES", "--save", model, "--out", first, "--strict")
     assert status == 0
-    assert out.startswith("Predicts sales to within about") and "Importance" in out
+    assert out.startswith("Predicts sales with a typical error of") and "Importance" in out
     verbose = steadfit_command("show", model, "--verbose")[1]
     assert [(word in out, word in verbose) for word in ("Theil", "input layer")] == [
         (False, True)

@@ -1,6 +1,6 @@
 """The cascade as a scikit-learn regressor and as a classifier."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -10,9 +10,9 @@ from sklearn.base import ClassifierMixin
 
 from steadfit.cascade.data.dataset import codes_among, is_labelled
 from steadfit.cascade.model import CascadeModel
+from steadfit.cascade.objectives.classification import MulticlassObjective
 from steadfit.cascade.serving.prediction import EncodedRows, FittedCascade
 from steadfit.cascade.settings import ClassifierSettings
-from steadfit.cascade.training.conformal import ConformalIntervals, ConformalSets
 from steadfit.core.data.arrow import TEXT
 from steadfit.core.data.inputs import by_parts
 from steadfit.core.data.targets import as_column
@@ -56,7 +56,8 @@ class CascadeRegressor(RegressionEstimator, CascadeModel):
     time : str, optional
         A column of dates or numbers. Each held-out row is predicted from earlier ones alone.
     cv : int, splitter or list of (train, test) positions, optional
-        The number of folds, or the folds themselves. By default 5, or 2 for a large "fast" fit.
+        The number of folds, or the folds themselves. Without this, `group` or `time`, the table's
+        repeated subjects and dates are found, and held out as well as random rows.
     time_limit : float, optional
         Seconds after which the fit returns the best model that it has.
     sample : int, optional
@@ -143,7 +144,7 @@ class CascadeRegressor(RegressionEstimator, CascadeModel):
             Each row's lower and upper bound.
         """
         check_level(level)
-        return self._predict(X, self._intervals.interval_scores(level))[:, 1:]
+        return _around_prediction(self._predict(X, _tails(level)))[:, 1:]
 
     @by_parts
     def predict_quantiles(self, X: Any, quantiles: Sequence[float] = (0.1, 0.5, 0.9)) -> np.ndarray:
@@ -168,7 +169,7 @@ class CascadeRegressor(RegressionEstimator, CascadeModel):
                 "The quantiles must be numbers between 0 and 1, such as [0.1, 0.5, 0.9], not "
                 f"{quoted(quantiles)}."
             )
-        return self._predict(X, self._intervals.score_quantiles(levels.tolist()))[:, 1:]
+        return self._predict(X, levels.astype(float))[:, 1:]
 
     @by_parts
     def explain(self, X: Any) -> pd.DataFrame:
@@ -188,12 +189,8 @@ class CascadeRegressor(RegressionEstimator, CascadeModel):
         """
         return self._explain(X, 0)
 
-    @property
-    def _intervals(self) -> ConformalIntervals:
-        return cast(ConformalIntervals, self.fitted.intervals)
-
     def _columns_for(self, rows: EncodedRows, level: float) -> dict[str, np.ndarray]:
-        columns = self._fit.predict(rows, self.n_jobs, self._intervals.interval_scores(level)).T
+        columns = _around_prediction(self._fit.predict(rows, self.n_jobs, _tails(level))).T
         return dict(zip(("prediction", "lower", "upper"), columns, strict=True))
 
     def _set_fit(self, fit: FittedCascade, record: dict[str, Any], pairs: np.ndarray) -> None:
@@ -203,6 +200,17 @@ class CascadeRegressor(RegressionEstimator, CascadeModel):
         self.held_out_ = pd.DataFrame(self._pairs, columns=["actual", "predicted"])
 
 
+def _tails(level: float) -> np.ndarray:
+    return np.array([(1 - level) / 2, (1 + level) / 2])
+
+
+def _around_prediction(values: np.ndarray) -> np.ndarray:
+    """Return rows of a prediction and its two bounds, which are widened to include it."""
+    predicted, lower, upper = values.T
+    return np.column_stack([predicted, np.minimum(lower, predicted), np.maximum(upper, predicted)])
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
 class CascadeClassifier(ClassifierMixin, CascadeModel):
     """Predicts a row's class and how likely each is, with no tuning, and measures its own error.
 
@@ -213,6 +221,9 @@ class CascadeClassifier(ClassifierMixin, CascadeModel):
     ----------
     effort : {"fast", "good", "best"}, default "good"
         How many nodes are trained, and how finely.
+    costs : dict, optional
+        The cost of missing each class, which is 1 for one that is not named. `predict` then gives
+        the answer that costs least on average. The probabilities do not change.
     recipe : {"default", "linear"}, default "default"
         "linear" is logistic regression alone, as a baseline that takes the same tables.
     monotone : dict, optional
@@ -225,7 +236,8 @@ class CascadeClassifier(ClassifierMixin, CascadeModel):
     time : str, optional
         A column of dates or numbers. Each held-out row is predicted from earlier ones alone.
     cv : int, splitter or list of (train, test) positions, optional
-        The number of folds, or the folds themselves. By default 5, or 2 for a large "fast" fit.
+        The number of folds, or the folds themselves. Without this, `group` or `time`, the table's
+        repeated subjects and dates are found, and held out as well as random rows.
     time_limit : float, optional
         Seconds after which the fit returns the best model that it has.
     sample : int, optional
@@ -259,9 +271,11 @@ class CascadeClassifier(ClassifierMixin, CascadeModel):
     _oof_name = "oof_proba_"
     _settings_class = ClassifierSettings
 
+    costs: Mapping[Any, float] | None = None
+
     @by_parts
     def predict(self, X: Any) -> np.ndarray:
-        """Predict the most likely class.
+        """Predict the most likely class or, with `costs`, the answer that costs least.
 
         Parameters
         ----------
@@ -273,7 +287,7 @@ class CascadeClassifier(ClassifierMixin, CascadeModel):
         ndarray of shape (n_rows,)
             One of `classes_` for each row.
         """
-        chosen = self._predict(X).argmax(axis=1)
+        chosen = self._decide(self._predict(X))
         return self.classes_[chosen]
 
     @by_parts
@@ -301,8 +315,7 @@ class CascadeClassifier(ClassifierMixin, CascadeModel):
         X : table, dict or Series
             New rows, or one. Columns are matched by name, if they have names.
         level : float, default 0.9
-            The share of new rows whose class should be in their set. If the model is right more
-            often than that, the rows that it is least sure of get an empty set.
+            The share of each class's new rows whose set should hold it. No set is empty.
 
         Returns
         -------
@@ -310,7 +323,7 @@ class CascadeClassifier(ClassifierMixin, CascadeModel):
             Whether each of `classes_` is in the row's set.
         """
         check_level(level)
-        return self._plausible(self._predict(X), level)
+        return np.hsplit(self._predict(X, np.array([level])), 2)[1].astype(bool)
 
     @by_parts
     def explain(self, X: Any, of: Any = None) -> pd.DataFrame:
@@ -356,7 +369,7 @@ class CascadeClassifier(ClassifierMixin, CascadeModel):
         float
             From 0 to 1.
         """
-        chosen = self.predict_proba(X).argmax(axis=1)
+        chosen = self._decide(self.predict_proba(X))
         actual, weights = (
             named_column(X, given, role) if isinstance(given, str) else given
             for given, role in ((y, "the target"), (sample_weight, setting("sample_weight")))
@@ -369,18 +382,19 @@ class CascadeClassifier(ClassifierMixin, CascadeModel):
     def _names(self) -> list[str]:
         return list(self._record["classes"])
 
-    def _plausible(self, probabilities: np.ndarray, level: float) -> np.ndarray:
-        return probabilities >= cast(ConformalSets, self._fit.intervals).threshold(level)
+    def _decide(self, probabilities: np.ndarray) -> np.ndarray:
+        return cast(MulticlassObjective, self._fit.objective).decide(probabilities)
 
     def _probability_columns(self, probabilities: np.ndarray) -> dict[str, np.ndarray]:
         return {f"p({name})": own for name, own in zip(self._names, probabilities.T, strict=True)}
 
     def _columns_for(self, rows: EncodedRows, level: float) -> dict[str, np.ndarray]:
-        probabilities = self._fit.predict(rows, self.n_jobs)
-        sets, own = np.unique(self._plausible(probabilities, level), axis=0, return_inverse=True)
+        values = self._fit.predict(rows, self.n_jobs, np.array([level]))
+        probabilities, members = np.hsplit(values, 2)
+        sets, own = np.unique(members, axis=0, return_inverse=True)
         texts = [" | ".join(np.compress(chosen, self._names)) for chosen in sets]
         return {
-            "prediction": self.classes_[probabilities.argmax(axis=1)],
+            "prediction": self.classes_[self._decide(probabilities)],
             **self._probability_columns(probabilities),
             "plausible": pd.array(texts, dtype=TEXT)[own.ravel()],
         }
@@ -391,6 +405,6 @@ class CascadeClassifier(ClassifierMixin, CascadeModel):
         codes, probabilities = self._pairs[:, 0].astype(int), self._pairs[:, 1:]
         own = {
             "actual": self.classes_[codes],
-            "predicted": self.classes_[probabilities.argmax(axis=1)],
+            "predicted": self.classes_[self._decide(probabilities)],
         }
         self.held_out_ = pd.DataFrame(own | self._probability_columns(probabilities))

@@ -1,4 +1,4 @@
-"""One fit from start to end: encode, take off a base or trend, train, and examine the result."""
+"""One fit from start to end: encode, choose the folds, train, and examine the result."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -6,21 +6,24 @@ from typing import Any
 import numpy as np
 
 from steadfit.cascade.budget import Resources
-from steadfit.cascade.data.dataset import Dataset, independent_units, require_all
+from steadfit.cascade.data.dataset import Dataset, class_costs, independent_units, require_all
 from steadfit.cascade.data.encoding import Encoding, NumberColumn, learn_encoding
 from steadfit.cascade.data.ties import find_ties
 from steadfit.cascade.evaluation.diagnosis import LEAST_SIGNAL, diagnose
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth, OutOfFold
-from steadfit.cascade.evaluation.summary import fit_record
+from steadfit.cascade.evaluation.summary import case_record, fit_record
+from steadfit.cascade.evaluation.validation import Scheme, choose_validation, headline
 from steadfit.cascade.nodes.base import Cascade, CascadeNode, CubeRoot
 from steadfit.cascade.nodes.season import SeasonalNaive
 from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.objectives.classification import BinaryObjective, MulticlassObjective
 from steadfit.cascade.objectives.regression import REGRESSION_OBJECTIVES
 from steadfit.cascade.serving.background import profile_columns, typical_rows
+from steadfit.cascade.serving.cases import Case, Gaps, with_drift
 from steadfit.cascade.serving.distillation import DistillationSet
 from steadfit.cascade.serving.inspection import permutation_importance
 from steadfit.cascade.serving.prediction import FittedCascade
+from steadfit.cascade.serving.training_rows import HeldOutRows
 from steadfit.cascade.settings import CascadeSettings
 from steadfit.cascade.training.conformal import calibrate_conformal
 from steadfit.cascade.training.cross_validation import LearningProblem
@@ -41,7 +44,7 @@ from steadfit.core.messages import setting
 from steadfit.core.text import quoted
 
 # Each step may use this share of the time that is left.
-_TREND_TIME, _RECIPE_TIME, _INTERVAL_TIME, _IMPORTANCE_TIME = 0.15, 0.85, 0.5, 0.6
+_PROBE_TIME, _RECIPE_TIME, _INTERVAL_TIME, _IMPORTANCE_TIME = 0.15, 0.85, 0.5, 0.6
 # A cascade is not made to learn the rounding errors of a base that is exact.
 _ROUNDING = 1e-20
 # These findings of a base are about its residuals, which the cascade then learns.
@@ -59,16 +62,74 @@ class CascadeResult:
     held_out: np.ndarray
     findings: list[Finding]
     distillation: DistillationSet
+    held_out_rows: HeldOutRows
 
 
 def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> CascadeResult:
-    """Train a cascade on the dataset, and evaluate it on its out-of-fold predictions."""
+    """Train a cascade for each way in which rows are held out, and evaluate it on those rows."""
+    encoding, schemes, findings = _plan(data, settings, resources.share(_PROBE_TIME))
+    trained = [
+        _train_case(scheme, encoding, settings, resources.share(1 / (len(schemes) - done)))
+        for done, scheme in enumerate(schemes)
+    ]
+    oofs, main = [oof for oof, _ in trained], headline(schemes)
+    plain, *others = with_drift([case for _, case in trained], oofs)
+
+    # A short stretch of later dates cannot show what the date is worth, but all rows can.
+    oof, whole = oofs[main], oofs[0 if oofs[main].data.time else main]
+    X = whole.problem.X
+    shuffles, ties = PLANS[settings.effort].shuffles, find_ties(X, oof.problem.y, encoding)
+    importance = permutation_importance(whole, shuffles, resources.share(_IMPORTANCE_TIME), ties)
+    said = {finding.code for finding in findings}  # The table's order may only repeat a date's.
+    findings += [f for f in diagnose(oof, importance, settings, resources) if f.code not in said]
+    mended = _PATTERNS if oof.trained.cascade.layers else ()
+    findings += [finding for finding in oof.offsets.findings if finding.code not in mended]
+
+    parts = oof.objective, oof.offsets.base, plain.trend, plain.cascade, plain.intervals
+    fit = FittedCascade(encoding, *parts, oof.truth.never_negative, data.exposure, cases=others)
+    subjects = set(fit.case_columns) & set(encoding.categories)
+    gaps = Gaps.of(whole, ties.reliance(importance), skipped=subjects)
+    profiles = profile_columns(X, encoding, importance)
+    typical = typical_rows(X, data.frame[fit.raw_columns], encoding, ties, importance)
+    record = fit_record(oof, importance, settings) | case_record(schemes, oofs, main)
+    return CascadeResult(
+        replace(fit, profiles=profiles, typical=typical, ties=ties, gaps=gaps),
+        record | {"tied": list(ties.groups)},
+        oof.in_table_order(),
+        [*data.findings, *findings],
+        DistillationSet.of(oofs[0]),
+        HeldOutRows.of(oofs, main),
+    )
+
+
+def _plan(
+    data: Dataset, settings: CascadeSettings, resources: Resources
+) -> tuple[Encoding, list[Scheme], list[Finding]]:
+    """Return the columns' encoding, the ways in which to hold rows out, and notes on both."""
     encoding, problem, findings = _pose_problem(data, settings)
+    chosen = choose_validation(data, encoding, problem, settings, resources)
+    if chosen.subject and chosen.subject not in encoding.categories:  # Its numbers are only names.
+        data = replace(data, categorical=[*data.categorical, chosen.subject])
+        encoding, problem, findings = _pose_problem(data, settings)
+    findings = [one for one in findings if one.columns != (chosen.subject,)]
+    return (
+        encoding,
+        chosen.schemes(data, encoding, problem, settings),
+        [*findings, *chosen.findings],
+    )
+
+
+def _train_case(
+    scheme: Scheme, encoding: Encoding, settings: CascadeSettings, resources: Resources
+) -> tuple[OutOfFold, Case]:
+    """Take off a base or a trend, train a cascade on the scheme's folds, and calibrate it."""
+    data, problem = scheme.data, scheme.problem
     offsets = _fit_offsets(problem, data, encoding, settings, resources)
     root = None if offsets.values or settings.classifies else CubeRoot.if_skewed(problem.y)
     problem = replace(problem, offsets=offsets.values, root=root)
     naive = None
-    if data.times is not None and np.ptp(data.times) > 0 and data.classes is None:
+    # The last season is made of training rows, so a model keeps it only if it is asked to forecast.
+    if settings.time and data.times is not None and np.ptp(data.times) > 0 and data.classes is None:
         naive = seasonal_naive(problem, data.times, data.groups)
     seasonal = _seasonal_nodes(data, encoding, naive[0]) if naive else []
     trained = _run_recipe(problem, settings, seasonal, resources.share(_RECIPE_TIME))
@@ -82,23 +143,7 @@ def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> Cas
     intervals = calibrate_conformal(
         problem, oof.predicted, data.exposures, resources.share(_INTERVAL_TIME)
     )
-    shuffles, ties = PLANS[settings.effort].shuffles, find_ties(problem.X, problem.y, encoding)
-    importance = permutation_importance(oof, shuffles, resources.share(_IMPORTANCE_TIME), ties)
-    findings += diagnose(oof, importance, settings, resources)
-    mended = _PATTERNS if trained.cascade.layers else ()
-    findings += [finding for finding in offsets.findings if finding.code not in mended]
-
-    parts = encoding, problem.objective, offsets.base, offsets.trend, trained.cascade, intervals
-    fit = FittedCascade(*parts, never_negative, data.exposure)
-    profiles = profile_columns(problem.X, encoding, importance)
-    typical = typical_rows(problem.X, data.frame[fit.raw_columns], encoding, ties, importance)
-    return CascadeResult(
-        replace(fit, profiles=profiles, typical=typical, ties=ties),
-        fit_record(oof, importance, settings) | {"tied": list(ties.groups)},
-        oof.in_table_order(),
-        [*data.findings, *findings],
-        DistillationSet.of(oof),
-    )
+    return oof, Case(scheme.column, scheme.above, offsets.trend, trained.cascade, intervals)
 
 
 def _pose_problem(
@@ -115,6 +160,8 @@ def _pose_problem(
     categorical = [*data.categorical, *filter(None, [data.group])]
     encoding, findings = learn_encoding(inputs, y, categorical, data.time)
     objective = _objective_class(data, settings.loss).of(y, weights)
+    if isinstance(objective, MulticlassObjective) and settings.costs is not None:
+        objective = replace(objective, costs=class_costs(settings.costs, data))
     problem = LearningProblem(
         encoding.matrix(inputs),
         encoding.levels,
@@ -171,7 +218,7 @@ def _fit_offsets(
     time_axis = find_time_axis(encoding, data.time)
     if time_axis is None or settings.recipe == "paper" or settings.classifies:
         return Offsets()
-    return trend_offsets(problem, time_axis, resources.share(_TREND_TIME))
+    return trend_offsets(problem, time_axis, resources.share(_PROBE_TIME))
 
 
 def _seasonal_nodes(data: Dataset, encoding: Encoding, period: int) -> list[CascadeNode]:
@@ -190,7 +237,7 @@ def _run_recipe(
 ) -> TrainedCascade:
     """Return the layers that the default, the published or the linear recipe trains."""
     nothing = np.zeros_like(problem.remainder)
-    if problem.X.shape[1] == 0 or np.mean(problem.remainder**2) < _ROUNDING:
+    if (problem.X[0] == problem.X).all() or np.mean(problem.remainder**2) < _ROUNDING:
         return TrainedCascade(Cascade([], problem.shape), nothing)
     if settings.recipe == "paper":
         names = ("n_nodes", "subspace", "epsilon", "max_layers")

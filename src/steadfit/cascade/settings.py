@@ -13,6 +13,7 @@ from steadfit.core.settings import (
     Settings,
     check_choice,
     check_count,
+    check_number,
     declare,
     seed_of,
 )
@@ -73,6 +74,13 @@ class CascadeSettings(ModelSettings):
         in_app=False,
     )
     nodes: Sequence[Any] | None = None
+    costs: Mapping[Any, float] | None = declare(
+        None,
+        Pairs(Number(), metavar="CLASS=COST"),
+        "Costs of a miss",
+        "The cost of missing each class, as in bad=10,good=1. The answer is what costs least.",
+        example="bad=10, good=1",
+    )
     time_limit: float | None = declare(
         None, Number(positive=True, metavar="SECONDS"), "Time limit", "Finish training by then."
     )
@@ -82,7 +90,13 @@ class CascadeSettings(ModelSettings):
         "Rows to sample",
         "Train on this many rows, drawn at random.",
     )
-    cv: Any = declare(None, Integer(), "Folds", "Folds to hold out, usually 5.", flag="--folds")
+    cv: Any = declare(
+        None,
+        Integer(),
+        "Folds",
+        "Folds to hold out. Without it there are 5, which follow any subjects and dates.",
+        flag="--folds",
+    )
     allow_negative: bool = declare(
         False,
         Switch(),
@@ -160,6 +174,7 @@ class CascadeSettings(ModelSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check_monotone()
+        self._check_costs()
         for node in as_list(self.nodes):
             _check_regressor("Each of " + setting("nodes"), node)
         if self.base is not None:
@@ -194,6 +209,15 @@ class CascadeSettings(ModelSettings):
                 setting("monotone") + " must give each of its columns 1 (the prediction never "
                 f"falls as it rises) or -1 (it never rises), not {quoted(given)}."
             )
+
+    def _check_costs(self) -> None:
+        if self.costs is not None and not isinstance(self.costs, Mapping):
+            raise SteadfitError(
+                setting("costs") + " must give the cost of missing each class, as in "
+                f"{{'bad': 10, 'good': 1}}, not {quoted(self.costs)}."
+            )
+        for name, cost in (self.costs or {}).items():
+            check_number(setting("costs") + f" for {quoted(name)}", cost, positive=True)
 
     def _check_combinations(self) -> None:
         exposure, base = setting("exposure"), setting("base")

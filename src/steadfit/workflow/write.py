@@ -19,6 +19,8 @@ from steadfit.workflow.flags import spell_as_flags
 from steadfit.workflow.read import Data
 from steadfit.workflow.settings import Outputs
 
+_HELD_OUT = Facts("", {"Written for the training rows": "their held-out predictions"}, plotted=True)
+
 
 def write_outputs(outcome: Outcome, outputs: Outputs) -> Summary:
     """Write each output that was asked for, and return the job's summary."""
@@ -37,7 +39,8 @@ def write_outputs(outcome: Outcome, outputs: Outputs) -> Summary:
         predict = data.for_parts(
             partial(_predict_rows, model, outputs, level), model.row_dependence
         )
-        summary = summary.extended(write_results(outputs.out, data, predict))
+        written = [_HELD_OUT] if hasattr(model, "held_out_table") else []
+        summary = summary.extended(write_results(outputs.out, data, predict), sections=written)
     summary = add_reading_account(summary, data) if data else summary
 
     rows = (
@@ -93,7 +96,7 @@ def _write_table(path: Path, table: pd.DataFrame) -> None:
 def _predict_rows(
     model: Any, outputs: Outputs, level: dict[str, float], part: pd.DataFrame
 ) -> pd.DataFrame:
-    results = model.predict_table(part, **level)
+    results = getattr(model, "held_out_table", model.predict_table)(part, **level)
     if outputs.assign == "distance":
         results["cluster"] = model.predict(part, by="distance")
     if outputs.densities:

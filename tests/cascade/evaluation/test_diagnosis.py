@@ -92,7 +92,7 @@ def hourly():
 def test_hourly_rows_split_at_random_are_reported(fit, found, hourly):
     X, drift = hourly
     shuffled = np.random.default_rng(0).permutation(len(X))
-    finding = found(fit(X.iloc[shuffled], (drift + X.load).iloc[shuffled]))["serial_rows"]
+    finding = found(fit(X.iloc[shuffled], (drift + X.load).iloc[shuffled], cv=3))["serial_rows"]
     assert finding.severity == "warning"
     assert "'at'" in finding.message
     assert "serial_rows" not in found(fit(X, drift + X.load, time="at"))
@@ -192,9 +192,9 @@ def test_a_trend_that_is_not_followed_is_a_warning(fit, found, demand, time):
 
 def test_a_flat_forecast_comes_with_a_warning(fit, demand):
     _, y = demand(lambda t: 100 + 0.2 * t, n=200)
-    model = fit({"day": np.arange(200)}, y)
-    with pytest.warns(FitWarning, match=r"'day' is outside .*time="):
-        model.predict({"day": np.arange(200, 260)})
+    model = fit({"step": np.arange(200)}, y)
+    with pytest.warns(FitWarning, match=r"'step' is outside .*time="):
+        model.predict({"step": np.arange(200, 260)})
 
 
 @pytest.mark.slow

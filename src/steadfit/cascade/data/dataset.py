@@ -1,6 +1,7 @@
 """Turns the arguments of `fit` into the training rows and their cross-validation folds."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
@@ -156,7 +157,7 @@ def read_dataset(
     if settings.has_own_folds:
         folds = require_usable(given_folds(settings.cv, values, codes, kept, table.n_rows))
     else:
-        folds = _choose_folds(settings, values, codes, times, frame.size)
+        folds = choose_folds(settings, values, codes, times, frame.size)
     how = f"forward in {time}" if time else f"by {group or 'group'}" if key else "at random"
     needs_all = isinstance(settings.base, Model) and settings.base.row_dependence_in(inputs, target)
     return Dataset(
@@ -270,7 +271,7 @@ def _weighted_rows(
     return rows[positive], weights[positive], [found]
 
 
-def _choose_folds(
+def choose_folds(
     settings: CascadeSettings, y: np.ndarray, groups: Any, times: Any, n_cells: int
 ) -> list[Fold]:
     """Return the number of folds in `cv`, or else five, or two if rows are many or time short."""
@@ -293,6 +294,21 @@ def codes_among(column: pd.Series, classes: np.ndarray) -> np.ndarray:
     """Return each row's position among the known classes, or −1."""
     names = labels(pd.Series(classes)).tolist()
     return np.asarray(pd.Index(names, dtype="str").get_indexer(match_labels(column, names)))
+
+
+def class_costs(costs: Mapping[Any, float], data: Dataset) -> np.ndarray:
+    """Return the cost of missing each class, which is 1 for a class that `costs` does not name."""
+    classes = np.asarray(data.classes)
+    by_class = np.ones(len(classes))
+    for name, cost in costs.items():
+        if (code := codes_among(pd.Series([name]), classes)[0]) < 0:
+            raise SteadfitError(
+                setting("costs") + f" names {quoted(name)}, but the classes of "
+                f"{quoted(data.target)} are {listed(labels(pd.Series(classes)))}.",
+                columns=[data.target],
+            )
+        by_class[code] = cost
+    return by_class
 
 
 def class_codes(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:

@@ -14,7 +14,7 @@ N_FOLDS = 5
 MAX_FOLDS = 100
 # The first fold trains on half of the times, so that its error is a guide to the final model's.
 _FIRST_FORECAST = 0.5
-_LEAST_TIMES = 4
+LEAST_TIMES = 4
 _LEAST_TRAINING_ROWS = 2
 
 
@@ -71,9 +71,9 @@ def _forward_chaining_folds(ranks: np.ndarray, n_folds: int) -> list[Fold]:
     The later half of the distinct times is cut into spans, each predicted from all earlier rows.
     """
     n_times = ranks.max() + 1
-    if n_times < _LEAST_TIMES:
+    if n_times < LEAST_TIMES:
         raise SteadfitError(
-            setting("time") + f" needs at least {_LEAST_TIMES} different times to validate "
+            setting("time") + f" needs at least {LEAST_TIMES} different times to validate "
             f"forward, but there are {n_times}."
         )
     later = np.arange(int(_FIRST_FORECAST * n_times), n_times)

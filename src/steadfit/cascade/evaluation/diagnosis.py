@@ -130,11 +130,13 @@ def _rare_classes(oof: OutOfFold) -> Iterator[Finding]:
         )
         rows = data.frame.index[rare[codes]]
         yield warning("rare_class", message, columns=[data.target], rows=rows)
-    chosen = oof.truth.in_units(oof.predicted).argmax(axis=1)
+    chosen = oof.truth.answers(oof.predicted)
     if (never := ~rare & (np.bincount(chosen, minlength=len(counts)) == 0)).any():
         message = (
-            f"No held-out row has {listed(names[never])} as its most likely class. To find such "
-            "rows, rank them by their probability, and do not rely on the predicted class."
+            f"No held-out row is predicted to be {listed(names[never])}. To find such rows, rank "
+            "them by their probability, or say what missing one costs with "
+            + setting("costs")
+            + "."
         )
         yield note("class_never_predicted", message, columns=[data.target])
 

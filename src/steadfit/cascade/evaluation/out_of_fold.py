@@ -1,23 +1,27 @@
 """A fit's out-of-fold predictions, and those of the baselines that it is judged against."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from steadfit.cascade.data.dataset import Dataset
 from steadfit.cascade.data.encoding import Encoding
 from steadfit.cascade.objectives.base import Objective
+from steadfit.cascade.objectives.classification import MulticlassObjective
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.cascade.training.offsets import Offsets
 from steadfit.cascade.training.stacking import TrainedCascade
 from steadfit.core.compute.caching import cached_property
 
 
-def scale_and_clip(values: np.ndarray, exposures: np.ndarray | None, clip: bool) -> np.ndarray:
-    """Turn predicted rates into totals by any `exposures`, and with `clip` floor them at zero."""
+def scale_and_clip(values: np.ndarray, exposures: np.ndarray | None, clip: Any) -> np.ndarray:
+    """Turn predicted rates into totals by any `exposures`, and floor them at zero.
+
+    `clip` says whether to floor them: for all rows, or as an array for each.
+    """
     values = values if exposures is None else (values.T * exposures).T
-    return np.maximum(values, 0) if clip else values
+    return np.where(clip, np.maximum(values, 0).T, values.T).T if np.any(clip) else values
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,10 @@ class GroundTruth:
 
     def scores(self, predicted: np.ndarray) -> dict[str, float]:
         return self.objective.scores(self.actual, self.in_units(predicted), self.weights)
+
+    def answers(self, predicted: np.ndarray) -> np.ndarray:
+        """Return the number of the class that a classifier answers for each row."""
+        return cast(MulticlassObjective, self.objective).decide(self.in_units(predicted))
 
     def error(self, predicted: np.ndarray) -> float:
         """Return the score that the objective minimises, such as the RMSE."""

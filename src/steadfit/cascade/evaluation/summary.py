@@ -1,14 +1,16 @@
 """A cascade's summary: the record of plain data that is saved, and the sections that show it."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from steadfit.cascade.data.ties import merge_tied
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth, OutOfFold
+from steadfit.cascade.evaluation.validation import Scheme
+from steadfit.cascade.objectives.classification import MulticlassObjective
 from steadfit.cascade.settings import CascadeSettings
 from steadfit.core.data.cells import label
 from steadfit.core.findings import Finding
@@ -25,6 +27,7 @@ SCORES = {
     "mse": "MSE",
     "mape": "MAPE",
     "theil": "Theil",
+    "cost": "cost",
     "log_loss": "log loss",
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced",
@@ -34,6 +37,9 @@ SCORES = {
 _BASELINES = {"seasonal_naive": "seasonal-naive forecast", "base": "base alone"}
 _PERCENTAGES = ("mape", "accuracy", "balanced_accuracy")
 _SHOWN_SHARE, _SHOWN_COLUMNS = 0.005, 8
+_LIFT_SHARES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0)
+# The share of a class among fewer rows than this is mostly luck.
+_LIFT_ROWS = 20
 
 
 def fit_record(
@@ -91,13 +97,55 @@ def fit_record(
     }
 
 
+def case_record(schemes: Sequence[Scheme], oofs: Sequence[OutOfFold], main: int) -> dict[str, Any]:
+    """Return the new rows that the headline score is for, and the scores for each kind of row."""
+    cases = []
+    for k, (scheme, oof) in enumerate(zip(schemes, oofs, strict=True)):
+        own = np.full(len(oof.y), True)
+        for other in schemes[k + 1 :]:  # A subject with too few rows to be known is new.
+            own &= ~(oof.problem.X[oof.problem.held_out, other.column] > other.above)
+        own |= not own.any()
+        scores = oof.truth.take(own).scores(oof.predicted[own])
+        cases.append({"rows": scheme.rows, "validation": oof.data.validation, "scores": scores})
+    cases[main]["scores"] = oofs[main].truth.scores(oofs[main].predicted)
+    return {"new_rows": schemes[main].rows, "cases": cases}
+
+
 def _confusion_record(
     classes: list[str], truth: GroundTruth, predicted: np.ndarray
 ) -> dict[str, Any]:
-    """Return the classes and the confusion matrix, whose rows are the actual classes."""
+    """Return the classes, the lift, and the confusion matrix, whose rows are the actual classes."""
     confusion = np.zeros((len(classes), len(classes)), dtype=int)
-    np.add.at(confusion, (truth.actual.astype(int), truth.in_units(predicted).argmax(axis=1)), 1)
-    return {"classes": classes, "confusion": confusion.tolist()}
+    np.add.at(confusion, (truth.actual.astype(int), truth.answers(predicted)), 1)
+    costs = cast(MulticlassObjective, truth.objective).costs
+    counts = confusion.sum(axis=1)
+    # The class to find is the one that costs most to miss, and of those the rarest.
+    sought = np.lexsort([counts, np.zeros(len(classes)) if costs is None else -costs, counts == 0])[
+        0
+    ]
+    lift = _lift(truth.actual == sought, truth.in_units(predicted)[:, sought])
+    return {
+        "classes": classes,
+        "confusion": confusion.tolist(),
+        "costs": None if costs is None else dict(zip(classes, costs.tolist(), strict=True)),
+        "lift": {"class": classes[sought], "rows": lift},
+    }
+
+
+def _lift(actual: np.ndarray, probabilities: np.ndarray) -> list[dict[str, float]]:
+    """Return how many rows of a class are among the rows that are most likely to be of it."""
+    # Rows that tie share their count, so that the table's order gains nothing.
+    ties = np.unique(-probabilities, return_inverse=True)[1]
+    taken, found = (np.r_[0, np.bincount(ties, own).cumsum()] for own in (None, actual))
+    rows = []
+    for share in _LIFT_SHARES:
+        if (count := share * len(actual)) >= min(_LIFT_ROWS, len(actual)):
+            own = float(np.interp(count, taken, found))
+            recall = own / actual.sum()
+            rows.append(
+                {"top": share, "precision": own / count, "recall": recall, "lift": recall / share}
+            )
+    return rows
 
 
 def _error_by_layer(
@@ -133,6 +181,18 @@ def compact_record(
     }
 
 
+def joined_records(records: Sequence[dict[str, Any]]) -> tuple[int, dict[str, Any]]:
+    """Return the headline's case number and record, from each case's compact record."""
+    cases = [
+        case | {key: own[key] for key in ("validation", "scores")}
+        for case, own in zip(records[0].get("cases", ()), records, strict=False)
+    ]
+    main = next((k for k, case in enumerate(cases) if case["rows"] == records[0]["new_rows"]), 0)
+    n_trees = sum(own["compact"]["n_trees"] for own in records)
+    compact = records[main]["compact"] | {"n_trees": n_trees}
+    return main, records[main] | {"cases": cases, "compact": compact}
+
+
 def measure_of(record: Mapping[str, Any]) -> str:
     """Return the key of the fit's main score, such as "mae". Old saved models default to RMSE."""
     return str(record.get("measure", "rmse"))
@@ -147,6 +207,8 @@ def summarise(record: Mapping[str, Any], base: Any, findings: Iterable[Finding])
         sections += shown
     if "classes" in record:
         sections.append(_class_grid(record))
+    if "lift" in record:
+        sections.append(_lift_grid(record["lift"]))
     if record["recipe"] != "linear" and "compact" not in record:
         sections += [_layer_grid(record), _node_grid(record)]
     sections += _importance_sections(record, base is not None)
@@ -156,20 +218,44 @@ def summarise(record: Mapping[str, Any], base: Any, findings: Iterable[Finding])
 
 def _answer(record: Mapping[str, Any]) -> str:
     """Return the sentence that opens the summary: how good the predictions are, in plain words."""
+    rows = record.get("new_rows", "new rows")
+    others = {own["rows"]: own["scores"] for own in record.get("cases", ()) if own["rows"] != rows}
     if "classes" in record:
-        shares = np.array(record["confusion"]) / np.sum(record["confusion"])
-        right, actual = shares.trace(), shares.sum(axis=1)
-        commonest = quoted(record["classes"][actual.argmax()])
-        if np.count_nonzero(actual) == 1:
-            return f"It could not be tested, as every held-out row is {commonest}."
-        return (
-            f"Right for {_of_a_hundred(right)} of 100 new rows; always saying {commonest} is "
-            f"right for {_of_a_hundred(actual.max())}."
-        )
+        beside = {name: _of_a_hundred(own["accuracy"]) for name, own in others.items()}
+        return _class_answer(record, rows) + _beside("right for", beside) + _cost_in_words(record)
     key = "rmse" if measure_of(record) == "deviance" else measure_of(record)
     names = {"mean": constant_name(record.get("loss")), **_BASELINES}
     rivals = {names[name]: own[key] for name, own in record["baselines"].items() if name in names}
-    return error_in_words(record["target"], record["scores"][key], rivals, key == "log_rmse")
+    answer = error_in_words(record["target"], record["scores"][key], rivals, key, rows)
+    return answer + _beside("off by", {name: _rough(own[key], key) for name, own in others.items()})
+
+
+def _beside(verb: str, figures: Mapping[str, str]) -> str:
+    parts = [f"for {rows} it is {verb} {figure}" for rows, figure in figures.items()]
+    return f" F{', and '.join(parts)[1:]}." if parts else ""
+
+
+def _class_answer(record: Mapping[str, Any], rows: str) -> str:
+    shares = np.array(record["confusion"]) / np.sum(record["confusion"])
+    right, actual = shares.trace(), shares.sum(axis=1)
+    commonest = quoted(record["classes"][actual.argmax()])
+    if np.count_nonzero(actual) == 1:
+        return f"It could not be tested, as every held-out row is {commonest}."
+    rows = rows if rows == "new rows" else f"rows of {rows}"
+    return (
+        f"Right for {_of_a_hundred(right)} of 100 {rows}; always saying {commonest} is "
+        f"right for {_of_a_hundred(actual.max())}."
+    )
+
+
+def _cost_in_words(record: Mapping[str, Any]) -> str:
+    if not record.get("costs"):
+        return ""
+    ours, plain = record["scores"]["cost"], record["baselines"]["mean"]["cost"]
+    return (
+        f" Its misses cost {number(ours, 3)} a row on average, against {number(plain, 3)} for the "
+        "cheapest answer that ignores the columns."
+    )
 
 
 def _of_a_hundred(share: float) -> str:
@@ -178,16 +264,24 @@ def _of_a_hundred(share: float) -> str:
 
 
 def error_in_words(
-    target: str, error: float, rivals: Mapping[str, float], of_logs: bool = False
+    target: str,
+    error: float,
+    rivals: Mapping[str, float],
+    key: str = "rmse",
+    rows: str = "new rows",
 ) -> str:
-    """Return a sentence that compares a model's error with its baselines', to two digits."""
+    """Return a sentence that compares a model's error, the score `key`, with its baselines'."""
+    others = ", and ".join(
+        f"the {name} is off by {_rough(own, key)}" for name, own in rivals.items()
+    )
+    size = f"{_rough(error, key)} ({SCORES[key]})"
+    return f"Predicts {target} with a typical error of {size} for {rows}; {others}."
 
-    def rough(value: float) -> str:
-        rounded = float(f"{100 * np.expm1(value) if of_logs else value:.2g}")
-        return number(rounded, 3) + "%" * of_logs
 
-    others = ", and ".join(f"the {name} is off by {rough(own)}" for name, own in rivals.items())
-    return f"Predicts {target} to within about {rough(error)} for new rows; {others}."
+def _rough(error: float, key: str) -> str:
+    """Format an error to two digits, and one of logarithms as a percentage."""
+    of_logs = key == "log_rmse"
+    return number(float(f"{100 * np.expm1(error) if of_logs else error:.2g}"), 3) + "%" * of_logs
 
 
 def _model_name(record: Mapping[str, Any]) -> str:
@@ -227,6 +321,8 @@ def constant_name(loss: str | None) -> str:
 def _score_section(record: Mapping[str, Any]) -> Section:
     names = {"mean": constant_name(record.get("loss")), **_BASELINES, "cascade": "its cascade"}
     models = {_model_name(record): record["scores"]}
+    for own in record.get("cases", ()):
+        models |= {} if own["rows"] == record["new_rows"] else {f"for {own['rows']}": own["scores"]}
     models |= {names[key]: scores for key, scores in reversed(record["baselines"].items())}
     return replace(score_grid(f"Held-out error ({record['validation']})", models), workings=True)
 
@@ -250,6 +346,21 @@ def _class_grid(record: Mapping[str, Any]) -> Section:
         for k, name in enumerate(record["classes"])
     ]
     return Grid("Classes", ["", "rows", "found (recall)", "right when predicted (precision)"], rows)
+
+
+def _lift_grid(lift: Mapping[str, Any]) -> Section:
+    name = quoted(lift["class"])
+    rows = [
+        [
+            f"{row['top']:.0%}",
+            _percent(row["precision"]),
+            _percent(row["recall"]),
+            round(row["lift"], 2),
+        ]
+        for row in lift["rows"]
+    ]
+    columns = ["the likeliest rows", f"that are {name}", f"of all {name} found", "lift"]
+    return Grid(f"Lift: finding {name} among held-out rows", columns, rows, screen_rows=0)
 
 
 def _base_sections(record: Mapping[str, Any], base: Any) -> tuple[dict[str, Any], list[Section]]:

@@ -31,6 +31,9 @@ class MulticlassObjective(Objective):
     row's class is its number, and a prediction has shape (n, k).
     """
 
+    #: The cost of missing each class, if the user gave any.
+    costs: np.ndarray | None = None
+
     name = "log"
     key = "log_loss"
 
@@ -53,6 +56,10 @@ class MulticlassObjective(Objective):
         # A class that a fold never saw has probability 0, which rounding may take below zero.
         return np.maximum(self._by_class((1 - SMOOTHING) * predicted), 0)
 
+    def decide(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return each row's answer: the class that costs least on average, or the most likely."""
+        return (probabilities if self.costs is None else probabilities * self.costs).argmax(axis=1)
+
     def losses(self, y: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         codes = self._by_class(y).argmax(axis=1)
         return -np.log(self.in_units(predicted)[np.arange(len(y)), codes])
@@ -64,22 +71,26 @@ class MulticlassObjective(Objective):
         self, actual: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None
     ) -> dict[str, float]:
         """Return the log loss, accuracy, balanced accuracy (mean recall), one-vs-rest ROC AUC and
-        Brier score (half the squared error of the probabilities, so from 0 to 1)."""
+        Brier score (half the squared error of the probabilities, so from 0 to 1). With costs,
+        add the mean cost of a row's answer."""
         codes = actual.astype(int)
         weights = np.ones(len(codes)) if weights is None else weights
-        own, right = predicted[np.arange(len(codes)), codes], predicted.argmax(axis=1) == codes
+        own, right = predicted[np.arange(len(codes)), codes], self.decide(predicted) == codes
         mass = np.bincount(codes, weights)
         present = np.flatnonzero(mass)
         areas = [_roc_auc(codes == k, predicted[:, k], weights) for k in present]
         recalls = np.bincount(codes, weights * right)[present] / mass[present]
         brier = (predicted**2).sum(axis=1) - 2 * own + 1
-        return {
+        found = {
             "log_loss": float(np.average(-np.log(own), weights=weights)),
             "accuracy": float(np.average(right, weights=weights)),
             "balanced_accuracy": float(np.mean(recalls)),
             "auc": float(np.mean(areas)),
             "brier": float(np.average(brier, weights=weights) / 2),
         }
+        if self.costs is not None:
+            found["cost"] = float(np.average(self.costs[codes] * ~right, weights=weights))
+        return found
 
     def derivatives(self, y: np.ndarray, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         probabilities = self.target.undo((1 - SMOOTHING) * predicted)

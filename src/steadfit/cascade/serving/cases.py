@@ -1,8 +1,8 @@
 """Rows that random folds say nothing about: new subjects, later dates and unexpected gaps."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,8 @@ from steadfit.cascade.nodes.base import Cascade
 from steadfit.cascade.training.conformal import ConformalIntervals, ConformalSets
 from steadfit.cascade.training.offsets import Trend
 
-# With so many training rows that lack a value, the model of the errors' size has learned its cost.
-_ROWS_TO_LEARN = 30
+# Gaps in this share of the training rows are usual, and in this many their cost has been learned.
+_USUAL_SHARE, _ROWS_TO_LEARN = 0.01, 30
 # A gap that adds a smaller share to the squared error changes no interval by more than 5%.
 _LEAST_HARM = 0.1
 
@@ -31,6 +31,32 @@ class Case:
     trend: Trend | None
     cascade: Cascade
     intervals: ConformalIntervals | ConformalSets
+
+
+def with_drift(cases: Sequence[Case], oofs: Sequence[OutOfFold]) -> list[Case]:
+    """Return the cases with intervals that widen after the table's last date, if that is a case.
+
+    What forecasts miss beyond the errors within the span is taken to grow as a random walk does.
+    """
+    if len(cases) == 1 or (times := oofs[1].data.times) is None:
+        return list(cases)
+    within, later = oofs[:2]
+    ahead = [times[test] - np.nanmax(times[train]) for train, test in later.problem.folds]
+    reach = float(np.concatenate(ahead).mean())
+    same_rows = np.isin(within.problem.held_out, later.problem.held_out)
+    excess = max(_mean_square(later) - _mean_square(within, same_rows), 0)
+    widened = [cases[0]]
+    for case, oof in zip(cases[1:], oofs[1:], strict=True):
+        if isinstance(intervals := case.intervals, ConformalIntervals):
+            horizon = cases[1].above + reach * (oof is later)  # Its calibration reaches so far.
+            drift = excess / (_mean_square(oof) or 1.0) / reach
+            intervals = replace(intervals, time=cases[1].column, horizon=horizon, drift=drift)
+        widened.append(replace(case, intervals=intervals))
+    return widened
+
+
+def _mean_square(oof: OutOfFold, rows: Any = np.s_[:]) -> float:
+    return float(np.mean((oof.y - oof.predicted)[rows] ** 2))
 
 
 @dataclass(frozen=True)
@@ -52,12 +78,13 @@ class Gaps:
         for name in added.keys() & (base.columns if base else ()):
             added[name] += _variance(offset)
         least = _LEAST_HARM * _variance(oof.y - oof.predicted)
+        usual = min(_USUAL_SHARE * len(oof.problem.X), _ROWS_TO_LEARN)
         names = [
             name
             for name, variance in added.items()
             if variance > least
             and name not in skipped
-            and _has_gap(oof.encoding, name, oof.problem.X).sum() < _ROWS_TO_LEARN
+            and _has_gap(oof.encoding, name, oof.problem.X).sum() < usual
         ]
         return cls(names, np.array([added[name] for name in names]))
 

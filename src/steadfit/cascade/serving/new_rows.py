@@ -20,7 +20,6 @@ from steadfit.cascade.data.encoding import (
 from steadfit.cascade.evaluation.summary import score_grid
 from steadfit.cascade.objectives.regression import SquaredObjective
 from steadfit.cascade.serving.prediction import FittedCascade
-from steadfit.cascade.training.conformal import ConformalSets
 from steadfit.core.data.cells import labels, numbers
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note, warning
@@ -142,7 +141,7 @@ class FileCheck:
         self._fit: FittedCascade = model.fitted
         self._record, self._level = model.summary(), level or model.default_level
         dates = [c.name for c in self._fit.encoding.columns if isinstance(c, DateColumn)]
-        times = {*dates, self._record["time"]}  # New rows are meant to be later.
+        times = {*dates, self._record["time"], *self._fit.case_columns}  # These are meant to move.
         self._profiles = [p for p in self._fit.profiles if p.name not in times]
         self._counts = [np.zeros_like(profile.counts) for profile in self._profiles]
         self._findings: dict[Finding, None] = {}
@@ -178,8 +177,8 @@ class FileCheck:
         if classes := self._record.get("classes"):
             codes = codes_among(target, np.array(classes, dtype=object))
             probabilities = results[[f"p({name})" for name in classes]].to_numpy()
-            least = cast(ConformalSets, self._fit.intervals).threshold(self._level)
-            covered = (codes >= 0) & (probabilities[range(len(codes)), codes] >= least)
+            own = zip(codes, results["plausible"], strict=True)
+            covered = [k >= 0 and f" | {classes[k]} | " in f" | {text} | " for k, text in own]
             return np.column_stack([covered, codes, probabilities])[is_labelled(target)]
         actual = numbers(target)
         covered = (results["lower"].to_numpy() <= actual) & (actual <= results["upper"].to_numpy())

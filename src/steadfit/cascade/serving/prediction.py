@@ -1,7 +1,7 @@
 """The whole of a fitted model: its parts, and how it predicts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -14,9 +14,12 @@ from steadfit.cascade.data.ties import NO_TIES, Ties
 from steadfit.cascade.evaluation.out_of_fold import scale_and_clip
 from steadfit.cascade.nodes.base import Cascade
 from steadfit.cascade.objectives.base import Objective
+from steadfit.cascade.objectives.classification import MulticlassObjective
 from steadfit.cascade.serving.background import ColumnProfile, TypicalRows
+from steadfit.cascade.serving.cases import Case, Gaps
 from steadfit.cascade.training.conformal import ConformalIntervals, ConformalSets, with_exposure
 from steadfit.cascade.training.offsets import Base, Trend
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.threads import threads
 from steadfit.core.data.cells import numbers
 
@@ -29,11 +32,20 @@ class EncodedRows(NamedTuple):
     X: np.ndarray
     offset: np.ndarray | None = None
     exposures: np.ndarray | None = None
+    #: For held-out rows: their standardised predictions, and the numbers of their cases.
+    given: np.ndarray | None = None
+    case: np.ndarray | None = None
+
+    def take(self, rows: Any) -> "EncodedRows":
+        return EncodedRows._make(None if own is None else own[rows] for own in self)
 
 
 @dataclass(frozen=True)
 class FittedCascade:
-    """Holds a whole fitted model: any base or trend, plus the cascade that fits its residuals."""
+    """Holds a whole fitted model: any base or trend, plus the cascade that fits its residuals.
+
+    A row that belongs to one of the `cases` is predicted by the last of them instead.
+    """
 
     encoding: Encoding
     objective: Objective
@@ -46,6 +58,29 @@ class FittedCascade:
     profiles: Sequence[ColumnProfile] = ()
     typical: TypicalRows | None = None
     ties: Ties = NO_TIES
+    cases: Sequence[Case] = ()
+    gaps: Gaps | None = None
+
+    @cached_property
+    def by_case(self) -> list["FittedCascade"]:
+        """The model of known subjects within the span, and then a model for each other case."""
+        plain = replace(self, cases=())
+        others = [
+            replace(plain, trend=case.trend, cascade=case.cascade, intervals=case.intervals)
+            for case in self.cases
+        ]
+        return [plain, *others]
+
+    @property
+    def case_columns(self) -> list[str]:
+        """The names of the columns that tell new subjects and later dates."""
+        places = {case.column for case in self.cases}
+        return [name for name, own in self.encoding.places.items() if own[0] in places]
+
+    @cached_property
+    def settled(self) -> Encoding:
+        """The encoding of the other columns, in which a value beyond those seen is unfamiliar."""
+        return Encoding([own for own in self.encoding.columns if own.name not in self.case_columns])
 
     @property
     def raw_columns(self) -> list[str]:
@@ -63,35 +98,60 @@ class FittedCascade:
         return EncodedRows(self.encoding.matrix(frame) if X is None else X, offset, exposures)
 
     def predict(
-        self, rows: EncodedRows, n_jobs: int | None, scores: np.ndarray | None = None
+        self, rows: EncodedRows, n_jobs: int | None, levels: np.ndarray | None = None
     ) -> np.ndarray:
         """Predict the rows in chunks on parallel threads. `predict_chunk` describes the result."""
         starts = range(0, max(len(rows.X), 1), _CHUNK_ROWS)
-        chunks = [
-            EncodedRows._make(None if own is None else own[k : k + _CHUNK_ROWS] for own in rows)
-            for k in starts
-        ]
+        chunks = [rows.take(slice(k, k + _CHUNK_ROWS)) for k in starts]
         with threads(n_jobs) as workers:
-            return np.concatenate(workers.map(partial(self.predict_chunk, scores=scores), chunks))
+            return np.concatenate(workers.map(partial(self.predict_chunk, levels=levels), chunks))
 
-    def predict_chunk(self, rows: EncodedRows, scores: np.ndarray | None = None) -> np.ndarray:
+    def predict_chunk(self, rows: EncodedRows, levels: np.ndarray | None = None) -> np.ndarray:
         """Return predictions (n,) or probabilities (n, k), in the target's units.
 
-        Given conformal `scores`, each row has its prediction and then one bound for each score.
+        Given `levels`, a row's prediction is followed by its quantile at each of them. Its
+        probabilities are followed by a 1 for each class in its set at that one level, or else a 0.
         """
-        X, offset, exposures = rows
-        predicted = self.cascade.predict(X)
-        if offset is not None:
-            predicted += offset
-        if self.trend:
-            predicted += self.trend.predict(X)
-        if scores is None:
+        if not (self.cases and len(rows.X)):
+            return self._predict_plain(rows, levels)
+        numbers = self._case_numbers(rows.X) if rows.case is None else rows.case
+        parts = [
+            self.by_case[number].predict_chunk(rows.take(numbers == number), levels)
+            for number in np.unique(numbers)
+        ]
+        return np.concatenate(parts)[np.argsort(np.argsort(numbers, kind="stable"))]
+
+    def _case_numbers(self, X: np.ndarray) -> np.ndarray:
+        numbers = np.zeros(len(X), dtype=int)
+        for number, case in enumerate(self.cases, start=1):
+            numbers[X[:, case.column] > case.above] = number
+        return numbers
+
+    def _predict_plain(self, rows: EncodedRows, levels: np.ndarray | None) -> np.ndarray:
+        predicted = self._standardised(rows) if rows.given is None else rows.given
+        if levels is None:
             values = self.objective.in_units(predicted)
+        elif isinstance(self.intervals, ConformalSets):
+            values = self.objective.in_units(predicted)
+            answers = cast(MulticlassObjective, self.objective).decide(values)
+            return np.hstack([values, self.intervals.members(values, answers, *levels)])
         else:
-            intervals = cast(ConformalIntervals, self.intervals)
-            bounds = intervals.bounds(with_exposure(X, exposures), predicted, scores)
+            added = self.gaps.variance(self.encoding, rows.X) if self.gaps else 0.0
+            X = with_exposure(rows.X, rows.exposures)
+            bounds = self.intervals.bounds(X, predicted, levels, added)
             values = self.objective.bounds_in_units(predicted, bounds)
-        return scale_and_clip(values, exposures, self.never_negative)
+        floored: Any = self.never_negative
+        if floored and self.base and rows.offset is not None:
+            floored = rows.offset >= self.base.least
+        return scale_and_clip(values, rows.exposures, floored)
+
+    def _standardised(self, rows: EncodedRows) -> np.ndarray:
+        predicted = self.cascade.predict(rows.X)
+        if rows.offset is not None:
+            predicted += rows.offset
+        if self.trend:
+            predicted += self.trend.predict(rows.X)
+        return predicted
 
 
 def is_one_row(X: Any) -> bool:

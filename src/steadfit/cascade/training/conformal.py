@@ -1,13 +1,13 @@
 """Conformal prediction: intervals and quantiles for regression, and sets of classes.
 
-Both are calibrated on out-of-fold predictions. Intervals are locally weighted (Lei et al., 2018),
-with each tail calibrated separately. Sets hold every class whose probability reaches a threshold
-(Sadinle et al., 2019).
+Both are calibrated on out-of-fold predictions, and both are Mondrian (Vovk et al., 2005): they
+cover each level of prediction, or each class, and not just the whole. Intervals are also locally
+weighted (Lei et al., 2018), with each tail calibrated separately. Sets hold every class whose
+probability reaches its own threshold (Sadinle et al., 2019).
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -19,6 +19,7 @@ from steadfit.cascade.nodes.base import Predictor
 from steadfit.cascade.nodes.trees import Booster
 from steadfit.cascade.objectives.classification import MulticlassObjective
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
+from steadfit.core.data.disclosure import LEAST_COUNT
 
 _SIZE_NODE = Booster("error size", rate=0.15, leaves=8, leaf_rows=30, split_share=0.8, rounds=60)
 _SIZE_FOLDS, _KNOTS = 3, 12
@@ -26,15 +27,25 @@ _SIZE_FOLDS, _KNOTS = 3, 12
 _LEAST_ROWS, _MOST_ROWS = 100, 20_000
 # A row's predicted √|residual| is at least this share of the mean, so that no interval collapses.
 _LEAST_ROOT = 0.2
+# Scores are taken in a window around each tenth of the predictions. With fewer rows than this in
+# it, its coverage would vary by more than two points from luck alone.
+_WINDOWS, _WINDOW_ROWS = 10, 200
+# Interpolating between this many quantiles changes no coverage by more than a tenth of a point.
+_QUANTILES = 41
+# Few rows fix a class's threshold only roughly. It is lowered until, by this many standard errors,
+# the class is missed at most this many times as often as the level allows.
+_CLASS_Z, _CLASS_TOLERANCE = 2.0, 1.4
 
 
 @dataclass(frozen=True)
 class ConformalIntervals:
     """Gives conformal prediction intervals: the prediction plus score quantiles × an error scale.
 
-    The conformity `scores` are the sorted out-of-fold residuals, each divided by its row's error
-    scale. A 90% interval takes their 5% and 95% quantiles. The model `sizes` predicts √|residual|,
-    which is robust to outliers, and the error scale is the square of that prediction.
+    A conformity score is an out-of-fold residual divided by its row's error scale. The model
+    `sizes` predicts √|residual|, which is robust to outliers, and the scale is the square of that.
+    `scores` has a row for the rows predicted near each of the `centres`, with the order statistics
+    at the `ranks`. A 90% interval interpolates their 5% and 95% quantiles. An older file has no
+    ranks or centres, and holds all scores in one sorted array.
 
     Under monotone constraints, bounds are computed at the predictions in `knots` and interpolated,
     so that they never fall as the prediction rises.
@@ -44,61 +55,97 @@ class ConformalIntervals:
     least_root: float
     scores: np.ndarray
     knots: np.ndarray | None = None
+    ranks: np.ndarray | None = None
+    centres: np.ndarray | None = None
+    #: After the time `horizon` in the feature `time`, the errors' variance grows by `drift` times
+    #: itself for each unit of time, as a random walk's does.
+    time: int | None = None
+    horizon: float = 0.0
+    drift: float = 0.0
 
-    def score_quantiles(self, levels: Sequence[float]) -> np.ndarray:
-        """Return the conformity scores' quantile at each level, with a finite-sample correction."""
-        upper, lower = (
-            partial(_conformal_quantile, own) for own in (self.scores, -self.scores[::-1])
-        )
-        return np.array([upper(1 - q) if q >= 0.5 else -lower(q) for q in levels])
+    def bounds(
+        self, X: np.ndarray, predicted: np.ndarray, quantiles: np.ndarray, added: Any = 0.0
+    ) -> np.ndarray:
+        """Return each row's standardised target at the quantiles, shape (n, len(quantiles)).
 
-    def interval_scores(self, level: float) -> np.ndarray:
-        """Return the (1 ∓ level) / 2 quantiles of the scores, widened if need be to include 0."""
-        lower, upper = self.score_quantiles([(1 - level) / 2, (1 + level) / 2])
-        return np.array([min(lower, 0), max(upper, 0)])
-
-    def bounds(self, X: np.ndarray, predicted: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        """Return each row's standardised bound at each of the scores, shape (n, len(scores))."""
+        `added` is a variance that each row's error has besides what was calibrated.
+        """
+        scores = self._score_quantiles(quantiles)
         if self.knots is None:
-            return predicted[:, None] + np.outer(self._sizes(X, predicted), scores)
-        sizes = np.array([self._sizes(X, np.full(len(X), knot)) for knot in self.knots])
-        at_knots = np.maximum.accumulate(self.knots[:, None, None] + sizes[..., None] * scores)
+            return predicted[:, None] + self._offsets(X, predicted, scores, quantiles, added)
+        at_knots = np.maximum.accumulate(
+            [
+                knot + self._offsets(X, np.full(len(X), knot), scores, quantiles, added)
+                for knot in self.knots
+            ]
+        )
         passed = np.clip((predicted - self.knots[:-1, None]) / np.diff(self.knots)[:, None], 0, 1)
         inside = at_knots[0] + (passed[..., None] * np.diff(at_knots, axis=0)).sum(axis=0)
         return inside + (predicted - np.clip(predicted, *self.knots[[0, -1]]))[:, None]
 
-    def _sizes(self, X: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    def _score_quantiles(self, quantiles: np.ndarray) -> np.ndarray:
+        """Return each window's quantiles (quantiles, windows), with a finite-sample correction.
+
+        That at q is the (n + 1)q-th smallest of n scores. Beyond a tail of 1 / (n + 2), the
+        outermost score is extrapolated by the quantiles of Student's t.
+        """
+        windows = np.atleast_2d(self.scores)
+        ranks = np.arange(1, windows.shape[1] + 1) if self.ranks is None else self.ranks
+        n, tails = ranks[-1], np.minimum(quantiles, 1 - quantiles)
+        values = np.array([np.interp((n + 1) * quantiles, ranks, own) for own in windows])
+        if (far := tails < 1 / (n + 2)).any():
+            growth = stats.t.isf(tails, max(n - 1, 1)) / stats.t.isf(1 / (n + 2), max(n - 1, 1)) - 1
+            values += far * np.sign(quantiles - 0.5) * np.abs(values) * growth
+        return values.T
+
+    def _offsets(
+        self, X: np.ndarray, predicted: np.ndarray, scores: Any, quantiles: np.ndarray, added: Any
+    ) -> np.ndarray:
+        """Return how far each row's quantiles lie above its prediction."""
+        centres = np.zeros(1) if self.centres is None else self.centres
+        own = np.column_stack([np.interp(predicted, centres, window) for window in scores])
+        offsets = own * self._scales(X, predicted)[:, None]
+        if not np.any(added):
+            return offsets
+        # Independent errors add in quadrature, which is done on each side of zero.
+        normal = np.outer(np.sqrt(added), stats.norm.ppf(quantiles))
+        squares = offsets * np.abs(offsets) + normal * np.abs(normal)
+        return np.sign(squares) * np.sqrt(np.abs(squares))
+
+    def _scales(self, X: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         roots = self.sizes.predict(append_columns(X, predicted)) if self.sizes else np.ones(len(X))
-        return np.maximum(roots, self.least_root) ** 2
-
-
-def _conformal_quantile(scores: np.ndarray, tail: float) -> float:
-    """Return the value that a new score exceeds with probability `tail`.
-
-    It is the (n + 1)(1 − tail)th smallest of the n sorted scores, interpolated between ranks. For a
-    tail below 1 / (n + 2), the largest score is extrapolated by the quantiles of Student's t.
-    """
-    n = len(scores)
-    value = float(np.interp((n + 1) * (1 - tail), np.arange(1, n + 1), scores))
-    if tail >= 1 / (n + 2):
-        return value
-    far, last = stats.t.isf([tail, 1 / (n + 2)], max(n - 1, 1))
-    return float(value + abs(value) * (far / last - 1))
+        scales = np.maximum(roots, self.least_root) ** 2
+        if self.time is None:
+            return scales
+        return scales * np.sqrt(1 + self.drift * np.fmax(X[:, self.time] - self.horizon, 0))
 
 
 @dataclass(frozen=True)
 class ConformalSets:
-    """Gives sets of classes from the sorted probabilities of held-out rows' true classes."""
+    """Gives sets of classes from the probabilities that held-out rows gave to their true class.
+
+    `probabilities` has a row for each class, with the order statistics at its `ranks`. An older
+    file has no ranks, and holds those of all classes in one sorted array.
+    """
 
     probabilities: np.ndarray
+    ranks: np.ndarray | None = None
 
-    def threshold(self, level: float) -> float:
-        """Return the least probability that puts a class in a set with coverage `level`.
-
-        It is the ⌊(n + 1)(1 − level)⌋th smallest of the n `probabilities`, or 0 if that rank is 0.
-        """
-        rank = int((len(self.probabilities) + 1) * (1 - level) + 1e-9)
-        return float(self.probabilities[min(rank, len(self.probabilities)) - 1]) if rank else 0.0
+    def members(self, probabilities: np.ndarray, chosen: np.ndarray, level: float) -> np.ndarray:
+        """Return which classes are in each row's set. An empty one gets the `chosen` class."""
+        if self.ranks is None:
+            rank = int((len(self.probabilities) + 1) * (1 - level) + 1e-9)
+            return probabilities >= np.r_[0.0, self.probabilities, self.probabilities[-1]][rank]
+        n, missed = self.ranks[:, -1], 1 - level
+        error = np.sqrt(level * missed / (n + 1))
+        wanted = (n + 1) * np.minimum(missed, _CLASS_TOLERANCE * missed - _CLASS_Z * error)
+        thresholds = [
+            np.interp(rank, np.r_[0, ranks], np.r_[0, own])
+            for rank, ranks, own in zip(wanted, self.ranks, self.probabilities, strict=True)
+        ]
+        members = probabilities >= thresholds
+        members[np.arange(len(members)), chosen] |= ~members.any(axis=1)
+        return members
 
 
 def calibrate_conformal(
@@ -112,28 +159,61 @@ def calibrate_conformal(
     For intervals, a small booster learns each row's error scale, and each residual is divided by
     its cross-validated scale. With few rows, or no time left, all rows get the same scale.
     """
+    if isinstance(objective := problem.objective, MulticlassObjective):
+        codes = objective.in_units(problem.y[problem.held_out]).argmax(axis=1)
+        return _class_thresholds(codes, objective.in_units(predicted))
+
     some = sample_positions(len(predicted), _MOST_ROWS, problem.seed)
     rows, predicted = problem.held_out[some], predicted[some]
-    if isinstance(problem.objective, MulticlassObjective):
-        return ConformalSets(np.sort(np.exp(-problem.objective.losses(problem.y[rows], predicted))))
-
-    errors = problem.y[rows] - predicted
-    equally_wide = ConformalIntervals(None, 1.0, np.sort(errors))
-    if len(rows) < _LEAST_ROWS or not errors.any():
-        return equally_wide
-    X, knots, roots = problem.X[rows], None, np.sqrt(np.abs(errors))
+    errors, knots = problem.y[rows] - predicted, None
+    X, roots = problem.X[rows], np.sqrt(np.abs(errors))
     if problem.directions is not None:  # Monotone columns must not affect the error scale.
         X = np.where(problem.directions == 0, X, 0)
         knots = np.unique(np.quantile(predicted, np.linspace(0, 1, _KNOTS)))
+    equally_wide = replace(_window_scores(errors, predicted), knots=knots)
+    if len(rows) < _LEAST_ROWS or not errors.any():
+        return equally_wide
     X = append_columns(with_exposure(X, None if exposures is None else exposures[rows]), predicted)
     levels = np.pad(problem.levels, (0, X.shape[1] - len(problem.levels)))
-    folds = make_folds(len(rows), _SIZE_FOLDS, groups=rows, seed=problem.seed)
+    # The size of the errors of one subject, or of one stretch of time, must not teach its own.
+    units = rows if problem.units is None or np.ptp(problem.units) == 0 else problem.units[some]
+    folds = make_folds(len(rows), _SIZE_FOLDS, groups=units, seed=problem.seed)
     inner = LearningProblem(X, levels, roots, np.ones(len(rows)), folds, problem.seed)
     for sizes in cross_validate(inner, [_SIZE_NODE], resources):
         least = _LEAST_ROOT * float(roots.mean())
         scores = errors / np.maximum(sizes.predicted[np.argsort(inner.held_out)], least) ** 2
-        return ConformalIntervals(sizes.ensemble, least, np.sort(scores), knots)
+        own = _window_scores(scores, predicted)
+        return replace(own, sizes=sizes.ensemble, least_root=least, knots=knots)
     return equally_wide  # The time ran out.
+
+
+def _window_scores(scores: np.ndarray, predicted: np.ndarray) -> ConformalIntervals:
+    """Return intervals from the scores' quantiles in sliding windows of the predictions."""
+    n, order = len(scores), np.argsort(predicted, kind="stable")
+    size = min(max(n // _WINDOWS, _WINDOW_ROWS), n)
+    starts = np.unique(np.linspace(0, n - size, _WINDOWS).astype(int))
+    windows = order[starts[:, None] + np.arange(size)]
+    ranks = _kept_ranks(size, min(_QUANTILES, size // LEAST_COUNT))
+    kept = np.array([_order_statistics(scores[rows], ranks) for rows in windows])
+    return ConformalIntervals(None, 1.0, kept, ranks=ranks, centres=predicted[windows].mean(axis=1))
+
+
+def _class_thresholds(codes: np.ndarray, probabilities: np.ndarray) -> ConformalSets:
+    """Return sets from each class's own rows. A class that was never held out is in every set."""
+    by_class = [own[codes == k] for k, own in enumerate(probabilities.T)]
+    by_class = [own if len(own) else np.zeros(1) for own in by_class]
+    ranks = np.array([_kept_ranks(len(own), _QUANTILES) for own in by_class])
+    kept = [_order_statistics(*pair) for pair in zip(by_class, ranks, strict=True)]
+    return ConformalSets(np.array(kept), ranks)
+
+
+def _kept_ranks(n: int, count: int) -> np.ndarray:
+    """Return ranks from 1 to n that lie closer in the tails, where the quantiles bend most."""
+    return 1 + (n - 1) * np.sin(np.linspace(0, np.pi / 2, max(count, 2))) ** 2
+
+
+def _order_statistics(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    return np.interp(ranks, np.arange(1, len(values) + 1), np.sort(values))
 
 
 def with_exposure(X: np.ndarray, exposures: np.ndarray | None) -> np.ndarray:

@@ -28,7 +28,7 @@ from steadfit.core.text import counted
 #: A quick learner for questions about the table, such as whether a trend helps.
 PROBE = Booster("probe", rate=0.25, leaves=15, split_share=1.0, rounds=50)
 PROBE_ROWS = 5_000
-_PROBE_FOLDS, _LEAST_TIMES = 3, 12
+PROBE_FOLDS, _LEAST_TIMES = 3, 12
 # A wrong trend extrapolates badly, so each bolder form must cut the loss to this share of the best.
 _TREND_GAIN = 0.93
 # Growth beyond this many e-folds is no longer a forecast, and would overflow.
@@ -40,12 +40,17 @@ _AS_GOOD = 1.5  # A multiple of the true period often wins by this much, by luck
 
 @dataclass(frozen=True)
 class Base:
-    """Holds the user's fitted base model. `fallback` replaces a prediction that is not finite."""
+    """Holds the user's fitted base model. `fallback` replaces a prediction that is not finite.
+
+    A standardised prediction below `least` is both negative and beyond any of a training row. The
+    base then knows better than the table, and the target's floor at zero is lifted.
+    """
 
     regressor: Any
     columns: list[str]
     as_array: bool
     fallback: float
+    least: float = -np.inf
 
     def raw(self, frame: pd.DataFrame) -> np.ndarray:
         inputs = frame[self.columns].to_numpy() if self.as_array else frame[self.columns]
@@ -116,7 +121,8 @@ def base_offsets(base: Any, data: Dataset, problem: LearningProblem, workers: Wo
             "is empty. In such rows the cascade starts from the target's mean."
         )
         findings.append(note("base_gaps", message, rows=gaps))
-    return Offsets(values, base=fitted, findings=findings)
+    least = min(values[-1].min(), target.apply(np.zeros(1))[0])
+    return Offsets(values, base=replace(fitted, least=float(least)), findings=findings)
 
 
 def _fit_base(
@@ -156,7 +162,7 @@ def trend_offsets(problem: LearningProblem, axis: TimeAxis, resources: Resources
     times = problem.X[rows, axis.column]
     if len(np.unique(times)) < _LEAST_TIMES:
         return Offsets()
-    plain = problem.part(rows, make_folds(len(rows), _PROBE_FOLDS, times=times))
+    plain = problem.part(rows, make_folds(len(rows), PROBE_FOLDS, times=times))
     zero = float(problem.objective.target.apply(np.zeros(1))[0])
     forms = [None, partial(_trend_by_fold, axis, None)]
     if problem.y.min() > zero:

@@ -1,0 +1,162 @@
+"""The ways in which rows are held out: at random, and by any subjects and dates of the table."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from steadfit.cascade.budget import Resources
+from steadfit.cascade.data.dataset import Dataset, choose_folds, independent_units
+from steadfit.cascade.data.encoding import Encoding
+from steadfit.cascade.data.folds import Fold, make_folds
+from steadfit.cascade.settings import CascadeSettings
+from steadfit.cascade.training.cross_validation import LearningProblem
+from steadfit.cascade.training.dependence import (
+    LEAST_ROWS,
+    Dependence,
+    find_subject,
+    find_time,
+    subject_numbers,
+    without_column,
+)
+from steadfit.cascade.training.offsets import PROBE_FOLDS
+from steadfit.core.findings import Finding, note, warning
+from steadfit.core.messages import setting
+from steadfit.core.text import counted, quoted
+
+NEW_SUBJECTS, LATER_DATES = "new subjects", "later dates"
+# Where `cv` overrides the choice, a warning is due if the folds hide this share of the loss.
+_MISLEADING = 0.15
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """Holds one way to hold rows out, and says in words which new `rows` its score is for.
+
+    Those are the rows whose feature `column` exceeds `above`. The first scheme takes all others.
+    """
+
+    rows: str
+    data: Dataset
+    problem: LearningProblem
+    column: int = 0
+    above: float = 0.0
+
+    def refolded(self, rows: str, data: Dataset, how: str) -> Self:
+        """Return the scheme for other `rows`, with the folds of `data`, which were made `how`."""
+        data = replace(data, validation=f"{counted(len(data.folds), 'fold')}, {how}")
+        problem = replace(self.problem, folds=data.folds, units=independent_units(data))
+        return replace(self, rows=rows, data=data, problem=problem)
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Names the columns of subjects and of dates by which to validate, if the table has them."""
+
+    subject: str | None = None
+    time: str | None = None
+    findings: Sequence[Finding] = ()
+
+    def schemes(
+        self, data: Dataset, encoding: Encoding, problem: LearningProblem, settings: CascadeSettings
+    ) -> list[Scheme]:
+        """Return the dataset's own scheme, then any for later dates, then any for new subjects."""
+        words = ["known subjects"] * bool(self.subject) + ["dates within the span"] * bool(
+            self.time
+        )
+        schemes = [plain := Scheme(" on ".join(words) or "new rows", data, problem)]
+        if self.time:
+            place = int(encoding.places[self.time][0])
+            times = problem.X[:, place].astype(float)
+            folds = make_folds(len(times), PROBE_FOLDS, times=times)
+            forward = replace(data, time=self.time, times=times, folds=folds)
+            rows = "known subjects on " * bool(self.subject) + LATER_DATES
+            later = plain.refolded(rows, forward, f"forward in {self.time}")
+            schemes.append(replace(later, column=place, above=float(np.nanmax(times))))
+        if self.subject:
+            groups = subject_numbers(data.frame[self.subject])
+            folds = choose_folds(settings, data.y, groups, None, data.frame.size)
+            grouped = replace(data, groups=groups, folds=folds)
+            new = plain.refolded(NEW_SUBJECTS, grouped, f"by {self.subject}")
+            if self.subject not in encoding.categories:  # No subject has the rows to be known.
+                return [new]
+            place = int(encoding.places[self.subject][0])
+            blanked, last_known = without_column(new.problem, place), encoding.levels[place] - 3
+            schemes.append(replace(new, problem=blanked, column=place, above=float(last_known)))
+        return schemes
+
+
+def choose_validation(
+    data: Dataset,
+    encoding: Encoding,
+    problem: LearningProblem,
+    settings: CascadeSettings,
+    resources: Resources,
+) -> Validation:
+    """Look for subjects and dates. If `cv` was given, only warn of those that its folds ignore."""
+    if data.groups is not None or data.time or len(data.y) < LEAST_ROWS or not is_random(problem):
+        return Validation()
+    subject = find_subject(data, encoding, problem, resources)
+    time = find_time(data, encoding, problem, resources)
+    if settings.cv is None:
+        names = (found and found.column for found in (subject, time))
+        return Validation(*names, list(_notes(subject, time)))
+    return Validation(findings=list(_warnings(subject, time, data)))
+
+
+def is_random(problem: LearningProblem) -> bool:
+    """Return whether the folds hold out each row once, and none of them is one run of rows."""
+    return problem.partitioned and all(np.ptp(test) >= len(test) for _, test in problem.folds)
+
+
+def _notes(subject: Dependence | None, time: Dependence | None) -> Iterator[Finding]:
+    if subject:
+        message = (
+            f"Rows that share a value of {quoted(subject.column)} are one subject's, so whole "
+            "subjects were held out. New ones get a model and intervals of their own. If they are "
+            "all that you will predict, save time with " + setting("group", subject.column) + "."
+        )
+        yield note("held_out_by_subject", message, columns=[subject.column])
+    if time:
+        message = (
+            f"The rows change with {quoted(time.column)}, so later ones were predicted from "
+            "earlier ones. Later dates get a model and intervals of their own. For forecasts that "
+            "also use the last season, give " + setting("time", time.column) + "."
+        )
+        yield note("held_out_by_time", message, columns=[time.column])
+
+
+def _warnings(
+    subject: Dependence | None, time: Dependence | None, data: Dataset
+) -> Iterator[Finding]:
+    if subject and subject.share >= _MISLEADING and _splits(data.folds[0], data, subject.column):
+        message = (
+            f"Rows that share a value of {quoted(subject.column)} belong together, but these folds "
+            "split them, so the score holds only for values already seen. To predict new ones, "
+            "validate with " + setting("group", subject.column) + "."
+        )
+        yield warning("grouped_rows", message, columns=[subject.column])
+    if time and time.share >= _MISLEADING:
+        message = (
+            f"The rows change with {quoted(time.column)}, but these folds mix early and late ones, "
+            "so the score holds only for dates within the span. To predict later ones, validate "
+            "with " + setting("time", time.column) + "."
+        )
+        yield warning("serial_rows", message, columns=[time.column])
+
+
+def _splits(fold: Fold, data: Dataset, column: str) -> bool:
+    subjects = subject_numbers(data.frame[column])
+    return bool(np.isin(subjects[fold.test], subjects[fold.train]).any())
+
+
+def headline(schemes: Sequence[Scheme]) -> int:
+    """Return which scheme's score opens the summary: that for new subjects or for later dates.
+
+    A table with both is a few long series, or many short ones, whichever it has more of.
+    """
+    if len(schemes) < 3:
+        return len(schemes) - 1
+    _, later, new = (scheme.data for scheme in schemes)
+    return 1 if len(np.unique(np.asarray(later.times))) > np.max(new.groups) else 2

@@ -1,0 +1,235 @@
+"""Finds the repeated subjects and the dates in a table, which make random folds flatter a score.
+
+A column is a candidate by its name and its pattern of values. A quick model then shows whether it
+matters, so a table with no candidate costs no training.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from steadfit.cascade.budget import Resources
+from steadfit.cascade.data.dataset import Dataset
+from steadfit.cascade.data.encoding import DateColumn, Encoding, NumberColumn
+from steadfit.cascade.data.features import sample_positions
+from steadfit.cascade.data.folds import LEAST_TIMES, Fold, make_folds
+from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
+from steadfit.cascade.training.offsets import PROBE, PROBE_FOLDS, PROBE_ROWS
+from steadfit.core.data.cells import kind_of
+
+LEAST_ROWS = 60
+# Dependence that adds a smaller share to the loss changes the RMSE by 4%, which the luck of the
+# folds does too. It must also pass a test, in standard errors or as a probability.
+_LEAST_SHARE, _LEAST_Z, _MOST_P = 0.08, 2.5, 1e-3
+_MOST_TRIED = 2
+
+_SUBJECTS = "subject|subj|patient|participant|person|individual|customer|client|user"
+_KEY_NAME = re.compile(rf"(?i:(^|[\s_.-])(id|({_SUBJECTS})(id)?)$|^id[\s_.-])|[a-z]I[dD]$")
+_OCCASION_NAME = re.compile(
+    r"(?i)(^|[\s_.-])(t|time|hour|day|week|month|quarter|year|yr|date|period|age|visit|occasion"
+    r"|wave|session|trial)s?($|[\s_.-])"
+)
+# A key has at least this many values, and this many rows for each.
+_LEAST_SUBJECTS, _LEAST_REPEATS = 10, 1.5
+# Without a telling name or a panel's layout, a key determines this many other columns. A column
+# that differs from its commonest value in fewer than `_VARIED` of the rows is fixed by any key.
+_FIXED_COLUMNS, _VARIED = 2, 0.05
+# In a panel no subject has an occasion twice. That tells something if chance would give this many
+# such pairs, and nearly none occurs.
+_PAIRS_BY_CHANCE, _PAIRS_IN_A_PANEL = 10, 0.02
+# Keys usually stand among the first columns. A large table's sample has at least so many subjects.
+_KEY_COLUMNS, _SAMPLED_SUBJECTS = 100, 100
+
+_YEAR_NAME = re.compile(r"(?i)year|yr|date")
+_STEP_NAME = re.compile(r"(?i)day|week|month|quarter|period")
+# A count of steps with more values than this is no weekday, day of the month or week of the year.
+_LONGEST_CYCLE = 53
+_CALENDAR_YEARS = (1600, 2100)
+
+
+class Dependence(NamedTuple):
+    """Names a column, and the share of a quick model's loss that random folds would hide."""
+
+    column: str
+    share: float
+
+
+def find_subject(
+    data: Dataset, encoding: Encoding, problem: LearningProblem, resources: Resources
+) -> Dependence | None:
+    """Return the column that tells which rows belong to one subject, such as a patient, if any.
+
+    It counts if the errors of a new subject's rows resemble each other, as a model that knew the
+    subject would remove that part.
+    """
+    keys = sorted(_candidate_keys(data, encoding, problem), key=lambda key: -key[0])
+    for _, name, rows, subjects in keys[:_MOST_TRIED]:
+        trial = problem.part(rows, make_folds(len(rows), PROBE_FOLDS, groups=subjects))
+        if (predicted := _probe(trial, resources)) is None:
+            return None
+        share, p_value = _intraclass_correlation(
+            trial.remainder - predicted, subjects[trial.held_out]
+        )
+        if share < _LEAST_SHARE or p_value > _MOST_P:
+            continue
+        if not _is_measurement(name, encoding, trial, predicted, resources):
+            return Dependence(name, share)
+    return None
+
+
+def _candidate_keys(
+    data: Dataset, encoding: Encoding, problem: LearningProblem
+) -> Iterator[tuple[int, str, np.ndarray, np.ndarray]]:
+    """Yield each likely key's evidence and name, a sample of rows, and their subjects' numbers."""
+    names = encoding.names[:_KEY_COLUMNS]
+    places = [encoding.places[name][0] for name in names]
+    dates = {column.name for column in encoding.columns if isinstance(column, DateColumn)}
+    timing = [name in dates or bool(_OCCASION_NAME.search(name)) for name in names]
+    excluded = {*data.monotone, data.exposure, *np.compress(timing, names)}
+    for name in data.frame.columns[:_KEY_COLUMNS]:
+        if name in excluded or (subjects := _repeated_labels(data.frame[name])) is None:
+            continue
+        rows = _rows_of_some_subjects(subjects, problem.seed)
+        _, first, subjects = np.unique(subjects[rows], return_index=True, return_inverse=True)
+        X = np.nan_to_num(problem.X[np.ix_(rows, places)], nan=np.inf)
+        fixed = X[:, (X[first[subjects]] == X).all(axis=0) & np.not_equal(names, name)]
+        commonest = np.quantile(fixed, 0.5, axis=0, method="lower") if fixed.size else 0
+        evidence = int((np.mean(fixed != commonest, axis=0) > _VARIED).sum())
+        evidence += _FIXED_COLUMNS * bool(_KEY_NAME.search(name))
+        evidence += _FIXED_COLUMNS * any(_is_panel(subjects, own) for own in X.T[timing])
+        if evidence >= _FIXED_COLUMNS:
+            yield evidence, name, rows, subjects
+
+
+def _repeated_labels(column: pd.Series) -> np.ndarray | None:
+    """Return each row's subject, if the column holds many labels or whole numbers that repeat."""
+    first = column.iloc[:PROBE_ROWS]
+    if first.dtype.kind == "f" and (first.dropna() % 1 != 0).any():
+        return None
+    subjects = subject_numbers(column)
+    repeats = _LEAST_SUBJECTS <= subjects.max() + 1 <= len(subjects) / _LEAST_REPEATS
+    return subjects if repeats and kind_of(first) in ("number", "text") else None
+
+
+def subject_numbers(column: pd.Series) -> np.ndarray:
+    """Return a number for each row's subject. A row with an empty cell is a subject of its own."""
+    subjects = pd.factorize(column)[0]
+    return np.where(subjects < 0, subjects.max() + np.cumsum(subjects < 0), subjects)
+
+
+def _rows_of_some_subjects(subjects: np.ndarray, seed: int) -> np.ndarray:
+    """Sample subjects and not rows, among which a large table's subjects would seldom repeat."""
+    count = subjects.max() + 1
+    wanted = max(count * PROBE_ROWS // len(subjects), _SAMPLED_SUBJECTS)
+    rows = np.flatnonzero(np.isin(subjects, sample_positions(count, wanted, seed), kind="table"))
+    return rows[sample_positions(len(rows), PROBE_ROWS, seed)]
+
+
+def _is_panel(subjects: np.ndarray, occasions: np.ndarray) -> bool:
+    """Return whether subjects have each occasion only once, which chance would not bring about."""
+    occasions = pd.factorize(occasions)[0]
+    both = subjects * (occasions.max() + 1) + occasions
+    pairs = [_count_pairs(codes) for codes in (subjects, occasions, both, np.zeros_like(both))]
+    by_chance = pairs[0] * pairs[1] / pairs[3]
+    return by_chance >= _PAIRS_BY_CHANCE and pairs[2] <= _PAIRS_IN_A_PANEL * by_chance
+
+
+def _count_pairs(codes: np.ndarray) -> float:
+    counts = np.bincount(pd.factorize(codes)[0])
+    return float(counts @ (counts - 1) / 2)
+
+
+def _intraclass_correlation(errors: np.ndarray, subjects: np.ndarray) -> tuple[float, float]:
+    """Return the share of the errors' variance that is between subjects, by one-way ANOVA, and the
+    p-value of its F-test."""
+    errors = (errors - errors.mean(axis=0)).reshape(len(errors), -1)
+    sizes, n = np.bincount(subjects), len(errors)
+    explained = sum(np.sum(np.bincount(subjects, own) ** 2 / sizes) for own in errors.T)
+    between = explained / (len(sizes) - 1)
+    within = max((np.sum(errors**2) - explained) / max(n - len(sizes), 1), 1e-12)
+    size = (n - sizes @ sizes / n) / (len(sizes) - 1)
+    share = (between - within) / (between + (size - 1) * within)
+    return float(share), float(stats.f.sf(between / within, len(sizes) - 1, max(n - len(sizes), 1)))
+
+
+def _is_measurement(
+    name: str,
+    encoding: Encoding,
+    trial: LearningProblem,
+    predicted: np.ndarray,
+    resources: Resources,
+) -> bool:
+    """Return whether a column's numbers help to predict values of it that were held out, as a dose
+    does. Taking it for mere labels would lose that."""
+    if _KEY_NAME.search(name) or name not in [column.name for column in encoding.measures(None)]:
+        return False
+    without = _probe(without_column(trial, encoding.places[name][0]), resources)
+    if without is None:
+        return True
+    gain = trial.gain(trial.errors(without), trial.errors(predicted))
+    return gain.is_significant(_LEAST_SHARE, _LEAST_Z)
+
+
+def without_column(problem: LearningProblem, place: int) -> LearningProblem:
+    """Return the problem with one feature blanked, so that a model of it ignores that feature."""
+    X, levels = problem.X.copy(), problem.levels.copy()
+    X[:, place], levels[place] = max(levels[place] - 1, 0), 0
+    return replace(problem, X=X, levels=levels)
+
+
+def find_time(
+    data: Dataset, encoding: Encoding, problem: LearningProblem, resources: Resources
+) -> Dependence | None:
+    """Return the column of dates or years along which later rows are harder to predict, if any."""
+    rows = sample_positions(len(problem.y), PROBE_ROWS, problem.seed)
+    at_random = None
+    for name in islice(_candidate_times(data, encoding), _MOST_TRIED):
+        times = problem.X[rows, encoding.places[name][0]]
+        if pd.Series(times).nunique() < LEAST_TIMES:
+            continue
+        folds = make_folds(len(rows), PROBE_FOLDS, times=times)
+        if not _are_large_enough(folds):
+            continue
+        # Random thirds train on as many rows as the forward folds do on average.
+        shuffled = problem.part(rows, make_folds(len(rows), PROBE_FOLDS, seed=problem.seed))
+        at_random = _probe(shuffled, resources) if at_random is None else at_random
+        forward = problem.part(rows, folds)
+        if at_random is None or (predicted := _probe(forward, resources)) is None:
+            return None
+        within = shuffled.errors(at_random)[np.argsort(shuffled.held_out)][forward.held_out]
+        gain = forward.gain(forward.errors(predicted), within)
+        if gain.is_significant(_LEAST_SHARE, _LEAST_Z):
+            return Dependence(name, gain.share)
+    return None
+
+
+def _candidate_times(data: Dataset, encoding: Encoding) -> Iterator[str]:
+    """Yield the columns of dates, and then those of numbers that tell the time, finest first."""
+    yield from (column.name for column in encoding.columns if isinstance(column, DateColumn))
+    names = [column.name for column in encoding.measures(None) if _tells_time(column, data)]
+    yield from sorted(names, key=lambda name: -data.frame[name].nunique())
+
+
+def _tells_time(column: NumberColumn, data: Dataset) -> bool:
+    """Return whether a column holds years or counts steps of time, unlike a duration or a cycle."""
+    if column.name in data.monotone:  # Two models would not keep the promise where they meet.
+        return False
+    if _STEP_NAME.fullmatch(column.name):
+        return bool(data.frame[column.name].nunique() > _LONGEST_CYCLE)
+    in_years = _CALENDAR_YEARS[0] <= column.span[0] and column.span[1] <= _CALENDAR_YEARS[1]
+    return bool(_YEAR_NAME.fullmatch(column.name) or (column.name.lower() == "time" and in_years))
+
+
+def _are_large_enough(folds: Sequence[Fold]) -> bool:
+    return min(len(folds[0].train), sum(len(fold.test) for fold in folds)) >= LEAST_ROWS // 3
+
+
+def _probe(problem: LearningProblem, resources: Resources) -> np.ndarray | None:
+    """Return a quick model's out-of-fold predictions, or None if the time ran out."""
+    return next((own.predicted for own in cross_validate(problem, [PROBE], resources)), None)
