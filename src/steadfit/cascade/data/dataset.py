@@ -31,6 +31,7 @@ from steadfit.core.data.dependence import WholeTable
 from steadfit.core.data.inputs import with_role
 from steadfit.core.data.origin import cell_at, place
 from steadfit.core.data.sources import Table
+from steadfit.core.data.spelling import merge_classes
 from steadfit.core.data.targets import NO_TARGET, require_weight, rows_left_out, weights_of
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
@@ -149,7 +150,8 @@ def read_dataset(
         )
     if len(rows) < len(frame):
         frame, times = frame.iloc[rows], None if times is None else times[rows]
-    values, classes = class_codes(frame[target]) if of_classes else (numbers(frame[target]), None)
+    answers, merged = merge_classes(frame[target]) if of_classes else (frame[target], [])
+    values, classes = class_codes(answers) if of_classes else (numbers(answers), None)
     if exposure:
         require_all(frame[exposure], numbers(frame[exposure]) > 0, "An exposure is above zero")
     key, kept = group or given_group, positions[rows]
@@ -174,7 +176,7 @@ def read_dataset(
         folds,
         kept,
         table.n_rows,
-        findings + more,
+        findings + more + merged,
         f"{counted(len(folds), 'fold')}, {'as given' if settings.has_own_folds else how}",
         classes,
         exposure,

@@ -16,9 +16,10 @@ from scipy import stats
 
 from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.dataset import Dataset
-from steadfit.cascade.data.encoding import DateColumn, Encoding, NumberColumn
+from steadfit.cascade.data.encoding import DateColumn, Encoding, MixedColumn, NumberColumn
 from steadfit.cascade.data.features import sample_positions
 from steadfit.cascade.data.folds import LEAST_TIMES, Fold, make_folds
+from steadfit.cascade.data.words import TextColumn
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
 from steadfit.cascade.training.offsets import PROBE, PROBE_FOLDS, PROBE_ROWS
 from steadfit.core.data.cells import kind_of
@@ -91,7 +92,9 @@ def _candidate_keys(
     places = [encoding.places[name][0] for name in names]
     dates = {column.name for column in encoding.columns if isinstance(column, DateColumn)}
     timing = [name in dates or bool(_OCCASION_NAME.search(name)) for name in names]
+    worded = [own.name for own in encoding.columns if isinstance(own, TextColumn | MixedColumn)]
     excluded = {*data.monotone, data.exposure, *np.compress(timing, names)}
+    excluded |= {name for name in worded if not _KEY_NAME.search(name)}
     for name in data.frame.columns[:_KEY_COLUMNS]:
         if name in excluded or (subjects := _repeated_labels(data.frame[name])) is None:
             continue
