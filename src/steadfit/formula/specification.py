@@ -149,7 +149,7 @@ class Specification:
     @property
     def chooses_errors(self) -> bool:
         """Return whether the fit is least squares, and leaves the kind of noise to the data."""
-        return self.settings.loss is None and self.loss.is_plain
+        return self.settings.loss is None and self.loss.is_plain and not self.settings.random
 
     @cached_property
     def has_start(self) -> bool:

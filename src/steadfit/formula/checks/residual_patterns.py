@@ -83,7 +83,7 @@ def _test_groups(context: CheckContext, groups: Array, poor: Array) -> Array:
     # looks at second differences.
     uneven = context.screen.uneven[groups]
     if context.sandwich and (uneven & (context.sandwich.noise.power[groups] > 0)).any():
-        sizes = sizes_of_rows(context.spec, at_fit, select_groups(context.fits.quality, groups))
+        sizes = sizes_of_rows(context.spec, at_fit, context.fits.quality, groups)
         each = select_groups(context.sandwich.noise, groups[batch.row_groups])
         noise = np.where(batch.per_row(uneven), np.sqrt(each.relative_variance(sizes[kept])), 1)
         kept = noise > _FAINT * batch.per_row(batch.group_max(noise))

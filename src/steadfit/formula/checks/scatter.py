@@ -78,7 +78,7 @@ def check_known_noise(context: CheckContext) -> Iterator[Flag]:
 
 
 def check_heteroscedasticity(context: CheckContext, eligible: Array) -> Iterator[Flag]:
-    """Flag `eligible` groups whose noise grows with the curve, where the user's loss ignores that.
+    """Flag `eligible` groups whose noise grows with the curve, where the user's settings ignore that.
 
     It is a warning if a standard error is materially too small, and otherwise a note.
     """
@@ -90,7 +90,7 @@ def check_heteroscedasticity(context: CheckContext, eligible: Array) -> Iterator
     p_values = np.where(eligible & (sandwich.noise.ratio > 1), 0.1 * np.exp(-sandwich.gain / 2), 1)
     excess = np.fmax.reduce(sandwich.widen(errors).stderr / errors.stderr, axis=1, initial=0)
     material, seen = excess > _MATERIAL, "The residuals grow with the curve"
-    advice = "The chosen " + setting("loss") + " does not allow for that, and its default does."
+    advice = "Use " + setting("loss", "auto") + ", which weights the rows for that."
 
     def make_finding(group: int) -> Finding:
         effect = f"so the errors are too small, by a factor of up to {excess[group]:.1f}"

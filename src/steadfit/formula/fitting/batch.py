@@ -193,8 +193,7 @@ def examine(minima: BatchMinima, groups: Array | None = None) -> BatchFit | None
         optimum = optimum._replace(is_unconverged=stopped)
     stopped_early = stopped & (optimum.is_unconverged | descends)
     fits, at_edge = _estimate(spec, at_fit, optimum, totals, joint, stopped_early)
-    # A mixed-effects fit has its own account of what rows share.
-    holds, is_pooled = spec.chooses_errors and not random.any(), joint is not None
+    holds, is_pooled = spec.chooses_errors, joint is not None
     screen = Screen.of(at_fit, samples, fits.quality.lack_of_fit, ~stopped_early)
     screen = screen.in_every_order(at_fit, is_pooled) if holds else screen.without_correlation()
     sandwich = find_sandwich(

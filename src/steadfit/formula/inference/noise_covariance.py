@@ -6,13 +6,15 @@ such noise in one pass, so each candidate costs time in proportion to the rows.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import special
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.compiling import kernel, optimise_for_size
 from steadfit.core.types import Array
 
@@ -27,9 +29,10 @@ _PRICE, _SECOND_PRICE = 4.5, 3.0
 # The columns of a candidate: its place in `POWERS`, the log of the ratio of the variances at the
 # curve's top and bottom, the logit of the common share, and the log of the drift's length.
 _POWER, _RATIO, _SHARE, _LENGTH = range(4)
-_EVEN = np.array([0, 0, -np.inf, -np.inf])
+EVEN = np.array([0, 0, -np.inf, -np.inf])
 # These coarse grids are refined by halving their steps. A larger ratio would be lost to rounding.
-_LOG_RATIOS, _RATIO_STEP = np.arange(-4.5, 22, 3.0), 3.0
+_RATIO_STEP = 3.0
+_VARIANCE_GRID = np.array(list(product(range(len(POWERS)), np.arange(-4.5, 22, _RATIO_STEP))))
 _LOGIT_SHARES, _SHARE_STEP = np.array([-3.5, -1.5, 0.5, 2.5, 4.5, np.inf]), 2.0
 _SHORTEST, _LENGTH_STEP, _HALVINGS = -0.5, 1.0, 3
 _SLIGHT = 0.3  # A smaller log ratio of variances moves no interval's coverage by a point.
@@ -92,10 +95,16 @@ class LinearisedFit:
         own = self.rows, self.rises, self.order, self.links
         return type(self)(*own, self.spans[groups], self.is_pooled)
 
-    @property
+    @cached_property
     def n_places(self) -> Array:
         counts = np.append(0, np.cumsum(self.links != SAME_PLACE))
         return counts[self.spans[:, 1]] - counts[self.spans[:, 0]]
+
+    @cached_property
+    def longest(self) -> Array:
+        """The log of the longest drift that each group's places can show."""
+        places = np.full(len(self.spans), self.n_places.max()) if self.is_pooled else self.n_places
+        return np.log(np.maximum(places / _FEWEST_LENGTHS, 1))
 
     def evaluate(self, candidates: Array) -> tuple[Array, Array]:
         """Return the restricted deviance and the variance (groups, k) of candidates (groups, k, 4).
@@ -132,7 +141,7 @@ def natural(candidates: Array) -> Array:
     return values
 
 
-def price_of(candidates: Array) -> Array:
+def _price_of(candidates: Array) -> Array:
     """Return the penalty on the deviance of candidates (..., 4), for their parameters."""
     ratio, share, length = (candidates[..., column] for column in (_RATIO, _SHARE, _LENGTH))
     firsts = 1.0 * (ratio != 0) + (share > -np.inf)
@@ -141,19 +150,38 @@ def price_of(candidates: Array) -> Array:
     return np.where(is_slight, np.inf, _PRICE * firsts + _SECOND_PRICE * seconds)
 
 
-def choose_variance_function(fit: LinearisedFit, chosen: Array | None = None) -> Array:
-    """Return the candidates `chosen` (groups, 4), each with its likeliest variance function.
+def choose_noise(layouts: Sequence[LinearisedFit], correlated: Array) -> tuple[Array, Array]:
+    """Return each group's likeliest noise (groups, 4), and the number of the layout that it is for.
 
-    By default they are those of independent noise.
+    The `layouts` have the same rows in different orders. `correlated` (layouts, groups) marks where
+    a correlation is worth looking for.
     """
-    chosen = np.tile(_EVEN, (len(fit.spans), 1)) if chosen is None else chosen
-    grid = np.array(list(product(range(len(POWERS)), _LOG_RATIOS)))
-    return _search(fit, chosen, [_POWER, _RATIO], grid, np.array([[0, _RATIO_STEP]]))
+    chosen, least = _choose_variance_function(layouts[0], np.tile(EVEN, (correlated.shape[1], 1)))
+    numbers = np.zeros(len(chosen), np.intp)
+    for number, layout in enumerate(layouts):
+        if len(groups := correlated[number].nonzero()[0]):
+            found = _choose_correlation(layout.take(groups), chosen[groups])[0]
+            groups, found = (one[found[:, _SHARE] > -np.inf] for one in (groups, found))
+        if len(groups):
+            # Noise that drifts can pass for uneven noise, or hide it.
+            found, score = _choose_variance_function(layout.take(groups), found)
+            score += 2 * math.log(len(layouts))  # The best of several orders gains more by chance.
+            groups, found, score = (one[score < least[groups]] for one in (groups, found, score))
+            chosen[groups], least[groups], numbers[groups] = found, score, number
+    return chosen, numbers
 
 
-def choose_correlation(fit: LinearisedFit, chosen: Array) -> Array:
-    """Return the candidates `chosen` (groups, 4), each with its likeliest correlation."""
-    lengths = np.arange(_SHORTEST, _longest(fit).max() + _LENGTH_STEP, _LENGTH_STEP)
+def is_even(chosen: Array) -> Array:
+    """Return which candidates (groups, 4) are even, independent noise."""
+    return (chosen[:, _RATIO] == 0) & (chosen[:, _SHARE] == -np.inf)
+
+
+def _choose_variance_function(fit: LinearisedFit, chosen: Array) -> tuple[Array, Array]:
+    return _search(fit, chosen, [_POWER, _RATIO], _VARIANCE_GRID, np.array([[0, _RATIO_STEP]]))
+
+
+def _choose_correlation(fit: LinearisedFit, chosen: Array) -> tuple[Array, Array]:
+    lengths = np.arange(_SHORTEST, fit.longest.max() + _LENGTH_STEP, _LENGTH_STEP)
     grid = np.array(list(product(_LOGIT_SHARES, [-np.inf, *lengths])))
     steps = np.array([(1, 0), (0, 1), (1, -1)]) * [_SHARE_STEP, _LENGTH_STEP]
     return _search(fit, chosen, [_SHARE, _LENGTH], grid, steps)
@@ -166,42 +194,35 @@ def slow_drift_fits(fit: LinearisedFit, chosen: Array) -> Array:
     """
     candidates = chosen[:, None].repeat(2 * len(_LOGIT_SHARES) + 1, axis=1)
     candidates[:, 1:, _SHARE] = _LOGIT_SHARES.repeat(2)
-    candidates[:, 1::2, _LENGTH], candidates[:, 2::2, _LENGTH] = _longest(fit)[:, None], -np.inf
+    candidates[:, 1::2, _LENGTH], candidates[:, 2::2, _LENGTH] = fit.longest[:, None], -np.inf
     deviances = fit.evaluate(candidates)[0]
     own, slow = deviances[:, 0], deviances[:, 1::2].min(axis=1)
     none = np.where(chosen[:, _LENGTH] == -np.inf, own, deviances[:, 2::2].min(axis=1))
     return (slow < own + _AS_LIKELY) & (slow < none - _PRICE)
 
 
-def _longest(fit: LinearisedFit) -> Array:
-    places = fit.n_places
-    places = np.full(len(places), places.max()) if fit.is_pooled else places
-    return np.log(np.maximum(places / _FEWEST_LENGTHS, 1))
-
-
 def _search(
     fit: LinearisedFit, chosen: Array, columns: list[int], grid: Array, steps: Array
-) -> Array:
+) -> tuple[Array, Array]:
     """Minimise the penalised deviance over two `columns`, by a grid and then a pattern search.
 
-    Where the best values are not worth their price, the columns get those of even noise.
+    Return `chosen` (groups, 4) with those columns changed, and that deviance. Where the best values
+    are not worth their price, the columns get those of even noise.
     """
-    groups, longest = np.arange(len(chosen)), _longest(fit)[:, None]
+    groups = np.arange(len(chosen))
 
-    def best_of(values: Array) -> Array:
+    def best_of(values: Array) -> tuple[Array, Array]:
         candidates = chosen[:, None].repeat(values.shape[-2], axis=1)
         candidates[..., columns] = values
-        candidates[..., _LENGTH] = np.minimum(candidates[..., _LENGTH], longest)
-        scores = fit.evaluate(candidates)[0] + price_of(candidates)
-        return candidates[groups, scores.argmin(axis=1)][:, None, columns]
+        candidates[..., _LENGTH] = np.minimum(candidates[..., _LENGTH], fit.longest[:, None])
+        scores = fit.evaluate(candidates)[0] + _price_of(candidates)
+        return candidates[groups, scores.argmin(axis=1)], scores.min(axis=1)
 
-    best, moves = best_of(grid), np.vstack([[0, 0], steps, -steps])
+    (even, to_beat), (best, score) = best_of(EVEN[None, columns]), best_of(grid)
+    moves = np.concatenate([0 * steps[:1], steps, -steps])
     for halving in range(1, _HALVINGS + 1):
-        best = best_of(best + moves / 2**halving)
-    best = best_of(np.concatenate([np.broadcast_to(_EVEN[columns], best.shape), best], axis=1))
-    chosen = chosen.copy()
-    chosen[:, columns] = best[:, 0]
-    return chosen
+        best, score = best_of(best[:, None, columns] + moves / 2**halving)
+    return np.where((score < to_beat)[:, None], best, even), np.minimum(score, to_beat)
 
 
 @kernel
@@ -254,7 +275,7 @@ def _whitened_sums(
 
 @kernel
 def _correlated_products(
-    rows: Array, rises: Array, order: Array, links: Array, spans: Array, noises: Array, out: Any
+    rows: Array, rises: Array, order: Array, links: Array, spans: Array, noises: Array, out: Array
 ) -> None:
     """Add to `out` (groups, p + 1, p + 1) a matrix that, plus its transpose, is BᵀVB.
 

@@ -30,7 +30,7 @@ from steadfit.formula.specification import Specification
 
 _LOWEST = 2  # So many rows below the rest could be lucky, and must not set the least variance.
 _MOST_WORK = 5e6  # Beyond this many rows × parameters², REML is too slow, and no better than ML.
-_BINS = 2048
+_POOLED_ROWS, _BINS = 8192, 2048  # Either gives a variance to within about 3%.
 _UNEVEN_COST = 2.0  # A variance function divides the degrees of freedom by this.
 _LEAST_DOF = 3.0
 _SIGMA_LEVEL = 0.005  # The significance level at which a given sigma is found to be too small.
@@ -57,16 +57,16 @@ class Sandwich(NamedTuple):
     def widen(self, textbook: Uncertainty) -> Uncertainty:
         """Return the textbook covariance, with the sandwich in its place where that applies."""
         (groups,) = self.applies.nonzero()
-        own, meat = select_groups(textbook, groups), self.meat[groups]
-        unit = own.root / np.sqrt(own.variance)[:, None, None]
-        meat = meat / self.variance[groups, None, None]
+        unit = textbook.root[groups] / np.sqrt(textbook.variance[groups])[:, None, None]
+        meat = self.meat[groups] / self.variance[groups, None, None]
         # Whatever compares sums of squares then allows for the same noise, on average.
         inflation = np.linalg.trace(meat) / np.maximum(unit.any(axis=1).sum(axis=1), 1)
         variance = self.variance[groups] * np.where(inflation > 0, inflation, 1)
         root = unit @ _square_root(meat) * np.sqrt(self.variance[groups])[:, None, None]
         plain = unit * np.sqrt(variance)[:, None, None]
-        own = replace(own, root=root, textbook_root=plain, variance=variance, dof=self.dof[groups])
-        return replace_groups(groups, textbook, own)
+        own = {"root": root, "textbook_root": plain, "variance": variance, "dof": self.dof[groups]}
+        own = {key: replace_groups(groups, getattr(textbook, key), new) for key, new in own.items()}
+        return replace(textbook, **own)
 
 
 def _square_root(matrices: Array) -> Array:
@@ -87,11 +87,12 @@ def with_errors_that_hold(fits: Fits, sandwich: Sandwich | None, is_pooled: bool
         if is_pooled:
             chi2, dof = np.full(len(fits), chi2.sum()), np.full(len(fits), dof.sum())
         too_small = (special.chdtrc(dof, chi2) < _SIGMA_LEVEL) & (dof > 0)
-        (groups,) = (too_small & (noise.power == 0) & (noise.share == 0)).nonzero()
-        scaled = select_groups(uncertainty, groups).estimated((chi2 / dof)[groups], dof[groups])
-        uncertainty = replace_groups(groups, uncertainty, scaled)
-        deviation = replace_groups(groups, deviation, np.sqrt(scaled.variance))
-        noise = noise._replace(excess=np.where(too_small, deviation, 0))
+        if len(groups := (too_small & (noise.power == 0) & (noise.share == 0)).nonzero()[0]):
+            scaled = select_groups(uncertainty, groups).estimated((chi2 / dof)[groups], dof[groups])
+            uncertainty = replace_groups(groups, uncertainty, scaled)
+            deviation = replace_groups(groups, deviation, np.sqrt(scaled.variance))
+        if too_small.any():
+            noise = noise._replace(excess=np.where(too_small, deviation, 0))
     if noise is fits.noise:
         return fits
     quality = replace(quality, noise=deviation)
@@ -116,7 +117,7 @@ def find_sandwich(
     shared: Array | None,
     stream: Stream | None,
 ) -> Sandwich | None:
-    """Find the noise of the groups that the `screen` did not clear, or return None if it did all.
+    """Find the noise of the groups that the `screen` did not clear, or None if all are even.
 
     `shared` (p,) marks the shared parameters of a joint fit, whose groups have one noise.
     """
@@ -124,12 +125,12 @@ def find_sandwich(
     if len(groups) == 0:
         return None
     count, size = fits.params.shape
-    at_fit, fits = at_fit.take(groups), select_groups(fits, groups)
-    batch, errors = at_fit.downweighted, fits.uncertainty
-    root = np.nan_to_num(errors.root / np.sqrt(errors.variance)[:, None, None])
+    at_fit, errors = at_fit.take(groups), fits.uncertainty
+    batch = at_fit.downweighted
+    root = np.nan_to_num(errors.root[groups] / np.sqrt(errors.variance[groups])[:, None, None])
     derivatives = Evaluation(spec.curve, batch, at_fit.params).derivatives
     rows = _linearise(batch, derivatives, root)
-    sizes = sizes_of_rows(spec, at_fit, fits.quality)
+    sizes = sizes_of_rows(spec, at_fit, fits.quality, groups)
     rises, low, high = _rises(batch, sizes, rows[:, -1], shared is not None)
     own = rows
     if shared is not None:  # A group's residuals have lost only its own parameters' directions.
@@ -143,6 +144,10 @@ def find_sandwich(
         for order, links in _arrangements(batch, len(screen.correlated))
     ]
     found = _fit_noise(layouts, rows, screen.correlated[:, groups])
+    if found is None and stream and screen.window_correlations:
+        found = _sandwich_of(layouts[0], rows, reml.EVEN[None])
+    if found is None:
+        return None
     found = found._replace(noise=found.noise._replace(low=low, high=high))
     if shared is not None:
         found = found._replace(meat=_add_other_groups(found.meat, root, shared))
@@ -151,6 +156,8 @@ def find_sandwich(
         inverse = _square_root(np.linalg.pinv(rows[None, :, :-1].mT @ rows[:, :-1], hermitian=True))
         found = found._replace(meat=inverse @ found.meat @ inverse)
         found = _on_all_rows(found, spec.curve, at_fit, root, screen, stream)
+    if len(groups) == count:
+        return found
     blank = np.zeros((count, size, size)), *np.zeros((3, count)), np.zeros(count, bool)
     return replace_groups(groups, Sandwich(NoiseCovariance.even(count), *blank), found)
 
@@ -164,12 +171,12 @@ def _linearise(batch: Batch, derivatives: Array, root: Array) -> Array:
     return rows
 
 
-def sizes_of_rows(spec: Specification, at_fit: Residuals, quality: Quality) -> Array:
-    """Return the `curve_sizes` of the fitted rows."""
+def sizes_of_rows(spec: Specification, at_fit: Residuals, quality: Quality, groups: Array) -> Array:
+    """Return the `curve_sizes` of the rows of `at_fit`, which has these `groups` of `quality`."""
     batch = at_fit.problem.batch
-    weight = batch.per_row(quality.usual_weight)
+    weight = batch.per_row(quality.usual_weight[groups])
     if batch.responses is not None:
-        weights = quality.by_response[..., OF_RESPONSE.index("usual_weight")]
+        weights = quality.by_response[groups, :, OF_RESPONSE.index("usual_weight")]
         weight = weights[batch.row_groups, batch.responses.astype(np.intp)]
     return curve_sizes(spec, at_fit.trial.fitted, batch.x, weight)
 
@@ -204,33 +211,28 @@ def _arrangements(batch: Batch, count: int) -> Iterator[tuple[Array, Array]]:
         yield order, links
 
 
-def _fit_noise(layouts: list[LinearisedFit], rows: Array, correlated: Array) -> Sandwich:
-    """Choose each group's variance function, and the correlation of those that are `correlated`.
+def _fit_noise(layouts: list[LinearisedFit], rows: Array, correlated: Array) -> Sandwich | None:
+    """Return the sandwich of each group's likeliest noise, or None if all are even and independent.
 
-    Each of the `layouts` has the rows in one order, and `correlated` has a row for each. `rows` has
-    the basis in which the meat is wanted.
+    `rows` has the basis in which the meat is wanted. See `choose_noise` for the other arguments.
     """
-    independent = reml.choose_variance_function(layouts[0])
-    found, least = _sandwich_of(layouts[0], rows, independent)
-    for layout, suspect in zip(layouts, correlated, strict=True):
-        if not suspect.any():
-            continue
-        part = layout.take(suspect)
-        chosen = reml.choose_correlation(part, independent[suspect])
-        # Noise that drifts can pass for uneven noise, or hide it.
-        again = reml.choose_variance_function(part, chosen)
-        other, score = _sandwich_of(part, rows, again)
-        other = other._replace(may_be_shape=reml.slow_drift_fits(part, again))
-        # The best of several orders gains more by chance.
-        better = (other.noise.share > 0) & (score + 2 * np.log(len(layouts)) < least[suspect])
-        groups = np.flatnonzero(suspect)[better]
-        found = replace_groups(groups, found, select_groups(other, better))
-        least[groups] = score[better] + 2 * np.log(len(layouts))
-    return found
+    count = correlated.shape[1]
+    if layouts[0].is_pooled:  # Some of the groups are enough to show the noise of all.
+        some = np.arange(0, count, -(-len(rows) // _POOLED_ROWS))
+        found = reml.choose_noise([one.take(some) for one in layouts], correlated[:, some])
+        chosen, numbers = (values[:1].repeat(count, axis=0) for values in found)
+    else:
+        chosen, numbers = reml.choose_noise(layouts, correlated)
+    if reml.is_even(chosen).all():
+        return None
+    each = {number: (numbers == number).nonzero()[0] for number in set(numbers.tolist())}
+    parts = [_sandwich_of(layouts[k].take(own), rows, chosen[own]) for k, own in each.items()]
+    joined = map_fields(lambda *values: np.concatenate(values), *parts)
+    return select_groups(joined, np.concatenate([*each.values()]).argsort())
 
 
-def _sandwich_of(fit: LinearisedFit, rows: Array, chosen: Array) -> tuple[Sandwich, Array]:
-    """Return the sandwich for the `chosen` noise of each group, and its penalised deviance."""
+def _sandwich_of(fit: LinearisedFit, rows: Array, chosen: Array) -> Sandwich:
+    """Return the sandwich for the `chosen` noise (groups, 4) of each group."""
     flat = chosen * [1, 0, 1, 1]
     deviances, variances = fit.evaluate(np.stack([chosen, flat], axis=1))
     meat, design_effect = replace(fit, rows=rows).meat(chosen)
@@ -247,15 +249,14 @@ def _sandwich_of(fit: LinearisedFit, rows: Array, chosen: Array) -> tuple[Sandwi
     dof = np.where(ratio != 1, np.minimum(dof, (n_rows - rank) / _UNEVEN_COST), dof)
     power, unknown = np.where(ratio != 1, reml.POWERS[which], 0), np.zeros(len(chosen))
     noise = NoiseCovariance(power, ratio, unknown, unknown, mean, share, correlation, unknown)
-    sandwich = Sandwich(
+    return Sandwich(
         noise,
         meat * variances[:, :1, None],
         variances[:, 0] * mean,
         np.maximum(dof, np.minimum(_LEAST_DOF, n_rows - rank)),
         deviances[:, 1] - deviances[:, 0],
-        unknown > 0,
+        reml.slow_drift_fits(fit, chosen) if share.any() else share > 0,
     )
-    return sandwich, deviances[:, 0] + reml.price_of(chosen)
 
 
 def _add_other_groups(meat: Array, root: Array, shared: Array) -> Array:
@@ -292,6 +293,7 @@ def _on_all_rows(
     links = np.where(np.arange(len(rows)) > 0, reml.NEXT_PLACE, reml.NEW_SERIES)
     layout = LinearisedFit(rows, rises, np.arange(len(rows)), links, bins.spans)
     coarse = _fit_noise([layout], rows, np.ones((1, 1), bool))
+    coarse = coarse or _sandwich_of(layout, rows, reml.EVEN[None])
     if not coarse.variance[0] > 0:  # There are no more bins than parameters.
         return found
     return found._replace(noise=noise, meat=coarse.meat, dof=coarse.dof)

@@ -13,11 +13,13 @@ from steadfit.formula.search.strategy import THOROUGH_GROUPS
 from steadfit.formula.solvers.residuals import Residuals, SerialStats
 
 _EXACT = 1e10  # A cost below this multiple of the rounding cost is only rounding error.
-# A group gets a closer look if a normal score exceeds its limit. The scores are of serial
-# correlation, slow correlation, noise that grows with the curve or shrinks, and lack of fit.
-_LIMITS = np.array([[1.5], [0.8], [1.5], [2.5], [1.5]])
-# Among many groups the limits rise by a margin, unless more than this share exceed even those.
-_MARGIN, _COMMON = 1.5, 0.02
+# The noise is fitted if a normal score exceeds its limit. The scores are of serial correlation,
+# slow correlation, noise that grows with the curve or shrinks, and lack of fit.
+_LIMITS = np.array([[1.5], [1.5], [1.5], [2.5], [1.5]])
+_PATTERN_LIMITS = np.array([[1.8], [0.8], [1.5]])  # The tests for patterns go by the first three.
+# Among many groups, some pass any such limit by chance. So the limits rise by these margins, unless
+# more than the share `_COMMON` of the groups pass them by the smaller one.
+_MARGIN, _PATTERN_MARGIN, _COMMON = 3.0, 1.2, 0.02
 _FEW_ROWS = 24  # The scores of fewer rows miss too much.
 _MOST_COLUMNS = 4  # Drift is sought along so many columns, as each needs a sort.
 _WINDOW_SCORE = 4.0  # A stream's windows have thousands of rows, so a real drift scores far more.
@@ -44,10 +46,11 @@ class Screen(NamedTuple):
         judged = at_fit.downweighted_squares.cost > _EXACT * at_fit.working.rounding_cost
         judged &= finished & (len(batch.x) > 0)
         scores = _scores(at_fit.serial_stats, batch.sizes, -special.ndtri(lack_of_fit.p))
-        serial, slow, grows, shrinks, shares = _stand_out(scores)
+        serial, slow, grows, shrinks, shares = _stand_out(scores, _LIMITS, _MARGIN)
         correlated = judged & (serial | slow | shares)
-        uneven = grows | shrinks | (batch.sizes < _FEW_ROWS) | (len(batch.x) > 1)
-        suspect = (judged & uneven) | correlated
+        unclear = (batch.sizes < _FEW_ROWS) | (len(batch.x) > 1)
+        patterns = _stand_out(scores[:3], _PATTERN_LIMITS, _PATTERN_MARGIN)
+        suspect, uneven = judged & (unclear | patterns.any(axis=0)), unclear | grows | shrinks
         # The order of replicates moves the scores, and must not move the errors.
         uneven |= has_replicates & (len(batch) <= THOROUGH_GROUPS)
         uneven &= judged & (not at_fit.loss.is_likelihood)
@@ -63,7 +66,8 @@ class Screen(NamedTuple):
             orders = [batch.along(k) for k in range(1, min(len(batch.x), _MOST_COLUMNS))]
             for order in (*orders, find_replicates(batch)[0]):
                 stats = SerialStats.of(batch, at_fit.weighted, at_fit.trial.fitted, order)
-                clear = _stand_out(_scores(stats, batch.sizes, np.zeros(len(batch))))
+                scores = _scores(stats, batch.sizes, np.zeros(len(batch)))
+                clear = _stand_out(scores, _LIMITS, _MARGIN)
                 correlated.append(self.judged & (clear[0] | clear[1]))
             correlated[-1] |= correlated[0]  # That includes a lack of fit.
         for position in self.window_correlations:
@@ -85,13 +89,11 @@ def _scores(stats: SerialStats, n_rows: Array, lack_of_fit: Array) -> Array:
     return np.array([serial, stats.slow, stats.growth, -stats.growth, lack_of_fit])
 
 
-def _stand_out(scores: Array) -> Array:
+def _stand_out(scores: Array, limits: Array, margin: float) -> Array:
     """Return which `_scores` are beyond what chance gives among so many groups."""
-    if scores.shape[1] > THOROUGH_GROUPS:
-        clear = scores > _LIMITS + _MARGIN
-        if clear.mean(axis=1).max() <= _COMMON:
-            return clear
-    return scores > _LIMITS
+    are_many = scores.shape[1] > THOROUGH_GROUPS
+    is_rare = are_many and (scores > limits + _PATTERN_MARGIN).mean(axis=1).max() <= _COMMON
+    return scores > limits + margin * is_rare
 
 
 def _windows(at_fit: Residuals, samples: Samples) -> dict[int, tuple[SerialStats, Array]]:

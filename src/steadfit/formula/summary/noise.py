@@ -9,7 +9,7 @@ from steadfit.formula.result import FormulaFit
 def describe_noise(fit: FormulaFit) -> str:
     """Return a phrase on the noise, or "" if the user chose its kind."""
     noise, spec, count = fit.fits.noise, fit.spec, int(fit.fits.fitted.sum())
-    if not spec.chooses_errors or spec.settings.random or np.isnan(fit.fits.quality.noise).all():
+    if not spec.chooses_errors or np.isnan(fit.fits.quality.noise).all():
         return ""
     drifts = (noise.share > 0) & (noise.autocorrelation > 0)
     kinds = {
