@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,9 @@ _TOLERANCE, _MOST_STEPS = 0.01, 100
 # Each singular vector is a summary of at least so many texts, and so shows none of them.
 _COMPONENTS, _TEXTS_A_COMPONENT = 8, 50
 # Rows beyond this many characters are scored, but not learned from.
-_MOST_CHARACTERS = 10_000_000
+_MOST_CHARACTERS = 5_000_000
+# A covariate is clipped at this many mean absolute deviations, so that no outlier rules the fit.
+_FAR = 5.0
 
 
 @dataclass(frozen=True)
@@ -57,20 +60,56 @@ def learn_texts(
     Return the encoding for new rows, the training rows' matrix, in which every score is out of
     fold, and the scores of each fold, if there is any text.
     """
-    texts = [column for column in encoding.columns if isinstance(column, TextColumn)]
-    if not texts:
+    names = [column.name for column in encoding.columns if isinstance(column, TextColumn)]
+    if not names:
         return encoding, encoding.matrix(frame), None
-    y, blocks = y.reshape(len(y), -1), _inner_blocks(len(y), folds, groups)
+    plain = Encoding([column for column in encoding.columns if column.name not in names])
     trains = [*(fold.train for fold in folds), np.arange(len(y))]
-    fitted = {c.name: _fit_text(c, frame[c.name], y, weights, trains, blocks) for c in texts}
-    encoding = Encoding([fitted[c.name][0] if c.name in fitted else c for c in encoding.columns])
-    places = [encoding.places[name][: own.shape[2]] for name, (_, own) in fitted.items()]
-    *by_fold, scores = np.concatenate([own for _, own in fitted.values()], axis=2)
+    cross_fit = _CrossFit(
+        _covariates(plain.matrix(frame), plain.levels),
+        y.reshape(len(y), -1),
+        weights,
+        np.array([np.isin(np.arange(len(y)), train) for train in trains]),
+        _inner_blocks(len(y), folds, groups),
+    )
+    columns, scored = list(encoding.columns), {}
+    for at, column in enumerate(columns):
+        if isinstance(column, TextColumn):
+            columns[at], scored[column.name] = _fit_text(column, frame[column.name], cross_fit)
+    encoding = Encoding(columns)
+    places = np.concatenate([encoding.places[name][: scored[name].shape[2]] for name in names])
+    *by_fold, scores = np.concatenate(list(scored.values()), axis=2)
     for fold, own in zip(folds, by_fold, strict=True):
         scores[fold.test] = own[fold.test]
-    X, columns = encoding.matrix(frame), np.concatenate(places)
-    X[:, columns] = scores
-    return encoding, X, TextScores(columns, folds, by_fold)
+    X = encoding.matrix(frame)
+    X[:, places] = scores
+    return encoding, X, TextScores(places, folds, by_fold)
+
+
+class _CrossFit(NamedTuple):
+    """Holds what all text columns share: the target (n, k), and the rows that each model sees."""
+
+    covariates: sparse.csr_matrix
+    y: np.ndarray
+    weights: np.ndarray
+    #: Whether each row is among the training rows of each fold, and last of the final model.
+    inside: np.ndarray
+    blocks: np.ndarray
+
+
+def _covariates(X: np.ndarray, levels: np.ndarray) -> sparse.csr_matrix:
+    """Return the other columns, with labels one-hot, and the numbers together of about unit length.
+
+    They are fitted beside the words and then dropped, or the words would learn them as noise.
+    """
+    numeric = np.nan_to_num(X[:, levels == 0]).clip(-_FAR, _FAR)
+    numeric -= numeric.mean(axis=0)
+    numeric /= np.maximum(numeric.std(axis=0), 1) * numeric.shape[1] ** 0.5
+    marks = [
+        sparse.eye(levels[at], dtype=np.float32, format="csr")[X[:, at].astype(int)]
+        for at in np.flatnonzero(levels)
+    ]
+    return sparse.hstack([sparse.csr_matrix(numeric), *marks], "csr")
 
 
 def _inner_blocks(n_rows: int, folds: Sequence[Fold], groups: np.ndarray | None) -> np.ndarray:
@@ -86,17 +125,13 @@ def _inner_blocks(n_rows: int, folds: Sequence[Fold], groups: np.ndarray | None)
 
 
 def _fit_text(
-    column: TextColumn,
-    cells: pd.Series,
-    y: np.ndarray,
-    weights: np.ndarray,
-    trains: Sequence[np.ndarray],
-    blocks: np.ndarray,
+    column: TextColumn, cells: pd.Series, cross_fit: _CrossFit
 ) -> tuple[TextColumn, np.ndarray]:
-    """Return the fitted column, and the scores (trains, n, k) under each set of training rows.
+    """Return the fitted column, and the scores (sets, n, k) under each set of training rows.
 
     The last set is all rows, whose model is kept. If no term is common, there are no scores.
     """
+    covariates, y, weights, inside, blocks = cross_fit
     texts = labels(cells).fillna("").str.strip().to_numpy(object)
     filled = np.flatnonzero(texts != "")
     most = _MOST_CHARACTERS * len(filled) // sum(map(len, texts))
@@ -104,18 +139,19 @@ def _fit_text(
     distinct = pd.unique(texts[rows])
     vocabulary = column.vocabulary or Vocabulary.of(distinct)
     if not (vocabulary.phrases and vocabulary.pieces):
-        return column, np.empty((len(trains), len(y), 0), np.float32)
+        return column, np.empty((len(inside), len(y), 0), np.float32)
 
-    inside = np.array([np.isin(np.arange(len(y)), train) for train in trains])
     # Each set of training rows needs a model without each block, and then one with them all.
     masks = inside[:, None, rows] & (blocks[rows] != np.arange(N_FOLDS + 1)[:, None])
     masks, model_of = np.unique(masks.reshape(-1, len(rows)), axis=0, return_inverse=True)
-    model_of = model_of.reshape(len(trains), -1)
+    model_of = model_of.reshape(len(inside), -1)
     tfidf = vocabulary.tfidf(texts[rows])
-    slopes = np.stack([_ridge(tfidf, own[rows], masks.T * weights[rows, None]) for own in y.T], 2)
+    design, masses = sparse.hstack([tfidf, covariates[rows]], "csr"), masks.T * weights[rows, None]
+    slopes = np.stack([_ridge(design, own[rows], masses)[: tfidf.shape[1]] for own in y.T], axis=2)
     predicted = np.full((len(y), *slopes.shape[1:]), np.nan, np.float32)
-    flat = slopes.reshape(len(slopes), -1)
-    predicted[filled] = vocabulary.project(texts[filled], flat).reshape(-1, *slopes.shape[1:])
+    flat, others = slopes.reshape(len(slopes), -1), np.setdiff1d(filled, rows)
+    for own, values in ((rows, tfidf @ flat), (others, vocabulary.project(texts[others], flat))):
+        predicted[own] = values.reshape(-1, *slopes.shape[1:])
     models = np.take_along_axis(model_of, np.where(inside, blocks, N_FOLDS), axis=1)
 
     count = min(_COMPONENTS, len(distinct) // _TEXTS_A_COMPONENT, tfidf.shape[1])

@@ -1,0 +1,122 @@
+"""Labels that are spelt in several ways, and words among numbers."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import steadfit
+from steadfit import SteadfitError
+from steadfit.cascade.data.mixed import common_words, split_cells
+from steadfit.core.data.spelling import usual_spellings
+
+ROWS = 400
+rng = np.random.default_rng(0)
+COUNT, NOISE, OTHER = rng.integers(19, size=ROWS), rng.normal(0, 0.1, ROWS), rng.random(ROWS)
+
+
+def respelt(texts):
+    styles = np.random.default_rng(1).choice([str, str, str.title, " {} ".format], len(texts))
+    return [style(text) for style, text in zip(styles, texts, strict=True)]
+
+
+def worded(word, chosen):
+    return np.where(chosen, word, COUNT.astype(str))
+
+
+TABLES = {
+    "classes": {"x": COUNT, "y": respelt(np.where(COUNT + 9 * NOISE > 9, "yes", "no"))},
+    "labels": {"x": respelt(np.where(COUNT > 9, "far east", "west")), "y": (COUNT > 9) + NOISE},
+    "bound": {"x": worded("15+", COUNT > 14), "y": np.where(COUNT > 14, 20, COUNT) + NOISE},
+    "word": {"x": worded("other", OTHER < 0.3), "y": np.where(OTHER < 0.3, -5, COUNT) + NOISE},
+    "mostly": {"x": worded("other", OTHER < 0.7), "y": np.where(OTHER < 0.7, 3, COUNT) + NOISE},
+    "marker": {"x": worded("?", OTHER < 0.1), "y": np.where(OTHER < 0.1, 3, COUNT) + NOISE},
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "code"),
+    [
+        ("classes", "labels_merged"),
+        ("labels", "labels_merged"),
+        ("bound", "numbers_and_words"),
+        ("word", "numbers_and_words"),
+        ("mostly", "numbers_and_words"),
+        ("marker", None),
+    ],
+)
+def test_python_and_the_command_learn_the_same(
+    fit, classify, found, steadfit_command, tmp_path, name, code
+):
+    table, path, saved = pd.DataFrame(TABLES[name]), tmp_path / "t.csv", tmp_path / "m.steadfit"
+    table.to_csv(path, index=False)
+    model = (classify if name == "classes" else fit)(table, "y", recipe="linear", cv=3)
+    flags = "--target", "y", "--recipe", "linear", "--folds", "3", "--json", "--save", saved
+    status, out, _ = steadfit_command("cascade", path, *flags)
+    codes = {finding["code"] for finding in json.loads(out)["findings"]}
+    assert status == 0 and codes - {"leak"} == set(found(model)) and (code is None or code in codes)
+    opened = steadfit.load(saved)
+    assert (opened.predict(steadfit.read_table(path)) == model.predict(table)).all()
+    if name == "classes":
+        assert model.classes_.tolist() == ["no", "yes"] and model.score(table, "y") > 0.9
+    else:
+        assert np.std(model.predict(table) - table.y) < 0.15
+
+
+def test_new_spellings_are_matched_and_the_case_can_be_kept(fit, found):
+    table = pd.DataFrame(TABLES["labels"])
+    model = fit(table, "y", recipe="linear")
+    new = model.predict_table({"x": ["far east", "Far East", "FAR  EAST "]})
+    assert new["prediction"].nunique() == 1 and not new["unfamiliar"].any()
+    table["x"] = table.x.str.strip()
+    assert "labels_merged" not in found(fit(table, "y", recipe="linear", categorical=["x"]))
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [
+        (["m", "M", "f"], {"M": "m"}),
+        (["New York", "NEW  YORK", "Rome"], {"NEW  YORK": "New York"}),
+        (["iPhone", "iphone", "other"], {"iphone": "iPhone"}),
+        (["AA", "Aa", "aa", "aa ", "none"], {"aa ": "aa"}),
+        (["xKp", "XkP", "abc"], {}),
+        (["on", "ON"], {}),
+        ([*"abcdefghijklmnA"], {}),
+    ],
+)
+def test_case_is_ignored_unless_it_is_a_code(texts, expected):
+    assert usual_spellings(pd.Series(range(len(texts), 0, -1), texts)) == expected
+
+
+@pytest.mark.parametrize(
+    ("word", "count", "number"),
+    [
+        ("15+", 1, 15),
+        ("< -0.5", 1, -0.5),
+        ("10 or more", 1, 10),
+        ("20-24", 3, 22),
+        ("1,000+", 3, np.nan),
+        ("Refused", 3, np.nan),
+    ],
+)
+def test_a_word_keeps_the_number_that_it_states(word, count, number):
+    column = pd.Series([word] * count + [1.5, "2", None], name="x")
+    values, words = split_cells(column, common_words(column))
+    assert values == pytest.approx([number] * count + [1.5, 2, np.nan], nan_ok=True)
+    assert words.dropna().tolist() == [word.lower()] * count
+
+
+@pytest.mark.parametrize("slips", [["n.d."] * 2, ["1,200"] * 5, ["15+"] * 5 + ["l2"], ["15+", "x"]])
+def test_a_slip_is_still_refused(fit, slips):
+    X = pd.DataFrame({"x": [*range(40), *slips]})
+    with pytest.raises(SteadfitError, match=f"'x' has '{slips[-1]}' at row"):
+        fit(X, np.arange(len(X)), recipe="linear")
+
+
+def test_one_row_is_predicted_as_in_a_table(fit):
+    model = fit(pd.DataFrame(TABLES["word"]), "y", recipe="linear")
+    cells = [3, "3", "Other", "refused", "20+"]
+    alone = [model.predict({"x": cell})[0] for cell in cells]
+    assert alone == pytest.approx(model.predict({"x": cells}))
+    assert alone[:3] == pytest.approx([3, 3, -5], abs=0.1)
