@@ -78,7 +78,7 @@ def check_known_noise(context: CheckContext) -> Iterator[Flag]:
 
 
 def check_heteroscedasticity(context: CheckContext, eligible: Array) -> Iterator[Flag]:
-    """Flag `eligible` groups whose noise grows with the curve, where the user's settings ignore that.
+    """Flag `eligible` groups whose noise grows with the curve, if their errors ignore that.
 
     It is a warning if a standard error is materially too small, and otherwise a note.
     """
