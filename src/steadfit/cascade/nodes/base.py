@@ -55,8 +55,8 @@ class CascadeNode(ABC):
     #: Whether it can be given an `objective`, and whether it obeys monotone constraints.
     takes_objective: ClassVar[bool] = False
     supports_monotone: ClassVar[bool] = False
-    #: Whether averaging its fold models does as well as a refit to all rows.
-    averages_folds: ClassVar[bool] = False
+    #: Up to this many rows, its fold models' mean beats one refit, which predicts five times as fast.
+    rows_to_average: ClassVar[int] = 0
     #: Whether common categories are given to it as one-hot columns.
     indicators: ClassVar[bool] = True
     #: Whether it is given each category's code, and not its mean target.

@@ -13,7 +13,7 @@ from numba import types
 
 from steadfit.cascade.data.features import read_only
 from steadfit.core.compute.compiling import CallSite, kernel, primitive
-from steadfit.core.compute.simd import STRIP_VECTORS, VECTOR_BYTES, filled, lanes_type, store, strip
+from steadfit.core.compute.simd import STRIP_VECTORS, VECTOR_BYTES, filled, if_less, lanes_type, store, strip
 
 #: What a byte can count: the splits of a tree, and the thresholds of a column.
 MOST_SPLITS = 255
@@ -31,7 +31,7 @@ class FlatTrees(NamedTuple):
 
     columns: np.ndarray
     empty_ranks: np.ndarray
-    first_steps: np.ndarray
+    counts: np.ndarray
     bins: np.ndarray  # (tables, 255), filled up with infinity
     #: For each split its table, and then its threshold's rank and its own label.
     split_tables: np.ndarray
@@ -69,7 +69,7 @@ class FlatTrees(NamedTuple):
         return cls(
             kinds // 2,
             np.where(kinds % 2, 0, MOST_SPLITS),
-            2 ** np.log2(np.maximum((bins < np.inf).sum(axis=1), 1)).astype(int),
+            (bins < np.inf).sum(axis=1),
             bins,
             table.astype(np.uint32),
             np.column_stack([rank - _SIGN, labels[splits]]).astype(np.int8),
@@ -115,7 +115,7 @@ def _add_flat_trees(
     X: Annotated[np.ndarray, read_only(types.float32, 2)],
     columns: Annotated[np.ndarray, read_only(types.int64, 1)],
     empty_ranks: Annotated[np.ndarray, read_only(types.int64, 1)],
-    first_steps: Annotated[np.ndarray, read_only(types.int64, 1)],
+    counts: Annotated[np.ndarray, read_only(types.int64, 1)],
     bins: Annotated[np.ndarray, read_only(types.float32, 2)],
     split_tables: Annotated[np.ndarray, read_only(types.uint32, 1)],
     split_bytes: Annotated[np.ndarray, read_only(types.int8, 2)],
@@ -127,21 +127,22 @@ def _add_flat_trees(
     index = np.uint64  # Numba then leaves out its test for a negative index.
     ranks = np.zeros((len(columns), _BLOCK_ROWS), np.int8)
     places = np.zeros((_TREES_TOGETHER, _BLOCK_ROWS), np.int8)
-    cells, below = np.zeros(_BLOCK_ROWS, np.float32), np.zeros(_BLOCK_ROWS, np.int32)
+    cells, below = np.zeros((1, _BLOCK_ROWS), np.float32), np.zeros((1, _BLOCK_ROWS), np.float32)
     like = strip(places, 0, 0)
     for block in range(0, len(X), _BLOCK_ROWS):
         for table in range(len(columns)):
             for row in range(min(_BLOCK_ROWS, len(X) - block)):
-                cells[row] = X[index(block + row), index(columns[table])]
-            below[:] = 0
-            step = first_steps[table]
-            while step:
-                for row in range(_BLOCK_ROWS):
-                    below[row] += step * (bins[table, index(below[row] + step - 1)] < cells[row])
-                step //= 2
+                cells[0, row] = X[index(block + row), index(columns[table])]
+            # Counting in vectors is faster than a binary search, which loads lane by lane.
+            for start in range(0, _BLOCK_ROWS, _BLOCK_ROWS // 4):
+                some = strip(cells, 0, start)
+                count = filled(some, 0)
+                for edge in range(counts[table]):
+                    count = if_less(bins[table, index(edge)], some, count + 1, count)
+                store(below, 0, start, count)
             for row in range(_BLOCK_ROWS):
-                empty = cells[row] != cells[row]
-                ranks[table, row] = below[row] + empty * empty_ranks[table] - _SIGN
+                empty = cells[0, row] != cells[0, row]
+                ranks[table, row] = np.int32(below[0, row]) + empty * empty_ranks[table] - _SIGN
 
         for first in range(0, len(starts) - 1, _TREES_TOGETHER):
             for tree in range(first, first + _TREES_TOGETHER):

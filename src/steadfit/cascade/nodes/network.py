@@ -45,7 +45,7 @@ class Network(CascadeNode):
 
     epochs: int = 40
 
-    averages_folds = True
+    rows_to_average = 20_000
     takes_objective = True
     relative_cost = 1
 

@@ -152,6 +152,7 @@ def _group_neighbours(
     """Fill each row of `members` with a group. The free rows are kept at the end of `columns`."""
     n, index = columns.shape[1], np.uint64  # Numba then leaves out its test for a negative index.
     rows, distances, first = np.arange(n), np.empty(n, np.float32), 0
+    least, nearest, last = np.empty(members.shape[1], np.float32), np.empty(members.shape[1], np.int64), members.shape[1] - 1
     for group in range(len(members)):
         seed = first + np.argmin(rows[first:])
         distances[:] = 0
@@ -159,13 +160,19 @@ def _group_neighbours(
             own = columns[column, seed]
             for row in range(first, n):
                 distances[index(row)] += (columns[column, index(row)] - own) ** 2
-        for place in range(members.shape[1]):
-            nearest, least = first, np.inf
-            for row in range(first, n):
-                if distances[index(row)] < least:
-                    nearest, least = row, distances[index(row)]
-            members[group, place] = rows[nearest]
-            rows[nearest], distances[nearest] = rows[first], distances[first]
+        # The nearest rows are kept in order by insertion, which few rows are near enough to need.
+        least[:] = np.inf
+        for row in range(first, n):
+            if distances[index(row)] < least[last]:
+                place = last
+                while place and distances[row] < least[place - 1]:
+                    least[place], nearest[place] = least[place - 1], nearest[place - 1]
+                    place -= 1
+                least[place], nearest[place] = distances[row], row
+        for place in range(last + 1):
+            row = nearest[np.argmin(nearest)]
+            nearest[np.argmin(nearest)] = n
+            members[group, place], rows[row] = rows[row], rows[first]
             for column in range(len(columns)):
-                columns[column, nearest] = columns[column, first]
+                columns[column, row] = columns[column, first]
             first += 1

@@ -60,7 +60,7 @@ class Booster(CascadeNode):
     #: The rounds for a fit that has no held-out rows to stop it.
     refit_rounds: int = 100
 
-    averages_folds = True
+    rows_to_average = 500
     takes_objective = True
     supports_monotone = True
     relative_cost = 1
@@ -183,7 +183,7 @@ class ExtraTrees(CascadeNode):
     leaf_rows: int = LEAST_COUNT
     split_share: float = 0.6
 
-    averages_folds = True
+    rows_to_average = 20_000
     indicators = False
     supports_monotone = True
 

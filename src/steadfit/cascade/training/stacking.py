@@ -16,8 +16,6 @@ from steadfit.cascade.training.cross_validation import (
     run_tasks,
 )
 
-# With more rows, one refit is as good as the fold models' mean, and predicts five times as fast.
-_ROWS_TO_AVERAGE = 20_000
 # A node without which the loss grows by less than this share is dropped.
 _NEGLIGIBLE_LOSS = 5e-4
 
@@ -98,8 +96,8 @@ def refit_on_all_rows(
     The fold models are kept where they do as well, or time is short. If the folds do not partition
     the rows, a node that is not refitted keeps only its last fold's model.
     """
-    may_average = problem.partitioned and not problem.offsets and len(problem.y) <= _ROWS_TO_AVERAGE
-    refitted = [v for v in nodes if not (v.timed_out or (may_average and v.node.averages_folds))]
+    n_rows = len(problem.y) if problem.partitioned and not problem.offsets else np.inf
+    refitted = [v for v in nodes if n_rows > v.node.rows_to_average and not v.timed_out]
     tasks = [(v.node.tuned_from(v.ensemble.members[-1].predictor), ALL_ROWS) for v in refitted]
     results = run_tasks(problem, tasks, resources).items()
     whole = {name: [result.member] for (name, _), result in results if not result.fit.timed_out}
