@@ -12,14 +12,16 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from steadfit.cascade.data.dates import calendar_parts
-from steadfit.cascade.data.encoding import CategoryColumn, Column, DateColumn
+from steadfit.cascade.data.encoding import CategoryColumn, Column, DateColumn, MixedColumn
+from steadfit.cascade.data.words import TextColumn
 from steadfit.cascade.model import CascadeModel
 from steadfit.cascade.nodes.forest import Forest
 from steadfit.cascade.objectives.classification import SMOOTHING, MulticlassObjective
 from steadfit.cascade.serving.distillation import student_parts
 from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.core.errors import SteadfitError
-from steadfit.core.messages import setting
+from steadfit.core.messages import DROP, setting
+from steadfit.core.text import quoted
 
 _DAY = 86_400
 
@@ -105,8 +107,15 @@ def _softmax(scores: list[Any], prior: Any) -> list[Any]:
 
 def _encode_column(column: Column, writer: ProgramWriter) -> list[Any]:
     if isinstance(column, CategoryColumn):
-        codes = {"": len(column.seen)} | {text: code for code, text in enumerate(column.seen)}
+        codes = {"": len(column.seen)} | column.codes
         return [ProgramTerm(writer, writer.code(column.name, codes, len(column.seen) + 1))]
+    if isinstance(column, TextColumn | MixedColumn):
+        what = "free text" if isinstance(column, TextColumn) else "words among numbers"
+        raise SteadfitError(
+            f"An exported model cannot read {what}, as in {quoted(column.name)}. Fit again without "
+            "that column (" + DROP + "), or name it in " + setting("categorical") + ".",
+            columns=[column.name],
+        )
     if isinstance(column, DateColumn):
         meaning = f"days since 1970-01-01, by the clock of {column.zone or 'the training rows'}"
     else:

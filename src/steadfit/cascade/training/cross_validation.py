@@ -12,6 +12,7 @@ from steadfit.cascade.budget import Budget, OutOfTime, Resources
 from steadfit.cascade.data.encoding import Standardiser
 from steadfit.cascade.data.features import NodeRows, fit_target_encoding
 from steadfit.cascade.data.folds import Fold, held_out_rows, leave_each_out
+from steadfit.cascade.data.text_scores import TextScores
 from steadfit.cascade.nodes.base import CascadeNode, CubeRoot, NodeEnsemble, NodeFit, NodeModel
 from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.objectives.classification import MulticlassObjective, PlattScaling
@@ -74,6 +75,8 @@ class LearningProblem:
     directions: np.ndarray | None = None
     #: A cluster number for each held-out row. Errors are independent only between clusters.
     units: np.ndarray | None = None
+    #: The scores of free text, which each fold learns from its own training rows.
+    text_scores: TextScores | None = None
 
     @cached_property
     def held_out(self) -> np.ndarray:
@@ -203,7 +206,8 @@ def _fit_on_fold(
     link = None if y.ndim == 1 and np.ptp(y[rows]) == 0 else link
     target = link or _target_standardiser(y[rows], weights)
     node, y = (replace(node, objective=problem.objective), y) if link else (node, target.apply(y))
-    coded = NodeRows(problem.X[rows], y[rows], weights, np.empty(0), problem.directions)
+    matrix = problem.text_scores.matrix(problem.X, rows) if problem.text_scores else problem.X
+    coded = NodeRows(matrix[rows], y[rows], weights, np.empty(0), problem.directions)
     levels = np.zeros_like(problem.levels) if node.takes_codes else problem.levels
     categories, train = fit_target_encoding(coded, levels, seed, node.indicators)
     if number == ALL_ROWS:
@@ -212,7 +216,7 @@ def _fit_on_fold(
         return FoldResult(member, np.empty((0, 0)), np.empty(0), fit)
 
     test = problem.folds[number].test
-    X = categories.apply(problem.X[test])
+    X = categories.apply(matrix[test])
     held_out = NodeRows(X, y[test], problem.weights[test], train.families)
     fit = node.fit(train, held_out, seed, budget)
     stages = fit.predictor.predict(X)[None] if fit.stages is None else fit.stages
