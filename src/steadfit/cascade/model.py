@@ -1,8 +1,9 @@
 """What the cascade's regressor and classifier share: fitting, new rows, explaining and saving."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy, deepcopy
 from dataclasses import KW_ONLY, dataclass, fields, replace
+from functools import cache
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -15,7 +16,7 @@ from steadfit.cascade.data.features import sample_positions
 from steadfit.cascade.evaluation.summary import summarise
 from steadfit.cascade.pipeline import train
 from steadfit.cascade.serving.anonymity import anonymous_base, anonymous_finding
-from steadfit.cascade.serving.background import typical_rows
+from steadfit.cascade.serving.background import MATCHED_ROWS, TypicalRows, typical_rows
 from steadfit.cascade.serving.distillation import DistillationSet, distil
 from steadfit.cascade.serving.effects import PartialDependence, partial_dependence
 from steadfit.cascade.serving.held_out import HeldOutBins
@@ -46,7 +47,7 @@ from steadfit.core.summary import Summary
 
 _PLOTTED_ROWS = 2_000
 # These attributes may hold training rows, so not even a subclass is pickled with them as they are.
-_WITH_ROWS = ("_fit", "_pairs", "_distillation", "held_out_", "base_", "findings_")
+_WITH_ROWS = ("_fit", "_typical", "_pairs", "_distillation", "held_out_", "base_", "findings_")
 
 
 @dataclass(eq=False, repr=False)
@@ -106,7 +107,7 @@ class CascadeModel(Supervised, Estimator):
             result = train(data, settings, Resources(workers, budget))
             advance(1.0)
 
-        fit = result.fit
+        fit = replace(result.fit, typical=None)
         wanted = {*fit.encoding.names, *fit.raw_columns}
         used = [name for name in data.frame.columns if name in wanted]
         self._remember_columns(data.frame.columns, used, data.named)
@@ -115,8 +116,9 @@ class CascadeModel(Supervised, Estimator):
         judged = data.frame[[*measures, *fit.encoding.categories]]
         self._learn_inputs(RangeDetector.of(judged, fit.encoding.categories), judged)
         self._labels = data.classes
-        self._has_real_background = False
         # Neither a model file nor a pickle holds these rows.
+        sample = data.frame[used].take(sample_positions(len(data.y), MATCHED_ROWS))
+        self._typical = _defer_typical_rows(fit, result.record, sample)
         self._distillation: DistillationSet | None = result.distillation
         setattr(self, self._oof_name, result.held_out)
         pairs = np.column_stack([data.y, result.held_out[data.kept]])
@@ -236,8 +238,9 @@ class CascadeModel(Supervised, Estimator):
                 + setting("base")
                 + " reads other rows too. Use `feature_importances_`."
             )
+        fit = self._fit if self._fit.typical else replace(self._fit, typical=self._typical())
         with threads(self.n_jobs) as workers:
-            baseline, values = shapley_values(self._fit, frame, output, workers)
+            baseline, values = shapley_values(fit, frame, output, workers)
         columns = {name: values.get(name, 0.0) for name in self._given_columns}
         return pd.DataFrame({unused_name("baseline", columns): baseline, **columns}, frame.index)
 
@@ -267,17 +270,13 @@ class CascadeModel(Supervised, Estimator):
         return super()._learned_state() | {"findings": findings}
 
     def _fitted_state(self) -> State:
-        fit = replace(self._fit, base=self._fit.base and anonymous_base(self._fit.base))
-        if self._has_real_background and (real := fit.typical):
-            raw = pd.DataFrame(dict(zip(fit.raw_columns, real.cells, strict=True)))
-            made = typical_rows(real.X, raw, fit.encoding, fit.ties, self._record["importance"])
-            fit = replace(fit, typical=made)
+        base = self._fit.base and anonymous_base(self._fit.base)
+        fit = replace(self._fit, base=base, typical=self._typical())
         own = {"account": self._record, "classes": self._labels}
         return {"fit": to_state(fit), "bins": to_state(self.held_out_bins_), **own}
 
     def _is_attached(self, name: str) -> bool:
-        own = (*_WITH_ROWS, self._oof_name, "_has_real_background", "held_out_bins_")
-        return name not in own and super()._is_attached(name)
+        return name not in (*_WITH_ROWS, self._oof_name) and super()._is_attached(name)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Return a copy that still has the rows, as it stays in this process, unlike a pickle."""
@@ -287,10 +286,12 @@ class CascadeModel(Supervised, Estimator):
 
     def _restore(self, state: State, version: int) -> None:
         fit, self._labels = from_state(state["fit"]), state.get("classes")
-        # Up to version 4 the typical rows were real, and the held-out rows were stored.
-        self._has_real_background = version < 5
-        if version < 5:
+        self._typical = lambda: fit.typical
+        if version < 5:  # It holds held-out rows, and its typical rows are real.
             pairs = checked_array(state["held_out"], (None, None))
+            if real := fit.typical:
+                raw = pd.DataFrame(dict(zip(fit.raw_columns, real.cells, strict=True)))
+                self._typical = _defer_typical_rows(fit, state["account"], raw, real.X)
         else:
             self.held_out_bins_ = from_state(state["bins"])
             pairs = np.empty((0, 1 + len(self.held_out_bins_.predicted)))
@@ -307,3 +308,19 @@ class CascadeModel(Supervised, Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
+
+
+def _defer_typical_rows(
+    fit: FittedCascade, record: State, frame: pd.DataFrame, X: np.ndarray | None = None
+) -> Callable[[], TypicalRows | None]:
+    """Return a function that makes typical rows from real ones, once they are needed."""
+
+    @cache
+    def synthesise() -> TypicalRows:
+        matrix, raw = fit.encoding.matrix(frame) if X is None else X, frame[fit.raw_columns]
+        with one_blas_thread():
+            return typical_rows(
+                matrix, raw, fit.encoding, fit.ties, record["importance"], fit.cascade.predict
+            )
+
+    return synthesise

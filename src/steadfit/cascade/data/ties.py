@@ -138,7 +138,7 @@ def _products(X: np.ndarray, encoding: Encoding, links: np.ndarray) -> Iterator[
     zeros = np.float32([column.standard.apply(np.zeros(1))[0] for column in columns])
     logs = np.log(np.where(X[:, places] > zeros, X[:, places] - zeros, np.nan), dtype=float)
     # A product varies more than its factors, so it is tried before them.
-    order = np.argsort(-pd.DataFrame(logs).var().to_numpy(), kind="stable")
+    order = np.argsort(-_means((logs - _means(logs)) ** 2), kind="stable")
     owners = pd.Index(encoding.names).get_indexer([columns[k].name for k in order])
     for members, powers in _relations(logs[:, order], owners, links, _UNEXPLAINED_LOGS):
         joined = owners[members]
@@ -154,15 +154,20 @@ def _relations(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield the positions of a feature and of those that it is a linear function of, and their
     slopes. A column that has `links` by then is not tried again."""
-    frame = pd.DataFrame(values)
-    values = frame.mask((frame - frame.mean()).abs() > _FAR * frame.std()).to_numpy()
+    deviations = values - _means(values)
+    values = np.where(deviations**2 > _FAR**2 * _means(deviations**2), np.nan, deviations)
     correlations = _correlations(values)
     for target, owner in enumerate(owners):
         if links[owner].sum() > 1:
             continue
-        terms = _select_forward(correlations, target, owners != owner, len(values))
+        terms = _select_forward(correlations, target, owners != owner, len(values), unexplained)
         if terms and (relation := _eliminate_backward(values, [target, *terms], unexplained)):
             yield relation
+
+
+def _means(values: np.ndarray) -> np.ndarray:
+    """Return each column's mean without its empty cells. `nanmean` would warn if all are empty."""
+    return np.nansum(values, axis=0) / np.maximum((~np.isnan(values)).sum(axis=0), 1)
 
 
 def _correlations(values: np.ndarray) -> np.ndarray:
@@ -179,7 +184,7 @@ def _correlations(values: np.ndarray) -> np.ndarray:
 
 
 def _select_forward(
-    correlations: np.ndarray, target: int, allowed: np.ndarray, n_rows: int
+    correlations: np.ndarray, target: int, allowed: np.ndarray, n_rows: int, unexplained: float
 ) -> list[int]:
     """Return the terms that forward selection takes, if they seem to determine the target."""
     least_gain = -np.expm1(-(_CHI_SQUARED + 2 * np.log(len(allowed))) / n_rows)
@@ -195,7 +200,7 @@ def _select_forward(
         basis = np.vstack([basis, direction])
         terms.append(best)
     # Correlations over different rows do not quite agree, so the complete rows have the last word.
-    return terms if left[target] <= 2 * _UNEXPLAINED else []
+    return terms if left[target] <= 2 * unexplained else []
 
 
 def _eliminate_backward(

@@ -1,6 +1,6 @@
 """What a model keeps in place of its training rows: histograms, and synthetic typical rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Self
@@ -16,7 +16,7 @@ from steadfit.core.data.cells import labels
 
 _BINS, _PROFILED_COLUMNS = 10, 30
 # So many typical rows are chosen from so many synthetic ones, to match so many real ones.
-_TYPICAL_ROWS, _POOL_ROWS, _MATCHED_ROWS = 128, 768, 5_000
+_TYPICAL_ROWS, _POOL_ROWS, MATCHED_ROWS = 128, 768, 3_000
 # Swapping among this many neighbours keeps the columns' main dependence, and hides who had what.
 _SWAPPED_ROWS = 30
 # Each stored cell stands for this many rows, the usual least cell size of disclosure control.
@@ -79,14 +79,15 @@ def typical_rows(
     encoding: Encoding,
     ties: Ties,
     importance: Mapping[str, float],
+    predict: Callable[[np.ndarray], np.ndarray] = lambda X: np.zeros(len(X)),
 ) -> TypicalRows:
     """Return synthetic rows that are spread as the rows of X are, but are none of them.
 
     Each takes every column, or group of tied columns, from a different one of some similar rows,
     which is data swapping. Each cell is then microaggregated with its nearest values. `raw` holds
-    the rows' unencoded columns.
+    the rows' unencoded columns. The rows are chosen to have the real ones' mean of `predict`.
     """
-    rows = sample_positions(len(X), _MATCHED_ROWS)
+    rows = sample_positions(len(X), MATCHED_ROWS)
     coded = [_as_numbers(storable_cells(raw[name].iloc[rows])) for name in raw]
     real, width = np.column_stack([X[rows], *(values for values, _ in coded)]), X.shape[1]
     is_code = np.array([*encoding.levels, *(len(names) for _, names in coded)]) > 0
@@ -102,7 +103,8 @@ def typical_rows(
         return TypicalRows(X[:1], [])
     groups = [np.concatenate([places[name] for name in own]) for own in ties.partition(places)]
     pool = _synthesise(real[sample_positions(len(real), _POOL_ROWS)], is_code, groups, ties, sizes)
-    chosen = pool[_herd(pool, real, sizes)]
+    predicted = predict(np.vstack([pool, real])[:, :width].astype(np.float32))
+    chosen = pool[_herd(pool, real, sizes, predicted.reshape(len(predicted), -1))]
     cells = [_as_cells(chosen[:, at], own) for at, (_, own) in enumerate(coded, width)]
     return TypicalRows(chosen[:, :width].astype(np.float32), cells)
 
@@ -171,18 +173,20 @@ def _aggregate(cells: np.ndarray, is_code: bool) -> np.ndarray:
     return np.where(is_code | (2 * votes.max(axis=1) > cells.shape[1]), commonest, means)
 
 
-def _herd(pool: np.ndarray, real: np.ndarray, sizes: Mapping[int, float]) -> list[int]:
+def _herd(
+    pool: np.ndarray, real: np.ndarray, sizes: Mapping[int, float], predicted: np.ndarray
+) -> list[int]:
     """Return the positions of rows of the pool, chosen by herding (Welling, 2009).
 
-    Herding greedily adds the row that best keeps the chosen rows' histograms and moments close to
-    those of the real rows. It needs fewer rows than a random sample.
+    Herding greedily adds the row that best keeps the chosen rows' mean prediction, histograms and
+    moments close to those of the real rows. It needs fewer rows than a random sample.
     """
-    moments, main = [], []
+    moments, main = [_standardise(predicted)], []
     for at, size in sizes.items():
         cells = np.append(pool[:, at], real[:, at])[:, None]
         filled = np.nan_to_num(cells)
         edges = np.unique(np.quantile(filled, np.linspace(0, 1, _BINS + 1)[1:-1], method="lower"))
-        main.append(size * np.clip((filled - filled.mean()) / (filled.std() or 1.0), -_FAR, _FAR))
+        main.append(size * _standardise(filled))
         moments += [size * np.hstack([cells > edges, np.isnan(cells)]), main[-1]]
     moments += [a * b for a, b in combinations(main[:_MAIN_COLUMNS], 2)]
     deviations = np.hstack([own[: len(pool)] - own[len(pool) :].mean(axis=0) for own in moments])
@@ -191,6 +195,11 @@ def _herd(pool: np.ndarray, real: np.ndarray, sizes: Mapping[int, float]) -> lis
         chosen.append(best := int(np.argmin(norms + 2 * (deviations @ total))))
         total, norms[best] = total + deviations[best], np.inf
     return chosen
+
+
+def _standardise(values: np.ndarray) -> np.ndarray:
+    values = values - values.mean(axis=0)
+    return np.clip(values / (values.std() or 1.0), -_FAR, _FAR)
 
 
 def storable_cells(column: pd.Series) -> np.ndarray:

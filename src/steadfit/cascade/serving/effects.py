@@ -12,6 +12,8 @@ from steadfit.cascade.data.encoding import CategoryColumn, DateColumn, NumberCol
 from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.core.data.cells import as_dates, kind_of, labels, numbers
 from steadfit.core.data.chunks import sample_indices
+from steadfit.core.data.spelling import spelling_key
+from steadfit.core.novelty import match_labels
 
 _PLOTTED_COLUMNS, _PLOTTED_CATEGORIES = 6, 10
 # Each mean is taken over this many rows, at each of this many values of the column.
@@ -155,7 +157,8 @@ def _grids(
 def _nearest_values(column: pd.Series, values: pd.Series, discrete: bool) -> np.ndarray:
     """Return the position among the sorted `values` that is nearest each cell, or else −1."""
     if discrete:
-        return pd.Index(labels(values)).get_indexer(labels(column))
+        shown = labels(values).tolist()
+        return pd.Index(shown).get_indexer(match_labels(column, shown))
     cells, grid = axis_positions(column), axis_positions(values)
     nearest = np.searchsorted(grid[:-1] + np.diff(grid) / 2, cells)
     return np.where(pd.isna(cells), -1, nearest)
@@ -171,7 +174,8 @@ def axis_positions(column: pd.Series) -> np.ndarray:
 def _grid_values(column: pd.Series, is_category: bool) -> pd.Series:
     filled = column.dropna()
     if is_category:
-        return pd.Series(filled.value_counts().index[:_PLOTTED_CATEGORIES])
+        common = pd.Series(filled.value_counts().index)
+        return common[~labels(common).map(spelling_key).duplicated()][:_PLOTTED_CATEGORIES]
     if is_date(filled):
         first, last = as_dates(filled).agg(["min", "max"])
         weeks = (last - first).days // (7 * _VALUES)

@@ -49,9 +49,14 @@ def cascade_plots(
         yield replace(plot, name="base", title="The formula alone")
 
 
+def _importance(summary: Mapping[str, Any]) -> dict[str, float]:
+    """Return each column's importance, with 0 for one that was not measured."""
+    return {name: share or 0.0 for name, share in summary["importance"].items()}
+
+
 def _training_plots(summary: Mapping[str, Any], of_remainder: bool) -> Iterator[Plot]:
     """Yield a cascade's plots of feature importance, error by layer, and its nodes' weights."""
-    shares = merge_tied(summary["importance"], summary.get("tied", ()))
+    shares = merge_tied(_importance(summary), summary.get("tied", ()))
     if shares := {name: share for name, share in shares.items() if share}:
         yield _importance_plot(shares, of_remainder, bool(summary.get("tied")))
     yield _layer_plot(summary)
@@ -169,7 +174,7 @@ def _effects_plot(
     outcome: str,
 ) -> Iterator[Plot]:
     """Yield a plot of each main column's accumulated local effect, over the data's own means."""
-    importance, frame = model.summary()["importance"], model.select_inputs(table)
+    importance, frame = _importance(model.summary()), model.select_inputs(table)
     if not (effects := list(column_effects(model.fitted, importance, frame, y, output))):
         return
     figure, grid = drawing.new_panels(len(effects), height=2.5, share_y=True)
