@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy, deepcopy
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from functools import cache
+from functools import cache, partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -47,7 +47,8 @@ from steadfit.core.summary import Summary
 
 _PLOTTED_ROWS = 2_000
 # These attributes may hold training rows, so not even a subclass is pickled with them as they are.
-_WITH_ROWS = ("_fit", "_typical", "_pairs", "_distillation", "held_out_", "base_", "findings_")
+_WITH_ROWS = {"_fit", "_typical", "_pairs", "_distillation", "_held_out_rows"}
+_WITH_ROWS |= {"held_out_", "base_", "findings_"}
 
 
 @dataclass(eq=False, repr=False)
@@ -72,6 +73,7 @@ class CascadeModel(Supervised, Estimator):
     _settings_class = CascadeSettings
     #: The name of the attribute that holds the training rows' out-of-fold predictions.
     _oof_name: ClassVar[str]
+    _held_out_rows = None
 
     def checked_settings(self) -> CascadeSettings:
         """Return the settings as the frozen value that the next fit reads, or refuse them."""
@@ -111,15 +113,16 @@ class CascadeModel(Supervised, Estimator):
         wanted = {*fit.encoding.names, *fit.raw_columns}
         used = [name for name in data.frame.columns if name in wanted]
         self._remember_columns(data.frame.columns, used, data.named)
-        # A later time alone does not make a row unfamiliar.
-        measures = [column.name for column in fit.encoding.measures(data.time)]
-        judged = data.frame[[*measures, *fit.encoding.categories]]
-        self._learn_inputs(RangeDetector.of(judged, fit.encoding.categories), judged)
+        # A later time or a new subject alone does not make a row unfamiliar.
+        measures = [column.name for column in fit.settled.measures(data.time)]
+        judged = data.frame[[*measures, *fit.settled.categories]]
+        self._learn_inputs(RangeDetector.of(judged, fit.settled.categories), judged)
         self._labels = data.classes
         # Neither a model file nor a pickle holds these rows.
         sample = data.frame[used].take(sample_positions(len(data.y), MATCHED_ROWS))
         self._typical = _defer_typical_rows(fit, result.record, sample)
         self._distillation: DistillationSet | None = result.distillation
+        self._held_out_rows = result.held_out_rows
         setattr(self, self._oof_name, result.held_out)
         pairs = np.column_stack([data.y, result.held_out[data.kept]])
         self._set_fit(fit, result.record, pairs[~np.isnan(pairs[:, 1])])
@@ -210,6 +213,32 @@ class CascadeModel(Supervised, Estimator):
             X = pd.DataFrame([dict(X.items())], [X.name or 0] if isinstance(X, pd.Series) else None)
         return super().select_inputs(dense(X))
 
+    def held_out_table(self, X: Any, level: float | None = None) -> pd.DataFrame:
+        """Return `predict_table`, with each training row predicted by models that never saw it.
+
+        Parameters
+        ----------
+        X : DataFrame
+            Rows of the table that was given to `fit`, which are recognised by their index.
+        level : float, optional
+            The level of the intervals or sets, by default 0.9.
+
+        Returns
+        -------
+        DataFrame
+            A training row that no fold held out, as early in a forecast, has empty results.
+        """
+        table = self.predict_table(X, level)
+        if self._held_out_rows is None:
+            raise SteadfitError("A loaded model does not hold its held-out predictions. Fit again.")
+        rows = self._fit.encode(self.select_inputs(X))
+        columns_for = partial(self._columns_for, level=level or self.default_level)
+        return self._held_out_rows.written_into(table, rows, columns_for)
+
+    def _reasons(self, frame: pd.DataFrame) -> np.ndarray:
+        reasons, gaps = super()._reasons(frame), self._fit.gaps
+        return gaps.marked(reasons, frame) if gaps else reasons
+
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, np.ndarray]:
         emit(column_warnings(self._fit.encoding, self._reliance, frame), stacklevel=6)
         return self._columns_for(self._fit.encode(frame), level)
@@ -227,7 +256,7 @@ class CascadeModel(Supervised, Estimator):
         emit(column_warnings(fit.encoding, self._reliance, frame), stacklevel=6)
         self._warn_of_missing_history(frame, stacklevel=6)
         if fit.base is None:  # Going beyond the data is what a base is for.
-            emit(extrapolation_warnings(fit.encoding.measures(self._record["time"]), frame), 6)
+            emit(extrapolation_warnings(fit.settled.measures(self._record["time"]), frame), 6)
         return fit.predict(fit.encode(frame), self.n_jobs, scores)
 
     def _explain(self, X: Any, output: int | None) -> pd.DataFrame:

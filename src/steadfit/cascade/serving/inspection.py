@@ -6,7 +6,7 @@ Both mix cells of different rows. Tied columns move together in that, and share 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from steadfit.cascade.data.features import rank_by_correlation, sample_positions
 from steadfit.cascade.data.ties import NO_TIES, Ties
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 from steadfit.cascade.nodes.base import Cascade
+from steadfit.cascade.objectives.classification import MulticlassObjective
 from steadfit.cascade.serving.background import TypicalRows, storable_cells
 from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.cascade.training.cross_validation import LearningProblem
@@ -185,7 +186,7 @@ def _predict(fit: FittedCascade, X: np.ndarray, cells: list[np.ndarray]) -> np.n
 def shapley_values(
     fit: FittedCascade, frame: pd.DataFrame, output: int | None, workers: Workers
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Return each row's baseline and Shapley values for `output`, or else its likeliest class."""
+    """Return each row's baseline and Shapley values for `output`, or else its predicted class."""
     if fit.typical is None:
         raise SteadfitError(
             "This model was saved by an earlier Steadfit, without the typical rows that an "
@@ -206,6 +207,7 @@ def shapley_values(
 
 def _explain_chunk(paths: _PermutationPaths, output: int | None, rows: TypicalRows) -> np.ndarray:
     last, attributions = paths.attributions(rows)
-    chosen = last.argmax(axis=1) if output is None else np.full(len(last), output)
+    objective = cast(MulticlassObjective, paths.fit.objective)
+    chosen = objective.decide(last) if output is None else np.full(len(last), output)
     baselines = paths.first.mean(axis=0)[chosen]
     return np.column_stack([baselines, attributions[range(len(last)), :, chosen]])
