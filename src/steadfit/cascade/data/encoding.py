@@ -263,7 +263,8 @@ def learn_encoding(
 ) -> tuple[Encoding, list[Finding]]:
     """Return the encoding of the informative columns, and notes on those that were left out."""
     columns: list[Column] = []
-    noted, merges = defaultdict(list), []
+    noted: dict[str | None, list[str]] = defaultdict(list)
+    merges = []
     for name, cells in frame.items():
         column = _learn_column(cells, y, name in categorical)
         if column is None:
@@ -274,7 +275,7 @@ def learn_encoding(
             columns.append(column)
             noted[_note_code(cells, column)].append(name)
             if isinstance(column, CategoryColumn) and column.variants:
-                merges.append(merged_note(name, *column.variants[0]))
+                merges.append(merged_note(name, column.variants[0]))
     return Encoding(columns), [*column_notes(noted), *merges]
 
 

@@ -41,7 +41,7 @@ class TextScores:
     def matrix(self, X: np.ndarray, train: np.ndarray | slice) -> np.ndarray:
         """Return X as the fold with these training rows sees it. X itself serves all rows."""
         for fold, scores in zip(self.folds, self.by_fold, strict=True):
-            if np.array_equal(fold.train, train):
+            if isinstance(train, np.ndarray) and np.array_equal(fold.train, train):
                 X = X.copy()
                 X[:, self.columns] = scores
         return X

@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import pandas as pd
 
 from steadfit.core.data.cells import labels
 from steadfit.core.findings import Finding, note
 from steadfit.core.messages import setting
-from steadfit.core.text import folded, quoted
+from steadfit.core.text import folded, listed, quoted
 
 # Letter case tells genotypes and credit ratings apart, as in AA, Aa and aa.
 _REPEATED_LETTERS = re.compile(r"(?:(\w)\1+)+")
@@ -31,7 +31,7 @@ def usual_spellings(counts: pd.Series, keep_case: bool = False) -> dict[str, str
     for text in counts.index.tolist():
         groups[spelling_key(text)].append(text)
     keep_case |= len(groups) == 1 or sum(len(key) == 1 for key in groups) > _MOST_LETTERS
-    usual = {}
+    usual: dict[str, str] = {}
     for key, texts in groups.items():
         if len(texts) == 1:
             continue
@@ -59,13 +59,14 @@ def merge_classes(column: pd.Series) -> tuple[pd.Series, list[Finding]]:
     if not (usual := usual_spellings(found.value_counts())):
         return column, []
     merged = found.map(usual).fillna(found).astype(found.dtype)
-    return merged, [merged_note(str(column.name), *min(usual.items()), is_target=True)]
+    return merged, [merged_note(str(column.name), min(usual.items()), is_target=True)]
 
 
-def merged_note(name: str, variant: str, usual: str, is_target: bool = False) -> Finding:
+def merged_note(name: str, example: Sequence[str], is_target: bool = False) -> Finding:
+    """Return the note that a column's labels were merged, as the two in `example` were."""
     cure = "rename them" if is_target else "name the column in " + setting("categorical")
     message = (
         f"Labels of {quoted(name)} that differ only in letter case or spacing, such as "
-        f"{quoted(variant)} and {quoted(usual)}, were taken as one. If their case matters, "
+        f"{listed(example)}, were taken as one. If their case matters, "
     )
     return note("labels_merged", message + cure + ".", columns=[name])
