@@ -55,7 +55,7 @@ class CascadeNode(ABC):
     #: Whether it can be given an `objective`, and whether it obeys monotone constraints.
     takes_objective: ClassVar[bool] = False
     supports_monotone: ClassVar[bool] = False
-    #: Up to this many rows, its fold models' mean beats one refit, which predicts five times as fast.
+    #: Up to this many rows its fold models are averaged. Beyond, one refit does as well.
     rows_to_average: ClassVar[int] = 0
     #: Whether common categories are given to it as one-hot columns.
     indicators: ClassVar[bool] = True
@@ -68,8 +68,8 @@ class CascadeNode(ABC):
     def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> NodeFit:
         """Fit a standardised target. The `held_out` rows serve only for early stopping."""
 
-    def tuned_from(self, predictor: Predictor) -> "CascadeNode":
-        """Return this node with the hyperparameters that `predictor` found, for later fits."""
+    def tuned_from(self, predictors: Sequence[Predictor]) -> "CascadeNode":
+        """Return this node with the hyperparameters that its folds found, for later fits."""
         return self
 
 

@@ -13,7 +13,15 @@ from numba import types
 
 from steadfit.cascade.data.features import read_only
 from steadfit.core.compute.compiling import CallSite, kernel, primitive
-from steadfit.core.compute.simd import STRIP_VECTORS, VECTOR_BYTES, filled, if_less, lanes_type, store, strip
+from steadfit.core.compute.simd import (
+    STRIP_VECTORS,
+    VECTOR_BYTES,
+    filled,
+    if_less,
+    lanes_type,
+    store,
+    strip,
+)
 
 #: What a byte can count: the splits of a tree, and the thresholds of a column.
 MOST_SPLITS = 255

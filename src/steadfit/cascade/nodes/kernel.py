@@ -20,8 +20,6 @@ from steadfit.cascade.nodes.radial import RadialBasis, microaggregate
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.threads import with_spare_threads
 
-# The inducing points grow with the rows, so this bounds the size of the model.
-_MOST_ROWS = 100_000
 # From this many rows on, a metric cannot overfit enough to flatter other folds that reuse it.
 _ROWS_TO_SHARE_A_METRIC = 2_000
 # Such a metric is learned only once, and from more neighbourhoods, so it gets more steps.
@@ -33,7 +31,7 @@ _FEW_POINTS = 160
 # The points may miss this much of each part's variance, as a share of the noise's.
 _SMOOTH_TOLERANCE, _ROUGH_TOLERANCE = 0.07, 0.15
 # The rough part gets twice the points if it still misses this many times its tolerance.
-_FAR_OFF = 4.0
+_FAR_OFF = 6.0
 _PROBES = 256  # The rows on which that is measured.
 # This share of what they miss counts as noise. Without it a table of repeated rows is overfitted.
 _MISSED_AS_NOISE = 0.25
@@ -104,36 +102,38 @@ class KernelRidge(CascadeNode):
     """Learns a kernel's length scales, and then fits kernel ridge regression in each region."""
 
     steps: int = 80
-    region_rows: int = 6_000
+    region_rows: int = 3_000
+    #: The inducing points grow with the rows, so this bounds the size of the model.
+    most_rows: int = 100_000
     ranked: bool = True
-    #: An earlier fit's warp and learned metric, if the metric is to be reused.
-    known: tuple[Warp, Metric] | None = None
+    #: Earlier fits' warps and learned metrics, which later fits may reuse.
+    known: tuple[tuple[Warp, Metric], ...] = ()
 
     relative_cost = 2
 
     def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> NodeFit:
-        warp, rows = warp_columns(train.at_most(_MOST_ROWS, seed), self.ranked)
-        if len(rows) < _ROWS_TO_SHARE_A_METRIC:
-            metric = learn_metric(rows, self.steps, seed, budget)
+        warp, rows = warp_columns(train.at_most(self.most_rows, seed), self.ranked)
+        shared = len(rows) >= _ROWS_TO_SHARE_A_METRIC
+        if self.known and (shared or held_out is None):
+            metric = self._known_metric(warp)
         else:
-            steps = self.steps * _SHARED_STEPS
-            metric = self._known_metric(warp) or learn_metric(rows, steps, seed, budget)
+            metric = learn_metric(rows, self.steps * (_SHARED_STEPS if shared else 1), seed, budget)
         cuts, parts = _split_into_regions(rows, metric, self.region_rows)
         regions = [_fit_region(part, metric, budget) for part in parts]
         return NodeFit(KernelMachine(warp, metric, cuts, regions))
 
-    def tuned_from(self, predictor: Predictor) -> CascadeNode:
-        machine = cast(KernelMachine, predictor)
-        return replace(self, known=(machine.warp, machine.metric))
+    def tuned_from(self, predictors: Sequence[Predictor]) -> CascadeNode:
+        machines = cast(Sequence[KernelMachine], predictors)
+        return replace(self, known=tuple((own.warp, own.metric) for own in machines))
 
-    def _known_metric(self, warp: Warp) -> Metric | None:
-        """Reuse an earlier fit's kernel hyperparameters, reordered to the columns of `warp`."""
-        if self.known is None:
-            return None
-        earlier, metric = self.known
-        scales = dict(zip(_column_keys(earlier), metric.scales.T, strict=True))
-        ordered = [scales.get(key, np.zeros(2)) for key in _column_keys(warp)]
-        return Metric(np.transpose(ordered), metric.sizes)
+    def _known_metric(self, warp: Warp) -> Metric:
+        """Return the median of earlier fits' hyperparameters, in the column order of `warp`."""
+        scales = []
+        for earlier, metric in self.known:
+            by_key = dict(zip(_column_keys(earlier), metric.scales.T, strict=True))
+            scales.append([by_key.get(key, np.zeros(2)) for key in _column_keys(warp)])
+        sizes = [metric.sizes for _, metric in self.known]
+        return Metric(np.median(scales, axis=0).T, np.median(sizes, axis=0))
 
 
 def _column_keys(warp: Warp) -> list[int]:
@@ -197,9 +197,8 @@ def _inducing_points(
     They are the means of the largest groups of rows that miss no more than `tolerance`.
     """
     probes = X[sample_positions(len(X), _PROBES)]
-    for size in [size for size in _GROUP_ROWS[:-1] if len(X) >= size * _FEW_POINTS] + [
-        _GROUP_ROWS[-1]
-    ]:
+    sizes = [size for size in _GROUP_ROWS if len(X) >= size * _FEW_POINTS] or _GROUP_ROWS[-1:]
+    for size in sizes:
         means, spreads = microaggregate(X, scales, size)
         features = _nystroem(means, probes, scales, smooth, budget, _SAFE_JITTER)[1]
         missed = max(1 - float(np.square(features).sum(axis=1).mean()), 0)

@@ -1,6 +1,6 @@
 """Ridge regression or a penalised GLM, on the plain columns or on a linear spline in each."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -83,8 +83,8 @@ class Ridge(CascadeNode):
                 break
         return NodeFit(fits[-1], np.array(stages), fits.__getitem__)
 
-    def tuned_from(self, predictor: Predictor) -> CascadeNode:
-        return replace(self, refit_stage=cast(LinearSpline, predictor).stage)
+    def tuned_from(self, predictors: Sequence[Predictor]) -> CascadeNode:
+        return replace(self, refit_stage=cast(LinearSpline, predictors[-1]).stage)
 
 
 def _place_knots(X: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

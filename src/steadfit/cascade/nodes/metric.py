@@ -18,7 +18,7 @@ JITTER = 2e-4
 # Nearer than this, two rows are the same, and the rough part has no slope.
 _SAME = 2e-3
 # Of three batches one is drawn at random, to see the broad shape, and two are neighbourhoods.
-_BATCH, _BATCH_CYCLE = 256, 3
+_BATCH, _BATCH_CYCLE = 192, 3
 _ROWS_FOR_NEIGHBOURS = 20_000
 # The precision of a normal prior that draws each kernel part's log scales toward their mean.
 _SCALE_PRIOR = 0.5

@@ -152,7 +152,11 @@ def _group_neighbours(
     """Fill each row of `members` with a group. The free rows are kept at the end of `columns`."""
     n, index = columns.shape[1], np.uint64  # Numba then leaves out its test for a negative index.
     rows, distances, first = np.arange(n), np.empty(n, np.float32), 0
-    least, nearest, last = np.empty(members.shape[1], np.float32), np.empty(members.shape[1], np.int64), members.shape[1] - 1
+    least, nearest, last = (
+        np.empty(members.shape[1], np.float32),
+        np.empty(members.shape[1], np.int64),
+        members.shape[1] - 1,
+    )
     for group in range(len(members)):
         seed = first + np.argmin(rows[first:])
         distances[:] = 0

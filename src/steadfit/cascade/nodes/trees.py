@@ -1,6 +1,7 @@
 """Boosted trees and extremely randomised trees."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
@@ -89,8 +90,8 @@ class Booster(CascadeNode):
         trees = ClassForests.of(forest, train.y.shape[1]) if train.y.ndim > 1 else forest
         return NodeFit(trees, stages, partial(_at_checkpoint, trees), timed_out)
 
-    def tuned_from(self, predictor: Predictor) -> CascadeNode:
-        rounds = round(_MORE_ROUNDS * cast(Forest, predictor).n_trees)
+    def tuned_from(self, predictors: Sequence[Predictor]) -> CascadeNode:
+        rounds = round(_MORE_ROUNDS * max(cast(Forest, own).n_trees for own in predictors))
         return replace(self, refit_rounds=rounds)
 
     def _boost_with_early_stopping(

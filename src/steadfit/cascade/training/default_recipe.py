@@ -124,7 +124,7 @@ def _validate_input_nodes(
     dropped = _screen_nodes(pilot, tried)
     names = {record.name for record in dropped}
     passed = [v for v in tried if v.node.name not in names]
-    rest = [v.node.tuned_from(v.ensemble.members[0].predictor) for v in passed]
+    rest = [v.node.tuned_from([v.ensemble.members[0].predictor]) for v in passed]
     return cross_validate(problem, rest, resources, done), dropped
 
 
@@ -136,7 +136,9 @@ def _screen_nodes(pilot: LearningProblem, tried: Sequence[ValidatedNode]) -> lis
     better: list[int] = []
     dropped = []
     for k in np.argsort(losses, kind="stable"):
-        gaps = np.mean((errors[:, better] - errors[:, [k]]) ** 2, axis=0)
+        # One fold cannot rank two nodes that are alike, so a cheap one never yields to a dear one.
+        rivals = [j for j in better if tried[j].node.relative_cost <= tried[k].node.relative_cost]
+        gaps = np.mean((errors[:, rivals] - errors[:, [k]]) ** 2, axis=0)
         behind = pilot.gain(errors[:, k], errors[:, np.argmin(losses)])
         weak = weights[k] == 0 and behind.share > _WEAK and behind.z_score > _WEAK_Z
         if not tried[k].node.always_trained and (weak or (gaps < _REDUNDANT * losses[k]).any()):

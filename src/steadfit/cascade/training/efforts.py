@@ -43,6 +43,8 @@ PLANS = {
             Booster("boosted trees", always_trained=True, rate=0.12, split_share=0.4, rounds=500),
             _ADDITIVE,
             ExtraTrees("extra trees", trees=8),
+            # Trees are slow to find columns that matter only together. A small kernel node is not.
+            KernelRidge("kernel", cube_root=True, steps=30, most_rows=2_000),
         ],
     ),
     "good": NodePlan(
@@ -67,12 +69,12 @@ PLANS = {
         nodes=[
             LINEAR,
             Booster("boosted trees", always_trained=True, rate=0.05, row_share=0.8),
-            KernelRidge("kernel", cube_root=True, steps=160, region_rows=8_000),
+            KernelRidge("kernel", cube_root=True, steps=160, region_rows=6_000),
             _ADDITIVE,
             ExtraTrees("extra trees", trees=32),
             Network("network"),
             Booster("shallow trees", cube_root=True, rate=0.08, leaves=10, row_share=0.8),
-            KernelRidge("plain kernel", steps=100, ranked=False, region_rows=8_000),
+            KernelRidge("plain kernel", steps=100, ranked=False, region_rows=6_000),
         ],
         hidden=[_HIDDEN, replace(_HIDDEN, name="random trees", leaves=31, random_splits=True)],
         n_subspaces=2,

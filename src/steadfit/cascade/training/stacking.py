@@ -98,10 +98,13 @@ def refit_on_all_rows(
     """
     n_rows = len(problem.y) if problem.partitioned and not problem.offsets else np.inf
     refitted = [v for v in nodes if n_rows > v.node.rows_to_average and not v.timed_out]
-    tasks = [(v.node.tuned_from(v.ensemble.members[-1].predictor), ALL_ROWS) for v in refitted]
+    fallback = np.s_[:] if problem.partitioned else np.s_[-1:]
+    tasks = [
+        (v.node.tuned_from([member.predictor for member in v.ensemble.members[fallback]]), ALL_ROWS)
+        for v in refitted
+    ]
     results = run_tasks(problem, tasks, resources).items()
     whole = {name: [result.member] for (name, _), result in results if not result.fit.timed_out}
-    fallback = np.s_[:] if problem.partitioned else np.s_[-1:]
     return [
         replace(v.ensemble, members=whole.get(v.node.name) or _pool(v.ensemble.members[fallback]))
         for v in nodes
