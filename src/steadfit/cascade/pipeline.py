@@ -97,7 +97,7 @@ def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> Cas
         record | {"tied": list(ties.groups)},
         oof.in_table_order(),
         [*data.findings, *findings],
-        DistillationSet.of(oofs[0]),
+        DistillationSet.of(*oofs),
         HeldOutRows.of(oofs, main),
     )
 

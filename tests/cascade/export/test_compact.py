@@ -1,6 +1,7 @@
 """A compact model beside its cascade, ONNX Runtime and a C compiler."""
 
 import ctypes
+import re
 import subprocess
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 from steadfit import SteadfitError, load
 from steadfit.cascade.serving import distillation
+from steadfit.cascade.training import dependence
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::steadfit.FitWarning")]
 SITES = ['a "*/ b', "Zürich??/", "t1", *"defghijklmno"]
@@ -17,6 +19,7 @@ KINDS = {
     "trend": {"time": "day"},
     "counts": {"loss": "poisson", "exposure": "t2", "monotone": {"x": 1}},
     "relative": {"loss": "relative"},
+    "cases": {"cv": None},
     "two": 2,
     "three": 3,
 }
@@ -43,6 +46,12 @@ def small(request, fit, classify, tmp_path_factory):
     (X, y), kind = table(150, 0), KINDS[request.param]
     if isinstance(kind, int):
         model = classify(X, pd.qcut(y, kind, labels=False), recipe="linear", cv=2)
+    elif "cv" in kind:  # New sites and later days each have a student of their own.
+        y += (X.day - X.day.min()).dt.days / 200 + 3 * X.site.isin(SITES[::2])
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(dependence, "_KEY_NAME", re.compile("site"))
+            model = fit(X, y, recipe="linear")
+        assert model.fitted.case_columns == ["day", "site"]
     else:
         growth = (X.day - X.day.min()).dt.days / 50 * ("time" in kind)
         model = fit(X, y + growth, recipe="linear", cv=2, **kind)

@@ -72,8 +72,26 @@ def require_exportable(model: CascadeModel) -> FittedCascade:
 
 def write_model(fit: FittedCascade, writer: ProgramWriter) -> list[str]:
     """Write a compact model's steps, and return the names of its prediction or probabilities."""
-    categories, forests, link = student_parts(fit.cascade)
     X = [term for column in fit.encoding.columns for term in _encode_column(column, writer)]
+    values, *others = (_write_case(own, X, writer) for own in fit.by_case)
+    for case, own in zip(fit.cases, others, strict=True):
+        applies = _exceeds(X[case.column], case.above, fit.encoding.levels[case.column])
+        values = [applies * new + (1 - applies) * old for new, old in zip(own, values, strict=True)]
+    if fit.exposure:
+        values[0] = values[0] * ProgramTerm(writer, writer.number(fit.exposure, "the exposure"))
+    return [(np.maximum(value, 0) if fit.never_negative else value).name for value in values]
+
+
+def _exceeds(term: Any, limit: float, n_codes: int) -> Any:
+    """Return a term that is 1 where a code or a number is above the limit, and otherwise 0."""
+    if n_codes:
+        return ProgramTerm(term.writer, term.writer.look_up(np.arange(n_codes) > limit, term.name))
+    return np.minimum(np.maximum(0 - np.floor((limit - term).through("filled")), 0), 1)
+
+
+def _write_case(fit: FittedCascade, X: list[Any], writer: ProgramWriter) -> list[Any]:
+    """Write one student's steps, and return its probabilities, or its value or rate."""
+    categories, forests, link = student_parts(fit.cascade)
     features = [term.name for term in X]
     for column, means in zip(categories.columns, categories.means, strict=True):
         features[column] = writer.look_up(means, X[column].name)
@@ -84,15 +102,12 @@ def write_model(fit: FittedCascade, writer: ProgramWriter) -> list[str]:
         features.append(writer.look_up(means, X[column].name))
     scores: list[Any] = [ProgramTerm(writer, writer.forest(forest, features)) for forest in forests]
     if isinstance(fit.objective, MulticlassObjective):
-        return [term.name for term in _softmax(scores, fit.objective.target.centre)]
+        return _softmax(scores, fit.objective.target.centre)
 
     predicted: Any = link.undo(scores[0])
     if trend := fit.trend:
         predicted = predicted + trend.at(X[trend.column].through("filled"))
-    value: Any = fit.objective.in_units(predicted)
-    if fit.exposure:
-        value = value * ProgramTerm(writer, writer.number(fit.exposure, "the exposure"))
-    return [(np.maximum(value, 0) if fit.never_negative else value).name]
+    return [fit.objective.in_units(predicted)]
 
 
 def _softmax(scores: list[Any], prior: Any) -> list[Any]:

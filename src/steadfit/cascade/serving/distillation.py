@@ -1,5 +1,6 @@
 """Knowledge distillation: one small booster learns a cascade's answers (Buciluă et al., 2006)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -16,7 +17,7 @@ from steadfit.cascade.data.features import (
     sample_positions,
 )
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth, OutOfFold
-from steadfit.cascade.evaluation.summary import compact_record
+from steadfit.cascade.evaluation.summary import compact_record, joined_records
 from steadfit.cascade.nodes.base import Cascade, Layer, NodeEnsemble, NodeModel
 from steadfit.cascade.nodes.forest import ClassForests, Forest
 from steadfit.cascade.nodes.trees import Booster
@@ -56,9 +57,11 @@ class DistillationSet:
     offset: np.ndarray
     predicted: np.ndarray
     mean: np.ndarray
+    #: The same for new subjects and for later dates, where those have cascades of their own.
+    cases: Sequence["DistillationSet"] = ()
 
     @classmethod
-    def of(cls, oof: OutOfFold) -> Self:
+    def of(cls, oof: OutOfFold, *cases: OutOfFold) -> Self:
         problem, (train, test) = oof.problem, oof.problem.folds[-1]
         own = len(problem.held_out) - len(test) + sample_positions(len(test), _MOST_TEST_ROWS)
         most = min(_MOST_REAL_ROWS, _MOST_CELLS // max(problem.X.shape[1], 1))
@@ -71,10 +74,29 @@ class DistillationSet:
             problem.X[problem.held_out[own]],
             oof.truth.take(own),
             *(values[own] for values in (problem.offset, oof.predicted, oof.constant)),
+            cases=[cls.of(case) for case in cases],
         )
 
 
 def distil(
+    fit: FittedCascade, record: dict[str, Any], distillation: DistillationSet, workers: Workers
+) -> tuple[FittedCascade, dict[str, Any], np.ndarray]:
+    """Return the compact fit, its summary record, and test rows' targets beside their predictions.
+
+    Each case, such as new subjects, gets a student of its own.
+    """
+    lessons = zip(fit.by_case, [distillation, *distillation.cases], strict=True)
+    results = [_distil_case(own, record, lesson, workers) for own, lesson in lessons]
+    (plain, *others), records, pairs = zip(*results, strict=True)
+    cases = [
+        replace(case, cascade=own.cascade, intervals=own.intervals)
+        for case, own in zip(fit.cases, others, strict=True)
+    ]
+    main, record = joined_records(records)
+    return replace(plain, cases=cases), record, pairs[main]
+
+
+def _distil_case(
     fit: FittedCascade, record: dict[str, Any], distillation: DistillationSet, workers: Workers
 ) -> tuple[FittedCascade, dict[str, Any], np.ndarray]:
     """Train one small booster, the student, to imitate the fitted cascade, its teacher.
@@ -83,8 +105,6 @@ def distil(
     score it without leakage, a second student learns from the last fold's teacher, and predicts
     that fold's test rows. If its mean absolute error there exceeds the cascade's, the prediction
     intervals are widened by that ratio.
-
-    Return the compact fit, its summary record, and the test rows' targets beside their predictions.
     """
     # The residuals of a base or a trend may be negative, so they are learned without a link.
     link = (None if fit.base or fit.trend else fit.objective.link) or IDENTITY
