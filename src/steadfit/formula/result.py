@@ -29,7 +29,7 @@ from steadfit.formula.inference.fits import Estimates, Fits, Quantity, ratios
 from steadfit.formula.inference.goodness import OF_RESPONSE
 from steadfit.formula.inference.profiles import ProfileLikelihood
 from steadfit.formula.inference.replicates import FTest
-from steadfit.formula.inference.shape_measures import doses, peaks_of, shape_quantities
+from steadfit.formula.inference.shape_measures import doses, peaks_of, shape_quantities, widths
 from steadfit.formula.language.expression import Node, parameter
 from steadfit.formula.problem.roles import DoseScale, ParameterRoles
 from steadfit.formula.problem.rows import Keys
@@ -62,7 +62,9 @@ class FormulaFit:
     history: Array = field(default_factory=lambda: np.empty(0))
     #: The `PERCENTILES` of a single fit's errors, or None to compute them from `rows` when asked.
     saved_percentiles: tuple[float, ...] | None = ()
-    _intervals: dict[float, Array] = field(default_factory=dict, repr=False)
+    #: The intervals (groups, 2) of a saved model's derived quantities, by name.
+    saved_derived: Mapping[str, Array] = field(default_factory=dict)
+    _intervals: dict[tuple[Node, float], Array] = field(default_factory=dict, repr=False)
 
     @cached_property
     def percentiles(self) -> tuple[float, ...]:
@@ -125,36 +127,61 @@ class FormulaFit:
             )
 
     def profile_intervals(self, level: float) -> Array | None:
-        """Return the profile-likelihood intervals (groups, p, 2), with NaN for no profile."""
+        """Return the free parameters' profile intervals (groups, p, 2), with NaN for no profile."""
         if self.rows is None:
             return self.saved_intervals if level == USUAL_LEVEL else None
-        if level not in self._intervals:
-            groups = np.flatnonzero(self.fits.has_profile)
-            ends = np.full((*self.fits.params.shape, 2), np.nan)
-            for spec, members in bounded_specifications(self.spec, self.nonnegative[groups]):
-                fits, rows = select_groups(self.fits, groups[members]), self.rows.take(members)
-                ends[groups[members]] = _profile_intervals(spec, fits, rows, level)
-            self._intervals[level] = ends
-        return self._intervals[level]
+        nodes = map(parameter, self.spec.curve.parameters)
+        return np.stack([self._profile(node, level) for node in nodes], axis=1)
+
+    def derived_intervals(self) -> dict[str, Array]:
+        """Return the intervals (groups, 2) of the other quantities, which a saved model keeps."""
+        others = (name for name in self.nodes if name not in self.spec.curve.parameters)
+        return {name: self.ends(self.nodes[name], USUAL_LEVEL) for name in others}
 
     def ends(self, node: Node, level: float, profiled: bool = True) -> Array:
         """Return the confidence intervals (groups, 2) of a parameter or of an expression.
 
-        With `profiled`, a parameter gets its profile-likelihood interval where there is one. The
-        other intervals are Wald intervals.
+        With `profiled`, they are profile-likelihood intervals where there are any. The others are
+        Wald intervals.
         """
-        curve, found = self.spec.curve, self.fits.estimates(self.spec.curve, node)
-        is_parameter = node.op == "parameter" and node.name not in curve.named(curve.given)
-        logarithmic = node in doses(self.spec) and (profiled or not is_parameter)
+        found = self.fits.estimates(self.spec.curve, node)
+        logarithmic = node in doses(self.spec) and (profiled or node.op != "parameter")
         ends = self.fits.wald_interval(found, level, logarithmic)
-        if is_parameter and profiled and (profile := self.profile_intervals(level)) is not None:
-            own = profile[:, curve.parameters.index(node.name)]
-            return np.where(self.fits.has_profile[:, None], own, ends)
-        return ends
+        if not profiled:
+            return ends
+        if (known := found.stderr > 0).any():
+            profile = self._profile(node, level)
+            ends = np.where(known[:, None] & ~np.isnan(profile), profile, ends)
+        # A shape is the same for either sign of a width, so its profile runs on through zero.
+        return np.maximum(ends, 0) if node in widths(self.spec) else ends
 
-    def quantity(
-        self, node: Node, level: float, group: int = 0, profiled: bool = False
-    ) -> Quantity:
+    def _profile(self, node: Node, level: float) -> Array:
+        """Return a quantity's profile intervals (groups, 2), with NaN where there is none."""
+        if (node, level) in self._intervals:
+            return self._intervals[node, level]
+        curve, ends = self.spec.curve, np.full((len(self.fits), 2), np.nan)
+        free = curve.among(node.parameters) & ~curve.given
+        if node.op != "parameter" and free.sum() == 1:
+            own = self._profile(parameter(curve.parameters[free.argmax()]), level)
+            ends = self.fits.transformed_interval(curve, node, free, own)
+        elif node.op == "parameter":  # Where it has run off, a profile finds only rounding error.
+            at = curve.parameters.index(node.name)
+            ends[self.fits.runaway(curve)[:, at]] = curve.lower[at], curve.upper[at]
+        (wanted,) = np.isnan(ends[self.fits.has_profile, 0]).nonzero()
+        if self.rows is not None:
+            groups = np.flatnonzero(self.fits.has_profile)[wanted]
+            for spec, members in bounded_specifications(self.spec, self.nonnegative[groups]):
+                fits = select_groups(self.fits, groups[members])
+                rows = self.rows.take(wanted[members])
+                ends[groups[members]] = _profile_interval(spec, fits, rows, node, level)
+        elif level == USUAL_LEVEL and self.saved_intervals is not None:
+            saved = {self.nodes.get(name): values for name, values in self.saved_derived.items()}
+            each = self.saved_intervals.swapaxes(0, 1)
+            saved |= zip(map(parameter, curve.parameters), each, strict=True)
+            ends = saved.get(node, ends)
+        return self._intervals.setdefault((node, level), ends)
+
+    def quantity(self, node: Node, level: float, group: int = 0, profiled: bool = True) -> Quantity:
         """Return an expression's value, standard error and interval in one group."""
         value, stderr, _ = self.fits.estimates(self.spec.curve, node)
         lower, upper = self.ends(node, level, profiled)[group].tolist()
@@ -184,7 +211,9 @@ class FormulaFit:
         for peak in peaks_of(self.spec):
             record: dict[str, str | float] = {"shape": peak.shape}
             for name, node in peak.measures.items():
-                found = self.quantity(node, USUAL_LEVEL)
+                # A saved model has no profile of an unnamed measure, such as a skewed summit.
+                profiled = len(node.parameters) == 1 or node in self.nodes.values()
+                found = self.quantity(node, USUAL_LEVEL, profiled=profiled)
                 record |= dict(zip(estimate_columns(name), found, strict=True))
             records.append(record)
         return pd.DataFrame(records)
@@ -424,14 +453,17 @@ class GroupedFit(FormulaFit):
 
 
 @np.errstate(all="ignore")
-def _profile_intervals(spec: Specification, fits: Fits, rows: Batch, level: float) -> Array:
+def _profile_interval(
+    spec: Specification, fits: Fits, rows: Batch, node: Node, level: float
+) -> Array:
     if spec.has_own_levels:
         cells = ResponseCells(rows, len(spec.responses))
         usual = fits.quality.by_response[..., OF_RESPONSE.index("usual_weight")]
         rows = cells.scaled(usual / cells.usual_weights)
     with threads(None) as pool:
         at_fit = Residuals.at(LeastSquares(spec.curve, rows, pool), spec.loss, fits.params)
-        return ProfileLikelihood(at_fit, fits.uncertainty, spec.curve.among(())).intervals(level)
+        profile = ProfileLikelihood(at_fit, fits.uncertainty, spec.curve.among(()))
+        return profile.interval(node, level)
 
 
 @np.errstate(all="ignore")

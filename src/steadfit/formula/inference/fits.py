@@ -14,6 +14,11 @@ from steadfit.formula.inference.goodness import Quality
 from steadfit.formula.inference.noise_covariance import NoiseCovariance
 from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import Node, evaluate
+from steadfit.formula.search.structure import natural_sizes
+from steadfit.formula.solvers.records import select_groups
+
+# A true minimum seldom has errors of so many times the values, together with such a correlation.
+_LOST, _TIED = 100, 0.9999
 
 
 class Quantity(NamedTuple):
@@ -53,6 +58,21 @@ class Fits:
     def fitted(self) -> Array:
         return ~np.isnan(self.quality.rss)
 
+    def runaway(self, curve: Curve) -> Array:
+        """Return the parameters (groups, p) that run off together, towards a limit of the formula.
+
+        Their errors dwarf their values, and each is all but fully correlated with another.
+        """
+        uncertainty = self.uncertainty
+        lost = uncertainty.stderr > _LOST * np.abs(self.params)
+        if len(groups := lost.any(axis=1).nonzero()[0]):
+            sizes = natural_sizes(curve, self.params[groups], self.ranges[groups])
+            far = uncertainty.stderr[groups] > _LOST * sizes
+            tied = np.abs(select_groups(uncertainty, groups).correlation) > _TIED
+            tied &= lost[groups, None] & far[..., None] & ~np.eye(lost.shape[1], dtype=bool)
+            lost[groups] = tied.any(axis=1) | tied.any(axis=2)
+        return lost
+
     def estimates(self, curve: Curve, node: Node) -> Estimates:
         """Evaluate an expression of the free parameters, with its error by the delta method."""
         names = curve.parameters
@@ -72,6 +92,22 @@ class Fits:
         half = np.where(found.stderr == 0, 0, self.uncertainty.quantile(level) * found.stderr)
         value, reach = found.value[:, None], np.outer(half, [-1, 1])
         return np.sort(value * np.exp(reach / value)) if logarithmic else value + reach
+
+    def transformed_interval(self, curve: Curve, node: Node, own: Array, ends: Array) -> Array:
+        """Return the intervals (groups, 2) of an expression of the one parameter that `own` marks.
+
+        They are its values at the `ends` of that parameter's intervals. They are NaN where the
+        expression turns back or has a pole between those ends.
+        """
+        (slope,) = gradient(node, curve.named(own))
+        points = [np.where(own, end[:, None], self.params) for end in ends.T]
+        named = curve.by_name(np.array([points[0], self.params, points[1]]).swapaxes(0, 1))
+        blank = np.where(np.isnan(ends).any(axis=1), np.nan, np.zeros((3, 1)))
+        values, slopes = (evaluate(one, named, {}) + blank for one in (node, slope))
+        with np.errstate(all="ignore"):
+            rising = np.sign(slopes[1])
+            is_monotonic = (np.diff(values, axis=0) * rising > 0) & ~(slopes[::2] * rising < 0)
+        return np.where(is_monotonic.all(axis=0)[:, None], np.sort(values[::2].T), np.nan)
 
 
 def ratios(

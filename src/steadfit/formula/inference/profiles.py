@@ -1,11 +1,17 @@
-"""Profile-likelihood intervals: how far a parameter can move while the others are refitted."""
+"""Profile-likelihood intervals: how far a quantity can move while the parameters are refitted."""
+
+from typing import Protocol
 
 import numpy as np
 
 from steadfit.core.types import Array
-from steadfit.formula.inference.covariance import Uncertainty
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.curve import Curve, TapeCurve
+from steadfit.formula.inference.covariance import Uncertainty, lengths
+from steadfit.formula.language.expression import Node
 from steadfit.formula.noise.losses import SQUARED
 from steadfit.formula.solvers.irls import Minima, reweighted_least_squares
+from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
 from steadfit.formula.solvers.residuals import Residuals
 
 # Ends are sought in half-widths of the linear interval, each try at most this much further out.
@@ -14,13 +20,32 @@ _GROWTH, _FARTHEST = 2.5, 1000
 _FAR, _LEVEL = 4, 0.01
 _ACCURACY = 1e-5  # An end is found to within this share of the quantile.
 _TRIES = 60
+# A penalty's weight, against the data's own. A stiffer one would slow the solver on a curved path.
+_STIFFNESS = 10.0
+_STEPS, _REWEIGHTINGS = 50, 20
+_LEAST_DAMPING, _FIRST_DAMPING = 1e-13, 1e-5
+_SETTLED = 1e-6  # A refit has ended when a step gains less than this many variances.
+
+
+class Target(Protocol):
+    """What is profiled: a parameter, or an expression of the parameters."""
+
+    #: The least and greatest value that it may take.
+    bounds: tuple[float, float]
+
+    def at(self, params: Array) -> tuple[Array, Array]:
+        """Return its values (m,) and gradients (m, p) at the parameters (m, p)."""
+
+    def refit(self, fit: Residuals, groups: Array, starts: Array, values: Array) -> Array:
+        """Return the best parameters of these groups among those that give it these `values`."""
 
 
 class ProfileLikelihood:
     """The profile likelihood of a batch of fits. `shared` (p,) parameters are not moved.
 
-    One parameter is held at a trial value and the others are fitted again. Its interval ends where
-    the cost has risen by t² residual variances, or the deviance by t².
+    One quantity is held at a trial value and the parameters are fitted again. Its interval ends
+    where the cost has risen by t² residual variances, or the deviance by t². Where the errors are a
+    sandwich's, t² is scaled by the quantity's variance over its textbook variance.
 
     A loss that is a likelihood is profiled as it is. Any other loss is profiled as weighted least
     squares, with the IRLS weights held at their values in the fit.
@@ -32,51 +57,73 @@ class ProfileLikelihood:
         self.uncertainty, self.shared = uncertainty, shared
         self.least_cost = fit.cost if fit.loss.is_plain else fit.loss.deviance(fit.likelihood, True)
 
-    def intervals(self, level: float) -> Array:
-        """Return intervals (groups, p, 2). An end that the data leaves open is ±inf or a bound."""
-        groups, size = np.arange(len(self.fit.params)), self.fit.params.shape[1]
-        return np.stack([self._interval(i, groups, level, True) for i in range(size)], axis=1)
+    def interval(self, node: Node, level: float) -> Array:
+        """Return the intervals (groups, 2) of a parameter or of an expression of parameters.
+
+        An end that the data leaves open is ±inf or a bound.
+        """
+        curve, groups = self.fit.problem.curve, np.arange(len(self.fit.params))
+        target: Target
+        if node.op == "parameter":
+            target = _Parameter(curve, curve.parameters.index(node.name), self.shared)
+        else:
+            target = _Expression(curve, node, self.fit.params, self.uncertainty)
+        return self._interval(target, groups, level, True)
 
     def is_open(self, index: int, groups: Array, level: float) -> Array:
         """Return whether a parameter's interval is unbounded, which is quicker than finding it."""
-        return np.any(np.isinf(self._interval(index, groups, level, False)), axis=1)
+        target = _Parameter(self.fit.problem.curve, index, self.shared)
+        return np.any(np.isinf(self._interval(target, groups, level, False)), axis=1)
 
     @np.errstate(all="ignore")
-    def _interval(self, index: int, groups: Array, level: float, exact: bool) -> Array:
-        curve, uncertainty = self.fit.problem.curve, self.uncertainty
-        quantile = uncertainty.quantile(level)[groups]
-        half = quantile * uncertainty.stderr[groups, index]
-        ends = self.fit.params[groups, index, None] + np.outer(half, [-1, 1])
+    def _interval(self, target: Target, groups: Array, level: float, exact: bool) -> Array:
+        uncertainty, (value, slopes) = self.uncertainty, target.at(self.fit.params)
+        half = uncertainty.quantile(level) * uncertainty.delta_method(slopes)
+        ends = (value[:, None] + np.outer(half, [-1, 1]))[groups]
+        loadings = np.vecmat(slopes, uncertainty.textbook_root)
+        textbook = lengths(loadings)
+        # This is the quantile, scaled by how far the cost's curvature misjudges the error.
+        t = half / textbook
+        # This is how the parameters follow a move of one half-width, to first order.
+        direction = np.matvec(uncertainty.textbook_root, loadings / textbook[:, None])
+        direction *= t[:, None] * ~self.shared
         # Rounding would swamp the rise in cost of a fit that is all but exact.
-        inexact = 1e6 * self.fit.problem.rounding_cost[groups] < uncertainty.variance[groups]
-        chosen = np.flatnonzero(inexact & np.isfinite(half) & (half > 0))
-        for side, sign in enumerate((-1, 1)) if len(chosen) else ():
-            own = groups[chosen], sign * half[chosen], quantile[chosen]
-            ends[chosen, side] = self._ends(index, *own, exact)
-        return np.where(np.isinf(ends), [curve.lower[index], curve.upper[index]], ends)
+        inexact = 1e6 * self.fit.problem.rounding_cost < uncertainty.variance
+        chosen = np.flatnonzero((inexact & np.isfinite(half) & (half > 0))[groups])
+        own = groups[chosen]
+        for side, sign in enumerate((-1, 1)) if len(own) else ():
+            line = value[own], sign * half[own], sign * direction[own]
+            ends[chosen, side] = self._ends(target, own, *line, t[own], exact)
+        return np.where(np.isinf(ends), target.bounds, ends)
 
-    def _ends(self, index: int, groups: Array, half: Array, t: Array, exact: bool) -> Array:
-        """Return one end of each group's interval for the parameter `index`, by the secant method.
+    def _ends(
+        self,
+        target: Target,
+        groups: Array,
+        value: Array,
+        half: Array,
+        direction: Array,
+        t: Array,
+        exact: bool,
+    ) -> Array:
+        """Return one end of each group's interval, by the secant method.
 
         The method is applied to the square root of the rise in cost, which is nearly linear. `half`
-        is the Wald interval's half-width, whose sign picks the end, and `t` is the quantile. Unless
-        `exact`, the search stops at any point beyond the end, which shows that it is finite.
+        is the Wald interval's half-width, whose sign picks the end, and `t` is that root's value at
+        the end. Unless `exact`, the search stops at any point beyond the end, which shows that it
+        is finite.
         """
-        curve, root = self.fit.problem.curve, self.uncertainty.root[groups]
-        value, error = self.fit.params[groups, index], self.uncertainty.stderr[groups, index, None]
-        bound = curve.upper[index] if half[0] > 0 else curve.lower[index]
+        bound = target.bounds[int(half[0] > 0)]
         limit = np.minimum((bound - value) / half, _FARTHEST)
-        # This is how the other parameters follow a move of one half-width, to first order.
-        direction = np.einsum("gpk,gk->gp", root, root[:, index] / error) * (half[:, None] / error)
-        direction[:, self.shared] = 0
         ends, active = np.full(len(groups), bound), np.arange(len(groups))
         best, inner = self.fit.params[groups], np.zeros(len(groups))
         outer = np.full(len(groups), np.inf)
         last, last_score, reach = inner.copy(), inner - 1, np.minimum(1.0 if exact else 1.5, limit)
         for _ in range(_TRIES):
             starts = best[active] + direction[active] * (reach - inner[active])[:, None]
-            starts[:, index] = place = value[active] + reach * half[active]
-            params, score = self._score(index, groups[active], starts, best[active], t[active])
+            aim = value[active] + reach * half[active]
+            params, rise = self._rise(target, groups[active], starts, best[active], aim, t[active])
+            score = np.fmin(np.sqrt(np.maximum(rise, 0)) / t[active], 3) - 1
             inside = score < 0
             best[active[inside]], inner[active[inside]] = params[inside], reach[inside]
             outer[active[~inside]] = reach[~inside]
@@ -89,7 +136,10 @@ class ProfileLikelihood:
             is_far = (reach >= _FAR) & (reach > 2 * last)
             is_flat = is_far & (abs(score - last_score) < -_LEVEL * score)
             is_open = inside & np.isinf(high) & (is_flat | (reach >= limit[active]))
-            ends[active] = np.where(is_open, bound, place)
+            # An expression may stop short of its aim, at a limit of its own or at a bound.
+            place = target.at(params)[0]
+            has_followed = (place - value[active]) / half[active] > reach / 2
+            ends[active] = np.where(is_open & (has_followed | np.isfinite(bound)), bound, place)
             going = ~is_open & (np.abs(score) > _ACCURACY) & (high - low > _ACCURACY * low)
             going &= inside | exact
             last, last_score = reach[going], score[going]
@@ -98,31 +148,109 @@ class ProfileLikelihood:
                 break
         return ends
 
-    def _score(
-        self, index: int, groups: Array, starts: Array, inside: Array, quantile: Array
+    def _rise(
+        self, target: Target, groups: Array, starts: Array, inside: Array, aim: Array, t: Array
     ) -> tuple[Array, Array]:
-        """Refit with the parameter `index` held, and return the fits and a score for each.
-
-        The score is √(rise in cost)/quantile − 1: −1 at the minimum, and 0 at the interval's end.
-        """
-        params, rise = self._refit(index, groups, starts)
+        """Refit with the target held at `aim`, and return the fits and their rise in deviance."""
+        params = target.refit(self.fit, groups, starts, aim)
+        rise = self._excess(groups, params)
         # A first-order start can overshoot, so a fit well beyond the end is retried from `inside`.
-        if len(again := np.flatnonzero(~(rise < 1.1 * quantile**2))):
-            starts = np.where(np.arange(starts.shape[1]) == index, starts, inside)[again]
-            other, other_rise = self._refit(index, groups[again], starts)
+        if len(again := np.flatnonzero(~(rise < 1.1 * t**2))):
+            other = target.refit(self.fit, groups[again], inside[again], aim[again])
+            other_rise = self._excess(groups[again], other)
             better = other_rise < rise[again]
             params[again[better]], rise[again[better]] = other[better], other_rise[better]
-        return params, np.fmin(np.sqrt(np.maximum(rise, 0)) / quantile, 3) - 1
+        return params, rise
 
-    def _refit(self, index: int, groups: Array, starts: Array) -> tuple[Array, Array]:
-        """Refit with parameter `index` held. Return the parameters and the rise in deviance."""
-        held = self.shared | (np.arange(starts.shape[1]) == index)
+    def _excess(self, groups: Array, params: Array) -> Array:
+        """Return by how much the deviance at these parameters exceeds that of the fit."""
         fit, least = self.fit, self.least_cost[groups]
-        solved = fit.working.solve(starts, groups, held=held, tolerance=1e-10)
         if fit.loss.is_plain:
-            return solved.params, (solved.cost - least) / self.uncertainty.variance[groups]
-        part = fit.problem.take(groups)
+            cost = fit.problem.solve(params, groups, project=False, max_steps=0).cost
+            return (cost - least) / self.uncertainty.variance[groups]
+        moved = Residuals.at(fit.problem.take(groups), fit.loss, params)
+        deviance = fit.loss.deviance(moved.likelihood, True)
+        return np.where(np.isnan(deviance), np.inf, deviance) - least
+
+
+class _Parameter:
+    """One parameter, which the solver can hold at a value."""
+
+    def __init__(self, curve: Curve, index: int, shared: Array) -> None:
+        self.index, self.bounds = index, (curve.lower[index], curve.upper[index])
+        self.own = np.arange(len(shared)) == index
+        self.held = shared | self.own
+
+    def at(self, params: Array) -> tuple[Array, Array]:
+        return params[:, self.index], np.ones(params.shape) * self.own
+
+    def refit(self, fit: Residuals, groups: Array, starts: Array, values: Array) -> Array:
+        starts = np.where(self.own, values[:, None], starts)
+        solved = fit.working.solve(starts, groups, held=self.held, tolerance=1e-10)
+        if fit.loss.is_plain:
+            return solved.params
         start = Minima.of(solved.params, solved.status)
-        params = reweighted_least_squares(part, fit.loss, start, held).params
-        deviance = fit.loss.deviance(Residuals.at(part, fit.loss, params).likelihood, True)
-        return params, np.where(np.isnan(deviance), np.inf, deviance) - least
+        return reweighted_least_squares(fit.problem.take(groups), fit.loss, start, self.held).params
+
+
+class _Expression:
+    """An expression of the parameters, which a quadratic penalty draws towards a value.
+
+    It stops a little short of that value. But the penalty acts as a Lagrange multiplier does, so
+    the fit lies exactly on the profile, at the value that it does reach.
+    """
+
+    bounds = -np.inf, np.inf
+
+    def __init__(self, curve: Curve, node: Node, params: Array, uncertainty: Uncertainty) -> None:
+        self.tape = TapeCurve(node, curve.parameters, (), given=curve.named(curve.given))
+        self.variance, self.free = uncertainty.variance, ~curve.given
+        stderr = lengths(np.vecmat(self.at(params)[1], uncertainty.textbook_root))
+        with np.errstate(all="ignore"):
+            self.weight = _STIFFNESS * np.sqrt(self.variance) / stderr
+
+    def at(self, params: Array) -> tuple[Array, Array]:
+        points = Batch.at(np.empty((0, len(params))), np.arange(len(params) + 1))
+        found = self.tape.derivatives(params, points)
+        return found[0], found[1:].T
+
+    def refit(self, fit: Residuals, groups: Array, starts: Array, values: Array) -> Array:
+        params = self._solve(fit.working.take(groups), groups, starts, values)
+        for _ in range(0 if fit.loss.is_plain else _REWEIGHTINGS):
+            working = Residuals.at(fit.problem.take(groups), fit.loss, params).working
+            before, params = params, self._solve(working, groups, params, values)
+            if np.array_equal(before, params):
+                break
+        return params
+
+    def _solve(self, problem: LeastSquares, groups: Array, starts: Array, values: Array) -> Array:
+        """Minimise the sum of squares and the penalty, by Levenberg–Marquardt within the bounds."""
+        curve, weight, variance = problem.curve, self.weight[groups], self.variance[groups]
+
+        def linearise(params: Array, own: Array) -> list[Array]:
+            found = problem.measure(params, own)
+            value, slopes = self.at(found.params)
+            miss, slopes = weight[own] * (values[own] - value), weight[own, None] * slopes
+            curvature = found.curvature + slopes[:, None] * slopes[..., None]
+            gradient = found.gradient + slopes * miss[:, None]
+            return [found.params, found.cost + miss**2, gradient, curvature]
+
+        active, damping = np.arange(len(groups)), np.full(len(groups), _LEAST_DAMPING)
+        state = linearise(starts, active)
+        for _ in range(_STEPS):
+            params, cost, gradient, curvature = (part[active] for part in state)
+            blocked = np.where(gradient < 0, params <= curve.lower, params >= curve.upper)
+            curvature *= 1 + damping[active, None, None] * np.eye(len(self.free))
+            free = self.free & ~blocked & (curvature.diagonal(0, 1, 2) > 0)
+            root, _ = covariance_roots(curvature, free)
+            along = np.vecmat(gradient, root)
+            going = np.vecdot(along, along) > _SETTLED * variance[active]
+            if len(active := active[going]) == 0:
+                break
+            trial = linearise((params + np.matvec(root, along))[going], active)
+            better = trial[1] < cost[going]
+            for part, new in zip(state, trial, strict=True):
+                part[active[better]] = new[better]
+            raised = np.maximum(10 * damping[active], _FIRST_DAMPING)
+            damping[active] = np.where(better, damping[active] / 5, raised)
+        return state[0]

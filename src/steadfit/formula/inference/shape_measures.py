@@ -156,6 +156,11 @@ def doses(spec: Specification) -> set[Node]:
     return {node for arguments in curves for node in (arguments[2], *_hill(*arguments).values())}
 
 
+def widths(spec: Specification) -> set[Node]:
+    """Return the widths of the formula's peaks, which are positive."""
+    return {spec.resolved(width) for call in spec.equation.shapes for width in call.widths}
+
+
 def _resolved_calls(spec: Specification) -> list[ShapeCall]:
     """Return the formula's peaks and Hill curves, written in terms of the free parameters only."""
     resolved = spec.resolved

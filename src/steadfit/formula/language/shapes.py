@@ -17,6 +17,7 @@ from steadfit.formula.language.expression import Node, apply, column, substitute
 from steadfit.formula.language.parsing import Function, parse_expression
 
 MAX_DEGREE = 20
+_WIDTHS = ("sigma", "gamma")  # A shape has the same curve for either sign of these.
 
 
 class Shape(NamedTuple):
@@ -46,6 +47,12 @@ class ShapeCall:
     @property
     def kind(self) -> str:
         return SHAPES[self.name].kind
+
+    @property
+    def widths(self) -> list[Node]:
+        """Return the arguments that are widths, unless they differ from row to row."""
+        named = zip(SHAPES[self.name].parameters, self.arguments, strict=False)
+        return [node for name, node in named if name in _WIDTHS and not node.varies]
 
     @property
     def node(self) -> Node:
