@@ -31,6 +31,8 @@ _DISTINCT = 1e-5  # Fits whose costs are closer than this are taken for the same
 _UNLIKE = 0.02  # ...unless the product of their nonlinear parameters differs by this share.
 _PATTERNED = 3.0  # A serial score above this suggests that a better fit remains to be found.
 _POOR = 0.5  # So does a fit in several columns that leaves this share of the data unexplained.
+# A modulated wave that leaves this share may lack side bands, which look like noise.
+_SIDE_BANDS = 0.1
 _AGREED = 0.7  # The share of first starts that must reach the best fit for the search to end there.
 _WIDER = 5  # A restart scores so many times the draws, as scoring costs little beside solving.
 _ALIASED = 0.51  # More cycles a row than this is an alias. A fit at exactly a half must be kept.
@@ -80,6 +82,7 @@ def search(problem: LeastSquares, seed: int, budget: SearchBudget, hint: Array) 
     """
     problem = replace(problem, curve=problem.curve.loosen_tolerance())
     hints = np.full((len(problem.batch), len(problem.curve.parameters)), hint)
+    is_modulated = bool(structure_of(problem.curve).having("modulation"))
     found, doubtful = _run_rounds(problem, budget, hints, (seed, 0))
     for number in range(1, min(budget.attempts, len(structure_of(problem.curve).roles))):
         if len(groups := np.flatnonzero(doubtful)) == 0:
@@ -88,9 +91,10 @@ def search(problem: LeastSquares, seed: int, budget: SearchBudget, hint: Array) 
         wider = replace(budget, draws=budget.draws * _WIDER)
         fresh, still = _run_rounds(part, wider, np.nan * hints[groups], (seed, number))
         found = replace_groups(groups, found, _best_distinct(problem.curve, before, fresh))
-        # The same best fit twice over means that the pattern is the formula's own fault.
+        # The same best fit twice over means that the pattern is the formula's own fault, except
+        # that a modulated wave's strongest side band draws many searches.
         again = np.abs(fresh.cost[:, 0] / before.cost[:, 0] - 1) < _PROGRESS
-        doubtful[groups] = still & ~again
+        doubtful[groups] = still & (~again | is_modulated)
     return found
 
 
@@ -170,6 +174,8 @@ def _best_residuals(
         suspect |= signs.serial * np.sqrt(batch.sizes + 1) > _PATTERNED
     if len(batch.x) > 1:  # A pattern across columns may not show along any one of them.
         suspect |= cost > _POOR * constant_cost
+    if structure_of(problem.curve).having("modulation"):
+        suspect |= cost > _SIDE_BANDS * constant_cost
     return residuals, suspect
 
 

@@ -16,6 +16,7 @@ _PRODUCT_SHARE, _BLIND_SHARE = 0.35, 0.15
 _CELLS, _MORE_CELLS = 2**15, 2**19
 _SLOWEST = 0.4  # The lowest frequency that is drawn blindly, in the periodogram's steps.
 _CELLS_A_CYCLE, _PADDING = 4, 2
+_FLOOR = 3.5  # Noise exceeds this multiple of its median power at one frequency in eleven.
 
 
 class Periodogram(NamedTuple):
@@ -73,7 +74,9 @@ class Periodogram(NamedTuple):
     @property
     def _transform(self) -> Array:
         length = 2 * scipy.fft.next_fast_len(len(self.amplitudes), real=True)
-        return scipy.fft.rfft(self.amplitudes**2, length)
+        # Uneven times spread power over all frequencies, and in sum it would drown the side bands.
+        power = self.amplitudes**2
+        return scipy.fft.rfft(np.maximum(power - _FLOOR * np.median(power), 0), length)
 
     def _draw_from(self, amplitudes: Array, rng: CounterRng) -> Array:
         return (_draw_positions(amplitudes, rng) + 0.5 + rng.uniform()) * self.step
