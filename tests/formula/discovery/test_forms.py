@@ -81,6 +81,7 @@ def test_forms_that_are_equal_by_algebra_have_one_key():
         (np.arange(1, 20) * 3.0, "cos", 2.0, False),
         (np.arange(1, 20) * 3.0, "tan", 1.0, False),
         (np.arange(1, 20) * 3.3, "tanh", 1.0, True),
+        (np.arange(1, 20).repeat(2) * 30.0 + np.tile([0, 0.3], 19), "sin", 1.0, False),
         (np.r_[1:10, 500:510] * 1.0, "sin", 1.0, True),
     ],
 )

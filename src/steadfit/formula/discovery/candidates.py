@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from operator import attrgetter, mul
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,15 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import TapeCurve
 from steadfit.formula.discovery.catalogue import FittedLaw, parse_right_side
 from steadfit.formula.discovery.description_length import Target
+from steadfit.formula.discovery.expressions.fitting import meets_nyquist
 from steadfit.formula.discovery.expressions.printing import format_form
 from steadfit.formula.discovery.expressions.pruning import prune, simplify
 from steadfit.formula.discovery.symbolic_regression import Fit, SymbolicRegression
-from steadfit.formula.language.automatic_differentiation import gradient
-from steadfit.formula.language.expression import ZERO, Node, apply, evaluate, walk
+from steadfit.formula.language.expression import Node, evaluate, walk
+from steadfit.formula.language.symmetry import PERIODIC
+from steadfit.formula.search.multistart import THOROUGH
+from steadfit.formula.search.multistart import search as multistart
+from steadfit.formula.search.rounding import rounding_error
 from steadfit.formula.solvers.least_squares import LeastSquares
 
 _N_BEST, _MOST_EXAMINED = 6, 30
@@ -25,6 +29,8 @@ _SAME = 0.003  # Formulas of one size whose deviances are this close are equal b
 # Rounding error spoils a formula if it exceeds both the first share of the residuals and the
 # second share of the readings. The second test spares fits that are all but exact.
 _ROUNDING_TO_NOISE, _ROUNDING_TO_READINGS = 0.1, 1e-4
+# Most finalists are not the whole law, so a pattern in the residuals is no reason to search on.
+_FINALIST_SEARCH = replace(THOROUGH, doubt_patience=THOROUGH.patience, attempts=1)
 _score = attrgetter("score")
 
 
@@ -117,6 +123,27 @@ def _best_distinct(search: SymbolicRegression, fits: list[Fit]) -> list[Fit]:
     return sorted(kept, key=_score) or fits[:1]
 
 
+def search_again(
+    one: Candidate, columns: Mapping[str, Array], target: Target, seed: int
+) -> Candidate:
+    """Return a finalist with the best parameters that the search of a formula's fit can find.
+
+    So far it had only a few steps from its parent's values. Those stay unless others are clearly
+    better, and any wave of theirs is one that the rows resolve.
+    """
+    names, start = list(one.params), np.array([*one.params.values()])
+    curve = TapeCurve(one.expression, names, list(columns))
+    if curve.is_linear or target.is_exact(cost := target.cost(one.at(columns))):
+        return one
+    batch = Batch.of(np.array(list(columns.values())), target.y, target.weight)
+    best = multistart(LeastSquares(curve, batch), seed, _FINALIST_SEARCH, start)
+    params = dict(zip(names, best.params[0, 0].tolist(), strict=True))
+    waves = (node.args[0] for node in walk([one.expression]) if node.op in PERIODIC and node.varies)
+    is_resolved = all(meets_nyquist(evaluate(angle, params, columns), np.pi) for angle in waves)
+    gain = target.deviance(cost) - target.deviance(best.cost[0, 0])
+    return replace(one, params=params) if is_resolved and gain > target.parameter_penalty else one
+
+
 def rank_candidates(
     candidates: Iterable[Candidate], columns: Mapping[str, Array], target: Target
 ) -> list[Candidate]:
@@ -149,14 +176,9 @@ def _suffers_cancellation(
 ) -> bool:
     """Return whether a formula's rounding error is large enough to have been fitted to the noise.
 
-    That can happen to 1e15·(1 + erf u) where erf u is nearly −1. The error is bounded to first
-    order, by the last digit of each computed term of a sum times the derivative by that term.
+    That can happen to 1e15·(1 + erf u) where erf u is nearly −1.
     """
-    root = one.expression
-    sums = (node for node in walk([root]) if node.op in ("add", "sub"))
-    terms = [term for node in sums for term in node.args if term.args]
-    effects = map(mul, terms, gradient(root, terms))
-    bound = evaluate(sum((apply("abs", effect) for effect in effects), ZERO), one.params, columns)
-    error = np.linalg.norm(np.finfo(float).eps * bound * target.weight)
+    bound = evaluate(rounding_error(one.expression), one.params, columns)
+    error = np.linalg.norm(bound * target.weight)
     size = np.linalg.norm(target.weight * target.y)
     return bool(error > max(_ROUNDING_TO_NOISE * np.sqrt(cost), _ROUNDING_TO_READINGS * size))

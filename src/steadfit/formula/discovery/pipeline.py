@@ -21,7 +21,12 @@ from steadfit.core.progress import task
 from steadfit.core.settings import seed_of
 from steadfit.core.text import counted, listed, number, quoted
 from steadfit.core.types import Array
-from steadfit.formula.discovery.candidates import Candidate, rank_candidates, select_candidates
+from steadfit.formula.discovery.candidates import (
+    Candidate,
+    rank_candidates,
+    search_again,
+    select_candidates,
+)
 from steadfit.formula.discovery.description_length import Target
 from steadfit.formula.discovery.peaks import PeakSearch
 from steadfit.formula.discovery.result import Discovery, RankedFormula, Ranking
@@ -106,8 +111,11 @@ def discover(
             search = SymbolicRegression(x[:, rows], sample, pool, settings.random_state, seconds)
             search.run()
             candidates = list(select_candidates(search, list(inputs), taken))
-        target = _target_on_all_rows(search.target, candidates[0].at(inputs), readings)
-        ranking = rank_candidates(candidates, inputs, target)
+            some = dict(zip(inputs, search.x, strict=True))
+            if not search.timed_out:
+                seed = settings.random_state
+                candidates = [search_again(one, some, search.target, seed) for one in candidates]
+        ranking, target = _rank_on_all_rows(candidates, inputs, readings, search.target)
         best, curve = ranking[0], ranking[0].at(inputs)
         entries = [_ranked_formula(one, best, name, inputs, target) for one in ranking]
         ranks = [rank for rank, one in enumerate(entries, 1) if one.verdict != "worse"]
@@ -202,10 +210,20 @@ def _search_rows(x: Array, readings: Array, seed: int) -> Array:
     return np.union1d(sample_indices(len(readings), SEARCH_ROWS, seed), ends)
 
 
-def _target_on_all_rows(sample: Target, curve: Array, readings: Array) -> Target:
-    """Return the target for all rows, weighted by the noise model chosen on the search's sample."""
-    floor = sample.floor if np.isfinite(curve).all() else math.inf
-    return Target.homoscedastic(readings).with_noise_floor(floor, curve)
+def _rank_on_all_rows(
+    candidates: list[Candidate], inputs: dict[str, Array], readings: Array, sample: Target
+) -> tuple[list[Candidate], Target]:
+    """Return the ranking on all rows, and its target, weighted for the likelier noise.
+
+    The search chose its noise by one formula's residuals. Where those were only that formula's
+    rounding error, another can fit far better under constant noise.
+    """
+    even, curve = Target.homoscedastic(readings), candidates[0].at(inputs)
+    targets = [even]
+    if sample.floor < math.inf and np.isfinite(curve).all():
+        targets.insert(0, even.with_noise_floor(sample.floor, curve))
+    rankings = [(rank_candidates(candidates, inputs, target), target) for target in targets]
+    return min(rankings, key=lambda pair: pair[0][0].score)
 
 
 def _is_relative(target: Target, curve: Array) -> bool:
@@ -243,4 +261,4 @@ def _fit_best(
         if is_relative:
             with suppress(SteadfitError):  # A reading may be zero, or of the wrong sign.
                 return model.set_params(loss="relative").fit(table)
-        return model.set_params(loss="squared").fit(table)
+        return model.set_params(loss=None).fit(table)

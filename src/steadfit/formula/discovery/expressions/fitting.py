@@ -95,7 +95,7 @@ class Variables:
     def resolves(self, terms: Terms) -> bool:
         """Return whether the rows sample each periodic function in a form finely enough."""
         return all(
-            _meets_nyquist(self.term_value(part), period)
+            meets_nyquist(self.term_value(part), period)
             for term in all_terms(terms)
             for factor in term.factors
             if (period := factor.period)
@@ -139,16 +139,18 @@ class Variables:
         return found
 
 
-def _meets_nyquist(angles: Array, period: float) -> bool:
+def meets_nyquist(angles: Array, period: float) -> bool:
     """Return whether a wave is free of aliasing, by Nyquist's condition of two angles a period.
 
     A faster wave can be tuned to pass near any few points, whatever lies between them. Uneven rows
     may have gaps, so the condition need hold only over half of the range, or over two periods: one
-    to show the wave, and one to show that it repeats. Half a period in all will do if its steps,
-    which need not be adjacent, are four times as fine.
+    to show the wave, and one to show that it repeats. An unbroken half period will do if its
+    steps are four times as fine.
     """
     steps = np.diff(np.sort(angles))
-    traced, finely = steps[steps < period / 2].sum(), steps[steps < period / 8].sum()
+    is_fine = steps < period / 8
+    traced = steps[steps < period / 2].sum()
+    finely = np.bincount(np.cumsum(~is_fine), steps * is_fine).max(initial=0)
     return bool(traced >= min(steps.sum() / 2, 2 * period) or finely >= period / 2)
 
 
