@@ -9,14 +9,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from steadfit.core.data.origin import reading_findings
-from steadfit.core.errors import SteadfitError
+from steadfit.core.data.origin import cell_at, place, reading_findings
+from steadfit.core.errors import SteadfitError, row_labels
 from steadfit.core.findings import Finding
 from steadfit.core.settings import seed_of
+from steadfit.core.text import listed
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import Flag
 from steadfit.formula.checks.goodness_of_fit import outlier_findings
-from steadfit.formula.checks.misspelling import check_names
+from steadfit.formula.checks.misspelling import EULERS_NUMBER, check_names, is_eulers_number
+from steadfit.formula.checks.sigmoids import refuse_negative_doses
 from steadfit.formula.fitting.batch import probe_curve
 from steadfit.formula.fitting.rate_constants import (
     bound_at_zero,
@@ -33,6 +35,7 @@ from steadfit.formula.inference.goodness import MOST_OUTLIERS
 from steadfit.formula.problem.inputs import FitInputs
 from steadfit.formula.problem.roles import ParameterRoles, assign_roles
 from steadfit.formula.problem.rows import FitRows, read_rows
+from steadfit.formula.problem.specify import specify
 from steadfit.formula.result import FormulaFit, GroupedFit, percentile_errors
 from steadfit.formula.solvers.noise_levels import ResponseCells, weight_by_spread
 from steadfit.formula.specification import Specification
@@ -48,6 +51,7 @@ def fit_formula(inputs: FitInputs) -> tuple[FormulaFit, list[Finding], Array]:
     spec, seed = inputs.spec, seed_of(inputs.spec.settings.random_state)
     roles = assign_roles(spec) if inputs.by else None
     with read_rows(inputs, roles.count_own(spec.curve) if roles else 1, seed) as rows:
+        refuse_negative_doses(spec, rows.batch)
         spec = probe_curve(spec, rows.largest_group)
         if roles and not roles.own.all():
             solution = _fit_jointly(spec, rows, roles, seed)
@@ -55,7 +59,10 @@ def fit_formula(inputs: FitInputs) -> tuple[FormulaFit, list[Finding], Array]:
             solution = fit_separately(spec, rows, seed)
     found = gather_groups(solution.parts, rows) if rows.keys else solution.parts[0]
     fits, is_joint = found.fits, bool(solution.test or solution.population)
+    if is_eulers_number(spec, fits):
+        return fit_formula(_with_eulers_number(inputs))
     flags = [_with_remedy(flag, spec, rows, fits.params, seed, is_joint) for flag in found.flags]
+    flags = [_with_rows(flag, solution, rows) for flag in flags]
     outliers = rows.index_labels(found.outliers if rows.keys else found.outliers[:MOST_OUTLIERS])
     head, others = inputs.table.head, [name for name in inputs.given if name not in inputs.by]
     findings = [
@@ -87,6 +94,13 @@ def fit_formula(inputs: FitInputs) -> tuple[FormulaFit, list[Finding], Array]:
     return fit, findings, seen.x[: len(spec.curve.columns)].T
 
 
+def _with_eulers_number(inputs: FitInputs) -> FitInputs:
+    spec = inputs.spec
+    settings = spec.settings.resolved(fixed={**(spec.settings.fixed or {}), "e": np.e})
+    spec = specify(spec.equation, spec.observed, settings, spec.noise.weight)
+    return inputs._replace(spec=spec, findings=[*inputs.findings, EULERS_NUMBER])
+
+
 def _fit_jointly(spec: Specification, rows: FitRows, roles: ParameterRoles, seed: int) -> Solution:
     """Fit all groups at once, and again with a bound if a rate constant comes out negative.
 
@@ -115,6 +129,25 @@ def _deviance(solution: Solution) -> float:
     if solution.population:
         return solution.population.deviance
     return solution.parts[0].fits.quality.deviance.sum()
+
+
+def _with_rows(flag: Flag, solution: Solution, rows: FitRows) -> Flag:
+    """Name the rows that a flag is about: the first group's in its message, and all as data."""
+    if flag.labels is None:
+        return flag
+    finding, groups = flag.finding, set(flag.groups.tolist())
+    labels = [
+        one.labels
+        for part in solution.parts
+        for one in part.flags
+        if one.labels is not None and part.groups[one.groups[0]] in groups
+    ]
+    head, own = rows.table.head, rows.index_labels(flag.labels)
+    places = listed((place(head, label) for label in own), quote=False)
+    message = f"The {'readings' if len(own) > 1 else 'reading'} at {places} " + finding.message
+    every = row_labels(rows.index_labels(np.unique(np.concatenate(labels))))
+    cell = cell_at(head, own[0])
+    return flag._replace(finding=replace(finding, message=message, rows=every, cell=cell))
 
 
 def _with_remedy(

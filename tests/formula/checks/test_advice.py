@@ -20,6 +20,7 @@ DECAY, LINE = "y = a*exp(-x/tau)", "y = a*x + b"
 FALLING, RISING = 2 * np.exp(-X / 3) + 0.01 * NOISE, 2 * X + 1 + 0.1 * NOISE
 DOSES = np.geomspace(0.01, 100, 40)
 PEAKS = np.exp(-4 * (X - 3) ** 2) + np.exp(-4 * (X - 7) ** 2) + 0.01 * NOISE
+HUMP = np.exp(-4 * (X - 6) ** 2) + np.exp(-((X - 5) ** 2) / 8) + 0.01 * NOISE
 EDGE = np.sqrt(np.maximum(9 - X, 0)) * (X < 9) + 0.01 * NOISE
 LONG = np.linspace(0, 10, 200)
 DRIFT = lfilter([1], [1, -0.7], np.random.default_rng(2).normal(0, 0.2, 200))
@@ -72,6 +73,11 @@ FINDINGS = [
     ("at_bound", case(bounds={"tau": (0, 2)}), {"bounds": {"tau": (0, 9)}}),
     ("no_degrees_of_freedom", case(x=X[:2], y=FALLING[:2]), {"x": X, "y": FALLING}),
     ("rival_fit", case("y = a*exp(-4*(x-m)^2)", PEAKS), {"bounds": {"m": (0, 5)}}),
+    ("influential_outlier", case(y=FALLING + (np.arange(40) == 7)), {"x": np.delete(X, 7), "y": np.delete(FALLING, 7)}),
+    ("influential_outlier", case(y=FALLING + (np.arange(40) == 7)), {"loss": "cauchy"}),
+    ("peaks_out_of_order", case("y = gaussian(x) + gaussian(x)", HUMP, bounds={"sigma1": (0, 0.5), "sigma2": (1, 9)}), {"start": {"centre1": 6, "centre2": 5}}),
+    ("peaks_kept_in_order", case("y = gaussian(x) + gaussian(x)", PEAKS * (X < 5) + np.exp(-((X - 7) ** 2)), fixed={"sigma1": 0.7}), {"start": {"centre1": 7, "centre2": 3}}),
+    ("e_is_a_constant", case("y = a*e^(-x/tau)"), {"start": {"e": 2}}),
     ("not_converged", case(start={"tau": 0.05}, search=False, max_steps=1), {"max_steps": 500}),
     ("diverged", case(LINE, RISING, solver="gd", learning_rate=5), {"learning_rate": 0.01}),
     ("residual_pattern", case(y=FALLING + 1), {"formula": f"{DECAY} + c"}),
@@ -84,9 +90,8 @@ FINDINGS = [
     ("possible_misspelling", case("y = a*exp(-x/cnoc)"), {"start": {"cnoc": 1}}),
     ("extrapolation", case(then=predicts(x=20)), {"then": predicts(x=9)}),
     ("search_took_over", case("y = a*sin(w*x)", np.sin(3 * X), start={"w": 0.5}), {"search": False}),
-    ("uneven_noise", case(y=np.exp(-X / 2) * (1 + 0.1 * NOISE)), {"loss": "relative"}),
-    ("uneven_noise", case(y=np.exp(-X / 2) * (1 + 0.1 * NOISE)), {"loss": "auto"}),
-    ("residual_pattern", case(LINE, LONG + DRIFT, LONG), {"correlation": "ar1"}),
+    ("uneven_noise", case(y=np.exp(-X / 2) * (1 + 0.1 * NOISE), loss="squared"), {"loss": None}),
+    ("residual_pattern", case(LINE, LONG + DRIFT, LONG, loss="squared"), {"correlation": "ar1"}),
     ("slow_drift", case(LINE, X**2 + 0.1 * NOISE, correlation="ar1"), {"formula": f"{LINE} + c*x^2"}),
     ("mostly_censored", case(y=[2.0, 1.7, *["<1.7"] * 38]), {"y": FALLING}),
     ("no_spread", two(FALLING, random=["a"], shared=["tau"]), {"random": None, "shared": ["a", "tau"]}),
@@ -130,6 +135,8 @@ REFUSALS = [
     ("Did you mean 'tau'", case(start={"taux": 1}), {"start": {"tau": 1}}),
     ("Put that column on the left", case("a*x + b"), {"formula": LINE}),
     ("Write the formula as y =", case("y^2 = a*x"), {"formula": "y = sqrt(a*x)"}),
+    ("hill(10^x)", case("y = hill(x)", hill(DOSES), np.log10(DOSES)), {"formula": "y = hill(10^x)"}),
+    ("left no value", case("y = gaussian(x)", bounds={"sigma": (-2, -1)}), {"bounds": {"sigma": (1, 2)}}),
     ("Write the shape as", case("y = gaussian(x, a)"), {"formula": "y = gaussian(x)"}),
     ("write * before", case("y = a(x + 1)"), {"formula": "y = a*(x + 1)"}),
     ("leave fewer parameters", case(g=np.arange(40)), {"fixed": {"tau": 3}}),

@@ -59,6 +59,11 @@ class CheckContext:
         uncertainty = self.fits.uncertainty
         return uncertainty.quantile(LEVEL)[:, None] * uncertainty.stderr
 
+    @cached_property
+    def runaway(self) -> Array:
+        """Return the parameters (groups, p) that run off together."""
+        return self.fits.runaway(self.spec.curve) & ~self.stopped_early[:, None]
+
     def list_parameters(self, mask: Array) -> str:
         """Return as text the names of the parameters that `mask` (groups, p) marks in any group."""
         return listed(self.spec.curve.named(np.any(mask, axis=0)))
@@ -74,6 +79,8 @@ class Flag(NamedTuple):
     #: If it comes from a significance test, its one group's p-value and the test's level.
     p_value: float = 0.0
     level: float = 0.0
+    #: The labels of the rows that are the subject of its message, which begins with a verb.
+    labels: Array | None = None
 
 
 #: A finding, or a function that makes one from a group's number.

@@ -41,6 +41,7 @@ def check_convergence(context: CheckContext) -> Iterator[Flag]:
             advice = _RAISE_STEPS + ", give another start, or allow the search"
         message = "The fit stopped short of a minimum. " + advice + "."
         explained = ~context.stopped_early & (_at_corner(context) | context.at_edge.any(axis=1))
+        explained |= context.runaway.any(axis=1)
         yield from flag_groups(short & ~explained, warning("not_converged", message))
 
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import mul
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from steadfit.core.data.origin import place
 from steadfit.core.findings import Finding, note, warning
@@ -13,14 +16,15 @@ from steadfit.core.messages import REPORT
 from steadfit.core.text import counted, listed
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import CheckContext, Flag, flag_groups
-from steadfit.formula.curves.curve import Curve
+from steadfit.formula.curves.curve import Curve, Evaluation, TapeCurve, cached_per_curve
 from steadfit.formula.inference.covariance import lengths
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.inference.replicates import f_test
+from steadfit.formula.language.expression import operands, parameter
 from steadfit.formula.noise.robust import OUTLIER_SCALES
 from steadfit.formula.search.structure import structure_of
-from steadfit.formula.solvers.least_squares import covariance_roots
-from steadfit.formula.solvers.residuals import Residuals
+from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
+from steadfit.formula.solvers.residuals import Residuals, total_cost
 
 # A curve that leaves this share of the variance is doubted, unless its F-test is significant at
 # this level. One whose place or frequency was searched for is doubted sooner.
@@ -28,6 +32,9 @@ _WEAK, _SIGNIFICANCE = 0.5, 0.001
 _WEAK_AFTER_SEARCH, _SIGNIFICANCE_AFTER_SEARCH = 0.05, 0.02
 # The different curves that a search can try for each row, by the role of a parameter.
 _COMPARISONS_PER_ROW = {"position": 3, "frequency": 20, "modulation": 20}
+# A parameter of unknown role counts for √n curves, up to as many as a wave's frequency would give.
+_MOST_UNKNOWN = 4
+_AS_STATED = 2  # Known noise is believed if the residuals have less than this times its variance.
 _CLEAR_LEVEL = 20  # A constant whose sum of squares is this many variances is itself a signal.
 _REGULAR = 3  # Errors that grow by this factor as the curve flattens mean undetermined parameters.
 _NAMED_ROWS = 8
@@ -49,8 +56,16 @@ def check_signal(context: CheckContext) -> Iterator[Flag]:
     weak = ((unexplained > _WEAK_AFTER_SEARCH) & (dof > 0)) | is_flat
     if not np.count_nonzero(weak):
         return
+    constant_cost = np.fmax(constant_cost, _constant_rate_cost(context))
+    unexplained, extra = (
+        cost / dof / (constant_cost / (n_rows - 1)),
+        np.maximum(n_rows - dof - 1, 1),
+    )
     weak &= (n_rows > 2) & ~context.stopped_early
-    p_value = f_test(constant_cost - cost, np.maximum(n_rows - dof - 1, 1), cost, dof).p
+    p_value = f_test(constant_cost - cost, extra, cost, dof).p
+    if context.spec.variance_known:  # Known noise lets a few rows show a signal.
+        known = special.chdtrc(extra, (constant_cost - cost) / np.maximum(cost / dof, 1))
+        p_value = np.where(cost < _AS_STATED * dof, np.fmin(known, p_value), p_value)
     comparisons = _effective_comparisons(curve, n_rows)
     significance = np.where(comparisons > 1, _SIGNIFICANCE_AFTER_SEARCH, np.inf)
     significance = np.where(unexplained > _WEAK, _SIGNIFICANCE, significance)
@@ -64,6 +79,31 @@ def check_signal(context: CheckContext) -> Iterator[Flag]:
     yield from flag_groups(weak, warning("no_signal", message))
 
 
+def _constant_rate_cost(context: CheckContext) -> Array | float:
+    """Return the cost of a constant times the exposure, as n in n·exp(a + b·x), or 0 with none."""
+    at_fit, curve = context.residuals, _constant_rate(context.spec.curve)
+    if curve is None:
+        return 0.0
+    batch, rows = at_fit.problem.batch, at_fit.downweighted
+    null = LeastSquares(curve, rows).solve(np.zeros((len(batch), 1)), max_steps=0)
+    if at_fit.loss.is_plain or not context.spec.variance_known:
+        return null.cost
+    # The fitted curve's weights would flatter a constant rate of counts, so compare deviances.
+    rise = total_cost(at_fit.loss, Evaluation(curve, batch, null.params)) - at_fit.cost
+    return at_fit.downweighted_squares.cost + rise
+
+
+@cached_per_curve
+def _constant_rate(curve: Curve) -> Curve | None:
+    """Return a parameter times the formula's factors whose columns meet no parameter, if any."""
+    factors = operands(curve.expression, ("mul",)) if curve.expression else []
+    fitted = {name for node in factors if node.parameters for name in node.names("column")}
+    known = [node for node in factors if node.varies and fitted.isdisjoint(node.names("column"))]
+    return (
+        TapeCurve(reduce(mul, known, parameter("rate")), ["rate"], curve.columns) if known else None
+    )
+
+
 def _effective_comparisons(curve: Curve, n_rows: Array) -> Array:
     """Return about how many distinct curves the search tried, for the look-elsewhere effect."""
     structure = structure_of(curve)
@@ -72,9 +112,7 @@ def _effective_comparisons(curve: Curve, n_rows: Array) -> Array:
     for name, kind in kinds.items():
         if kind in _COMPARISONS_PER_ROW and name not in structure.periods:
             comparisons *= _COMPARISONS_PER_ROW[kind] * n_rows
-        elif kind == "unknown":
-            comparisons *= np.sqrt(n_rows)
-    return comparisons
+    return comparisons * np.sqrt(n_rows) ** min([*kinds.values()].count("unknown"), _MOST_UNKNOWN)
 
 
 def _is_identifiable_constant(at_fit: Residuals) -> Array:

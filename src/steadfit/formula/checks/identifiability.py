@@ -40,6 +40,14 @@ def check_identifiability(context: CheckContext) -> Iterator[Flag]:
         yield from _check_zero_gradients(context)
         yield from _check_bounds(context)
     yield from flag_groups(context.fits.quality.residual_dof <= 0, _SATURATED)
+    if np.count_nonzero(runaway := context.runaway):
+        message = (
+            f"The parameters {context.list_parameters(runaway)} run off together: the fit improves "
+            "all the way to a limit of the formula, where only a combination of them matters. The "
+            "curve is that limit's, but their values are arbitrary. Fit the simpler formula that "
+            "the limit is, or measure over a wider range."
+        )
+        yield from flag_groups(np.any(runaway, axis=1), warning("poorly_determined", message))
     unbounded = _open_intervals(context)
     if np.count_nonzero(unbounded):
         message = (
@@ -48,7 +56,7 @@ def check_identifiability(context: CheckContext) -> Iterator[Flag]:
             "use " + setting("fixed") + "."
         )
         yield from flag_groups(np.any(unbounded, axis=1), warning("poorly_determined", message))
-    yield from _check_correlations(context, unbounded)
+    yield from _check_correlations(context, unbounded | runaway)
     for position, peak in enumerate(peaks_of(context.spec), 1):
         area = context.fits.estimates(context.spec.curve, peak.measures["area"])
         message = (
@@ -113,7 +121,7 @@ def _open_intervals(context: CheckContext) -> Array:
     if not np.count_nonzero(loose := context.half_widths > _WIDE_INTERVAL * sizes):
         return loose
     # The population sets a limit where a group's rows do not.
-    loose &= ~context.stopped_early[:, None] & ~context.random
+    loose &= ~context.stopped_early[:, None] & ~context.random & ~context.runaway
     unbounded = loose & (fits.uncertainty.stderr > _UNLIMITED_ERROR * sizes)
     if context.samples.stream is None and loose.any():
         profile = ProfileLikelihood(context.residuals, fits.uncertainty, shared | context.random)

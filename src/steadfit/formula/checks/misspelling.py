@@ -9,15 +9,20 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import setting
 from steadfit.core.text import folded, listed, nearest, quoted
+from steadfit.core.types import Array
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import parameter, walk
+from steadfit.formula.language.processes import process_nodes
 from steadfit.formula.language.statements import quote_name
 from steadfit.formula.specification import Specification
 
 # A name is taken for a misspelling, with no other evidence, only if it is this long and this near.
 _LONG_NAME, _CLOSE = 4, 0.8
 _NAME_IT = "name it in " + setting("start") + "."
+EULERS_NUMBER = note(
+    "e_is_a_constant", "'e' was fixed at Euler's number. To fit it as a parameter, " + _NAME_IT
+)
 
 
 def _similarity(first: str, second: str) -> float:
@@ -53,13 +58,33 @@ def require_a_column(equation: Equation, columns: Sequence[str]) -> None:
         )
 
 
+def is_eulers_number(spec: Specification, fits: Fits) -> bool:
+    """Return whether the formula's `e` is Euler's number, as in a·e^(−k·x).
+
+    That is so if it has no start or bound, is only raised to powers, and cannot be told from the
+    other parameters. So fixing it leaves the curve as it is.
+    """
+    curve, equation, e = spec.curve, spec.equation, parameter("e")
+    if "e" not in curve.parameters or equation.right is None or spec.signature:
+        return False
+    nodes = walk([equation.right, *process_nodes(equation.processes)])
+    is_base = all(node.op == "pow" and node.args[0] is e for node in nodes if e in node.args)
+    confounded = fits.uncertainty.confounded[fits.fitted].all(axis=0)
+    return is_base and "e" in curve.named(_undeclared(spec) & confounded)
+
+
+def _undeclared(spec: Specification) -> Array:
+    """Return a mask (p,) of the formula's parameters that have no start and no bounds."""
+    curve = spec.curve
+    unbounded = np.isinf(curve.lower) & np.isinf(curve.upper)
+    return curve.among(spec.equation.parameters) & unbounded & np.isnan(spec.start)
+
+
 def check_names(spec: Specification, fits: Fits, columns: Sequence[str]) -> list[Finding]:
     """Look for one of the table's `columns` that was misspelt, and so was fitted as a parameter."""
     if not isinstance(spec.settings.formula, str):
         return []
-    curve, confounded = spec.curve, fits.uncertainty.confounded
-    unbounded = np.isinf(curve.lower) & np.isinf(curve.upper)
-    undeclared = curve.among(spec.equation.parameters) & unbounded & np.isnan(spec.start)
+    curve, confounded, undeclared = spec.curve, fits.uncertainty.confounded, _undeclared(spec)
     columns = [name for name in columns if name not in spec.equation.targets]
     if np.count_nonzero(confounded):
         everywhere = confounded[fits.fitted].all(axis=0)
@@ -106,6 +131,6 @@ def _name_findings(
     if any(node.op == "pow" and node.args[0] is parameter("e") for node in nodes):
         yield note(
             "e_is_a_parameter",
-            "'e' was fitted as a parameter, since pi is the only constant. For Euler's number, "
+            "'e' was fitted as a parameter, since the data determines it. For Euler's number, "
             "write exp(...).",
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -13,15 +14,28 @@ from steadfit.core.text import listed, number
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import LEVEL, CheckContext, Flag, flag_groups
 from steadfit.formula.search.equivalents import Equivalents, symmetries_of
+from steadfit.formula.search.peak_order import count_inversions
 from steadfit.formula.search.roles import PLACES
 from steadfit.formula.search.structure import structure_of
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.residuals import total_cost
 
 _DISTANT = 2  # A rival lies this many half-widths of an interval away, in some parameter.
+_INFLATED = 10  # A rival that needs so many times the amplitude is seldom what is meant.
 _STEPS = 20  # The search has already solved each rival, on the same rows or a sample of them.
 _SAME_VALUE = 1e-3, 0.05  # Values within these shares of their size and half-width are equal.
 _GIVE_START = "give it in " + setting("start") + "."
+_GIVE_CENTRES = "give each peak's centre in " + setting("start") + "."
+_OUT_OF_ORDER = warning(
+    "peaks_out_of_order",
+    "Like peaks are numbered from the left, but no fit in that order was found with their "
+    "settings. So a setting may apply to the wrong peak. To say which is which, " + _GIVE_CENTRES,
+)
+_KEPT_IN_ORDER = note(
+    "peaks_kept_in_order",
+    "Like peaks are numbered from the left, and each setting was kept to the peak of its number. "
+    "They fit better in another order. If that is meant, " + _GIVE_CENTRES,
+)
 
 
 def check_rival_minima(context: CheckContext) -> Iterator[Flag]:
@@ -29,6 +43,8 @@ def check_rival_minima(context: CheckContext) -> Iterator[Flag]:
     curve, at_fit, others = context.spec.curve, context.residuals, context.search_result.fits.others
     if curve.is_linear or context.search_result.descent:
         return
+    if curve.ordered_peaks:
+        yield from _check_peak_order(context)
     allowed = symmetries_of(curve)
     if not (others.size or allowed.twins or allowed.exchanges or allowed.shifts):
         return
@@ -47,7 +63,8 @@ def check_rival_minima(context: CheckContext) -> Iterator[Flag]:
         rivals.compare_minimum(groups[determined[groups]], others[:, rank])
     changed = determined & rivals.has("equal")
     if (swapping & ~changed).any():
-        order = "nearest the start" if np.isfinite(context.spec.start).any() else "of those values"
+        by_start = np.isfinite(context.spec.start).any() and not curve.ordered_peaks
+        order = "nearest the start" if by_start else "of those values"
         message = (
             f"The terms with {listed(curve.parameters[i] for i in sorted(leading))} can change "
             f"places without changing the curve. They are given in the order {order}."
@@ -57,6 +74,27 @@ def check_rival_minima(context: CheckContext) -> Iterator[Flag]:
         yield from flag_groups(changed, rivals.equal_fit)
         yield from flag_groups(rivals.has("rival"), rivals.rival_fit)
         yield from flag_groups(rivals.has("mirror") & ~rivals.has("rival"), rivals.mirror_fit)
+
+
+def _check_peak_order(context: CheckContext) -> Iterator[Flag]:
+    """Flag peaks that are out of order, or that were kept in order at a cost."""
+    curve, at_fit, fits = context.spec.curve, context.residuals, context.search_result.fits
+    is_out = count_inversions(curve, at_fit.params) > 0
+    yield from flag_groups(is_out, _OUT_OF_ORDER)
+    for rank, groups in islice(fits.ranks(), 1):
+        other, cost = fits.others[groups, rank], at_fit.squares.cost.copy()
+        cost[groups] = at_fit.working.measure(other, groups).cost
+        is_better = cost < at_fit.squares.cost - context.fits.uncertainty.variance
+        yield from flag_groups(
+            is_better & ~is_out & (count_inversions(curve, fits.others[:, rank]) > 0),
+            _KEPT_IN_ORDER,
+        )
+
+
+def _matches(others: Array, params: Array, slack: Array) -> Array:
+    """Return which of `others` (m, p) are within `slack` of some fitted value, but for the sign."""
+    gaps = np.abs(np.abs(others)[:, :, None] - np.abs(params)[:, None])
+    return np.any(gaps <= slack[:, None], axis=2)
 
 
 class _Alternative(NamedTuple):
@@ -72,7 +110,8 @@ class _Rivals:
     """A collector of other solutions, which keeps the first of each kind for each group.
 
     An "equal" solution gives the same curve as the fit. A "rival" is a distant minimum that is
-    about as good. A "mirror" is a rival that needs an unlikely sign, such as a negative rate.
+    about as good. A "mirror" is a rival that needs an unlikely sign, such as a negative rate, or
+    that has the fitted values in other places.
     """
 
     context: CheckContext
@@ -94,6 +133,7 @@ class _Rivals:
         solved = working.solve(others[groups], groups, project=False, max_steps=_STEPS)
         close = solved.cost <= (self.cost + self._tolerated_rise)[groups]
         close &= solved.status != Status.STEP_LIMIT
+        close &= count_inversions(working.curve, solved.params) == 0
         # Most often it is the fit itself, as the search found it again.
         moved = np.abs(solved.params - self.params[groups])
         close &= ~(moved <= _SAME_VALUE[1] * context.half_widths[groups]).all(axis=1)
@@ -110,7 +150,18 @@ class _Rivals:
         curve, start = context.spec.curve, context.spec.start
         sizes = ~curve.linear & ~curve.among(structure_of(curve).having(*PLACES))
         meant = sizes & ((self.params < 0) == (start < 0))
-        mirrored = (meant & distant & (others * self.params < 0)).any(axis=1, keepdims=True)
+        flipped = sizes & distant & (others * self.params < 0)
+        mirrored = (meant & flipped).any(axis=1)
+        # A rival may only give the fitted values other names, which the data can never settle.
+        renamed = _matches(others, self.params, _DISTANT * context.half_widths)
+        mirrored |= flipped.any(axis=1) & renamed.all(axis=1)
+        inflated = curve.linear & (
+            np.abs(others)
+            > _INFLATED
+            * np.abs(self.params).max(axis=1, where=curve.linear, initial=0, keepdims=True)
+        )
+        mirrored |= inflated.any(axis=1) & (renamed | curve.linear).all(axis=1)
+        mirrored = mirrored[:, None]
         for kind, chosen in [("mirror", mirrored), ("rival", ~mirrored)]:
             self._keep(kind, _Alternative(others, distant & chosen, costs / self.cost - 1))
 
@@ -125,7 +176,7 @@ class _Rivals:
         relative, of_error = _SAME_VALUE
         half_widths = np.nan_to_num(self.context.half_widths[groups], nan=np.inf)
         slack = relative * ours + of_error * half_widths
-        matched = (np.abs(np.abs(moved)[:, :, None] - ours[:, None]) <= slack[:, None]).any(axis=2)
+        matched = _matches(moved, ours, slack)
         new = groups[(~matched & ~curve.among(structure_of(curve).periods)).any(axis=1)]
         differs = np.zeros(others.shape, bool)
         differs[new] = ~np.isclose(others[new], self.params[new], relative, 0)
@@ -180,8 +231,8 @@ class _Rivals:
     def mirror_fit(self, group: int) -> Finding:
         return note(
             "mirror_fit",
-            f"{self._describe('mirror', group)}. It needs the opposite sign, so it was set aside. "
-            "If that sign is possible, " + _GIVE_START,
+            f"{self._describe('mirror', group)}. It only mirrors this one, with signs or places "
+            "changed, so it was set aside. If it is the one that is meant, " + _GIVE_START,
         )
 
     def rival_fit(self, group: int) -> Finding:

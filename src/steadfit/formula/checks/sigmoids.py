@@ -8,17 +8,39 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import warning
 from steadfit.core.messages import setting
-from steadfit.core.text import quoted
+from steadfit.core.text import number, quoted
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import CheckContext, Flag, flag_groups
+from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Curve, cached_per_curve
 from steadfit.formula.language.expression import Node, evaluate, substitute
+from steadfit.formula.language.statements import quote_name
+from steadfit.formula.specification import Specification
 
 _REACHED = 0.8  # Data that ends short of this share of the way leaves the plateau to extrapolation.
 _FAR = 1e30  # How far the term is from the level on a plateau.
 _NEGLIGIBLE = 1e-9
+
+
+def refuse_negative_doses(spec: Specification, batch: Batch) -> None:
+    """Refuse a named Hill curve if every group has a negative dose, as logarithms of doses do."""
+    for call in spec.equation.shapes:
+        dose = call.variable
+        if call.name not in ("hill", "logistic5") or dose.parameters or spec.is_system:
+            continue
+        values = evaluate(dose, {}, dict(zip(spec.curve.columns, batch.x, strict=True)))
+        if dose.varies and batch.group_max(values < 0).all():
+            x = quote_name(dose.name) if dose.op == "column" else "x"
+            raise SteadfitError(
+                f"{call.name} takes a dose, which cannot be negative, but it is given values down "
+                f"to {number(np.nanmin(values))}. If they are logarithms of doses, undo the "
+                f"logarithm: write {call.name}(10^{x}), or {call.name}(exp({x})). For a quantity "
+                f"that is negative throughout, write {call.name}(-{x}).",
+                columns=dose.names("column"),
+            )
 
 
 def check_sigmoid_coverage(context: CheckContext) -> Iterator[Flag]:

@@ -27,6 +27,7 @@ from steadfit.formula.language.expression import (
     substitute,
 )
 from steadfit.formula.language.processes import RESPONSE
+from steadfit.formula.language.shapes import ShapeCall
 
 # The null character keeps these apart from the user's columns.
 OBSERVED, WEIGHT = column("\0y"), column("\0weight")
@@ -77,6 +78,8 @@ class Curve(ABC):
     row_cost = 1
     #: The rows of a group that are enough for a search, or None if it must see them all.
     search_rows: int | None = SEARCH_ROWS
+    #: The sets of like peaks that the search must keep in the order of their centres.
+    ordered_peaks: tuple[tuple[ShapeCall, ...], ...] = ()
 
     def __init__(
         self,

@@ -19,6 +19,7 @@ from steadfit.formula.checks.convergence import (
 )
 from steadfit.formula.checks.goodness_of_fit import check_signal
 from steadfit.formula.checks.identifiability import check_identifiability
+from steadfit.formula.checks.influence import check_influential_outliers
 from steadfit.formula.checks.residual_patterns import check_residual_patterns
 from steadfit.formula.checks.rivals import check_rival_minima
 from steadfit.formula.checks.scatter import check_known_noise, check_lack_of_fit
@@ -33,6 +34,8 @@ from steadfit.formula.inference.noise_covariance import NoiseCovariance
 from steadfit.formula.inference.sandwich import find_sandwich, with_errors_that_hold
 from steadfit.formula.inference.screening import Screen
 from steadfit.formula.search.equivalents import Equivalents
+from steadfit.formula.search.peak_order import with_peak_order
+from steadfit.formula.search.rounding import retreat_from_rounding
 from steadfit.formula.search.samples import SAMPLE_ROWS, Samples
 from steadfit.formula.search.selection import best_of
 from steadfit.formula.search.strategy import SearchResult, find_minima, refine_on_all_rows
@@ -41,6 +44,7 @@ from steadfit.formula.solvers.descent import gradient_descent
 from steadfit.formula.solvers.irls import Minima, nearest_minima
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.noise_levels import ResponseCells, fit_noise_levels, weight_by_spread
+from steadfit.formula.solvers.records import replace_groups
 from steadfit.formula.solvers.residuals import Residuals, ResidualSums
 from steadfit.formula.solvers.streamed_lm import SummedLoss
 from steadfit.formula.specification import Specification
@@ -53,6 +57,7 @@ _CHECKS = (
     check_signal,
     check_lack_of_fit,
     check_known_noise,
+    check_influential_outliers,
     check_residual_patterns,
     check_sigmoid_coverage,
     check_system,
@@ -62,6 +67,7 @@ _CHECKS = (
 _FINAL_STEPS, _FAST_STEPS = 100, 5
 # The noise variance is at least this share of a row's rounding cost, so no error is exactly zero.
 _ROUNDING_SHARE = 1 / 256
+_LOOSE = 0.1  # Parameters whose errors are this share of their values may have run off together.
 
 
 class Coupling(NamedTuple):
@@ -115,12 +121,13 @@ class BatchFit(NamedTuple):
 def probe_curve(spec: Specification, batch: Batch) -> Specification:
     """Return the specification with the curve's linear parameters found by trial evaluations.
 
-    Only the search needs them, so this is skipped if it is off and the start is complete.
+    Its peaks also get their order. Only the search needs these, so this is skipped if it is off and
+    the start is complete.
     """
     if not spec.settings.search and np.isfinite(spec.start).all():
         return spec
     curve = spec.curve.detect_linear_parameters(batch, spec.start)
-    return spec if curve is spec.curve else replace(spec, curve=curve)
+    return with_peak_order(spec if curve is spec.curve else replace(spec, curve=curve))
 
 
 def minimise(
@@ -182,6 +189,7 @@ def examine(minima: BatchMinima, groups: Array | None = None) -> BatchFit | None
         optimum = Optimum.of_point(point, problem, samples.stream.n_rows)
     else:
         optimum = optimum_at(at_fit, allowed, joint.prior if joint else None)
+        optimum = optimum if joint or descends else _without_rounding_error(at_fit, optimum)
     if optimum.params is not at_fit.params:
         if steps:  # A step along a narrow valley, as of a sine in Unix time, can turn a phase far.
             params = Equivalents(at_fit.working, spec.start).wrap_phases(optimum.params)
@@ -208,6 +216,23 @@ def examine(minima: BatchMinima, groups: Array | None = None) -> BatchFit | None
     flags = [flag for check in _CHECKS for flag in check(context)]
     unbounded = np.zeros(fits.params.shape, bool)
     return BatchFit(groups, fits, ResidualSums.of(at_fit), unbounded, flags, totals.outliers)
+
+
+def _without_rounding_error(at_fit: Residuals, optimum: Optimum) -> Optimum:
+    """Return the optimum, with any fit that has run off into rounding error brought back."""
+    curve, uncertainty, cost = at_fit.problem.curve, optimum.uncertainty, at_fit.squares.cost
+    if curve.is_linear or curve.expression is None:
+        return optimum
+    noise = np.sqrt(cost / at_fit.problem.batch.sizes)[:, None]
+    loose = ~(uncertainty.stderr * noise < _LOOSE * np.abs(optimum.params)) & ~uncertainty.held
+    if np.count_nonzero(loose) < 2 or len(groups := np.flatnonzero(loose.sum(axis=1) > 1)) == 0:
+        return optimum
+    before, working = optimum.params[groups], at_fit.working.take(groups)
+    params = retreat_from_rounding(working, before, cost[groups], loose[groups])
+    if len(groups := groups[moved := (params != before).any(axis=1)]) == 0:
+        return optimum
+    sound = Residuals.at(at_fit.problem.take(groups), at_fit.loss.take(groups), params[moved])
+    return replace_groups(groups, optimum, optimum_at(sound, np.zeros(len(groups), int)))
 
 
 def _estimate(

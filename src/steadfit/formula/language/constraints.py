@@ -8,7 +8,10 @@ inequality that cannot be solved in this way becomes a barrier, beyond which the
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import NamedTuple
+
+import numpy as np
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
@@ -27,6 +30,7 @@ from steadfit.formula.language.inverses import solve_for
 
 Limits = tuple[float, float]
 UNBOUNDED = (-math.inf, math.inf)
+_HUGE = 1e40  # This stands for no bound, and a few such factors do not overflow.
 
 
 class Constraint(NamedTuple):
@@ -69,6 +73,47 @@ class Reparameterisation:
                 key=lambda name: (name in kept, name in self.limits, name in self.starts),
             )
             self._impose(constraint._replace(node=node), order)
+
+    def keep_positive(self, widths: Sequence[Node]) -> None:
+        """Keep these widths above zero, so that no bound or constraint is met by a change of sign.
+
+        If none is restricted, they need no bounds: the search gives them their positive sign, and
+        is quicker for being free to pass through zero.
+        """
+        self.starts |= {w.name: abs(self.starts[w.name]) for w in widths if w.name in self.starts}
+        known = {key for key, node in self.values.items() if node.parameters}
+        known |= {*map(parameter, self.limits), *walk(self.inequalities.values())}
+        if not known & set(walk(widths)):
+            return
+        resolved = {width: substitute(width, self.values) for width in widths}
+        for width, node in sorted(resolved.items(), key=lambda pair: len(pair[1].order)):
+            if node.parameters and not self._is_positive(node):
+                self._bound_below(", ".join(width.names("parameter")), node)
+
+    def _is_positive(self, node: Node) -> bool:
+        """Return whether an expression is positive just inside every corner of the bounds."""
+        names = node.names("parameter")
+        corners = np.array([*product(*(self.limits.get(name, UNBOUNDED) for name in names))])
+        inside = np.clip(corners, -_HUGE, _HUGE)
+        inside += (inside.mean(axis=0) - inside) / _HUGE**2
+        return bool(np.all(evaluate(node, dict(zip(names, inside.T, strict=True)), {}) > 0))
+
+    def _bound_below(self, name: str, node: Node) -> None:
+        """Keep an expression above zero: by a bound if it is a line in one parameter."""
+        own, *others = node.names("parameter")
+        (slope,) = gradient(node, [own])
+        if others or slope.parameters:
+            self._add_inequalities(name, node, (0.0, math.inf))
+            return
+        zero = -float(evaluate(node, {own: 0.0}, {})) / slope.value + 0.0
+        low, high = self.limits.get(own, UNBOUNDED)
+        low, high = (max(low, zero), high) if slope.value > 0 else (low, min(high, zero))
+        if low >= high:
+            raise SteadfitError(
+                f"A width is above zero, so {quoted(name)} is left no value. "
+                "Widen " + setting("bounds") + ", or loosen " + setting("constraints") + "."
+            )
+        self.limits[own] = low, high
 
     def _impose(self, constraint: Constraint, order: Sequence[str]) -> None:
         """Impose one constraint by eliminating the first parameter in `order` that allows it."""

@@ -19,6 +19,7 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Curve, cached_per_curve
 from steadfit.formula.language.expression import Node, evaluate
 from steadfit.formula.language.symmetry import differences, swap_sides
+from steadfit.formula.search.peak_order import count_inversions
 from steadfit.formula.search.roles import FACTOR, PLACES, Role
 from steadfit.formula.search.structure import distinguishing_parameters, structure_of
 from steadfit.formula.solvers.least_squares import LeastSquares
@@ -26,6 +27,7 @@ from steadfit.formula.solvers.least_squares import LeastSquares
 # The penalty for each departure from canonical. A move may trade one for several lesser ones.
 _ALIASED, _BACKWARD_RANGE, _WRONG_SIGN, _WRONG_ORDER, _BACKWARD_DIFFERENCE = 1000, 100, 30, 10, 5
 _WRONG_LINEAR_SIGN, _UNWRAPPED, _FAR_FROM_START, _UNSORTED = 1, 0.3, 0.1, 1e-4
+_PEAKS_OUT_OF_ORDER = 500
 _PASSES = 20
 _GRID_TOLERANCE = 0.02  # Times this near to a grid, in steps, alias as if they were on it.
 _ROUNDED_PHASE = 1e-4  # The rounding of a huge phase can change the cost by this share.
@@ -216,7 +218,7 @@ class Equivalents:
         """
         start, linear = self.start[groups], self.curve.linear
         wrong_sign = (params < 0) != (start < 0)
-        total = np.zeros(len(params))
+        total = _PEAKS_OUT_OF_ORDER * count_inversions(self.curve, params)
         for index in self._symmetries.signed:
             total[wrong_sign[:, index]] += _WRONG_SIGN
         if self._symmetries.periods:

@@ -1,12 +1,23 @@
 """Candidate selection: decides which of a group's local minima is the answer."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.curve import SEARCH_ROWS, TapeCurve
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.search.equivalents import distances
-from steadfit.formula.search.multistart import SearchBudget, search
+from steadfit.formula.search.multistart import THOROUGH, SearchBudget, search
+from steadfit.formula.search.peak_order import (
+    count_inversions,
+    has_both_signs,
+    like_peaks,
+    ordered,
+    sort_peaks,
+)
+from steadfit.formula.search.samples import subsample
 from steadfit.formula.search.structure import CORNERS
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.irls import (
@@ -18,6 +29,7 @@ from steadfit.formula.solvers.irls import (
 )
 from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots, t_quantiles
 from steadfit.formula.solvers.residuals import Residuals
+from steadfit.formula.specification import Specification
 
 _MAX_INFLATION = 1e6  # A minimum with a larger variance inflation factor is a flat valley.
 _STEPS, _CHECKING_STEPS = 500, 20
@@ -26,6 +38,9 @@ _CORNER_STEPS = -2.0, -0.7, 0.7, 2.0
 _LEVEL = 0.95
 # A fit that costs more than this times the best, beyond what few rows leave open, is no contender.
 _CONTENDER = 1.5
+_PEAK_SEARCH = replace(THOROUGH, attempts=1)
+# This keeps to a hint, and draws only what the hint lacks.
+_ONE_START = replace(THOROUGH, starts=1, patience=0, doubt_patience=0, attempts=1)
 
 #: Each group's cost with a new fit and with an old one.
 Costs = tuple[Array, Array]
@@ -65,6 +80,7 @@ def best_of(problem: LeastSquares, loss: Loss, fits: Minima) -> Minima:
     fit, others = Residuals.at(problem, loss, fits.params), fits.others.copy()
     solved = fit.working.solve(others[groups, ranks], groups, max_steps=_STEPS)
     costs = np.full(others.shape[:2], np.inf)
+    solved.cost[count_inversions(problem.curve, solved.params) > 0] = np.inf
     others[groups, ranks], costs[groups, ranks] = solved.params, solved.cost
     # Other weights might favour a fit that these weights, made for the first, do not.
     limit = fit.squares.cost * (1 if loss.is_plain else contender_ratio(problem))
@@ -105,6 +121,50 @@ def prefer_nearest_start(problem: LeastSquares, loss: Loss, fits: Minima, start:
             keep = should_replace(part, loss, best, near)
             fits = fits.with_groups(groups, best.choose(keep, near))
     return fits
+
+
+def put_peaks_in_order(
+    spec: Specification, problem: LeastSquares, fits: Minima, seed: int
+) -> Minima:
+    """Refit the groups in which a setting has landed on another peak than the one that it names.
+
+    The least cost can evade a setting in two ways. Peaks change places, and are then renumbered and
+    fitted again. Or they cancel each other, with heights of both signs. The fit then starts from
+    the peaks that the formula has with no settings, if those are all of one sign.
+    """
+    curve, equation = problem.curve, spec.equation
+    # A fit that is out of order is kept as a rival, for a note. One that cancels is of no use.
+    first = np.where(count_inversions(curve, fits.params)[:, None], fits.params, np.nan)
+
+    def refit(groups: Array, starts: Array) -> Minima:
+        """Return the fits with those from `starts`, where their peaks stay in order and in play."""
+        found = nearest_minima(problem.take(groups), spec.loss, starts)
+        effects = problem.measure(found.params, groups).curvature.diagonal(0, 1, 2)
+        kept = (count_inversions(curve, found.params) == 0) & (found.status != Status.INVALID)
+        kept &= (effects[:, ~curve.given] > 0).all(axis=1)
+        found = found._replace(others=first[groups, None])
+        return fits.with_groups(groups[kept], found.take(kept))
+
+    if len(groups := np.flatnonzero(count_inversions(curve, fits.params))):
+        fits = refit(groups, sort_peaks(curve, fits.params[groups]))
+    groups = np.flatnonzero(
+        has_both_signs(curve, fits.params) + count_inversions(curve, fits.params)
+    )
+    if len(groups) == 0 or equation.right is None or equation.processes or equation.responses:
+        return fits
+    free = ordered(TapeCurve(equation.right, equation.parameters, curve.columns), like_peaks(spec))
+    rows = subsample(problem.batch.take(groups), SEARCH_ROWS, seed)
+    unknown = np.full(len(free.parameters), np.nan)
+    peaks = search(
+        LeastSquares(free, replace(rows, starts=None)), seed, _PEAK_SEARCH, unknown
+    ).params[:, 0]
+    peaks = sort_peaks(free, peaks)
+    named, plain = free.by_name(peaks), ~has_both_signs(free, peaks)
+    hints = np.transpose(
+        [named.get(name, np.full(len(peaks), np.nan)) for name in curve.parameters]
+    )
+    starts = search(problem.on(rows), seed, _ONE_START, hints).params[:, 0]
+    return refit(groups[plain], starts[plain]) if plain.any() else fits
 
 
 def step_past_corners(fit: Residuals, fits: Minima) -> Minima:

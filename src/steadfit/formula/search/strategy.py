@@ -17,11 +17,13 @@ from steadfit.formula.search.equivalents import Equivalents
 from steadfit.formula.search.fast_search import fast_search
 from steadfit.formula.search.jumps import place_jumps, rows_near_jumps
 from steadfit.formula.search.multistart import THOROUGH
+from steadfit.formula.search.peak_order import count_inversions
 from steadfit.formula.search.samples import Samples
 from steadfit.formula.search.selection import (
     best_of,
     has_contender,
     prefer_nearest_start,
+    put_peaks_in_order,
     search_minima,
     should_replace,
     step_past_corners,
@@ -87,6 +89,8 @@ def find_minima(
         result = SearchResult.of(from_start(large, loss, spec.start, spec.max_steps))
     else:
         result = (_search_thoroughly if thorough else _search_fast)(spec, small, large, seed)
+    if curve.ordered_peaks:
+        result = result._replace(fits=put_peaks_in_order(spec, large, result.fits, seed))
     if spec.settings.search and curve.inside(CORNERS).any():
         fit = result.residuals_of(large, loss)
         result = result._replace(fits=step_past_corners(fit, result.fits))
@@ -242,6 +246,7 @@ def _may_beat(spec: Specification, samples: Samples, fit: Residuals, cost: float
 def _contenders(fit: Residuals, others: Array) -> Array:
     """Return the few other minima that fit the sample almost as well as the best does."""
     others = others[~np.isnan(others).any(axis=1)]
+    others = others[count_inversions(fit.problem.curve, others) == 0]
     first, best = np.zeros(len(others), np.intp), fit.squares.cost
     solved = fit.working.solve(others, first)
     close = (solved.cost < _CLOSE * best) & ~fit.working.same_cost(solved.cost, best, first)

@@ -1,0 +1,148 @@
+"""Outliers that sway a least-squares fit, found by deleting the worst rows one at a time.
+
+The test is that of the externally studentised residual, with a Bonferroni correction. As in the
+generalised ESD test, the last significant deletion counts, so one outlier cannot hide another.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import special
+
+from steadfit.core.findings import warning
+from steadfit.core.messages import WHERE, setting
+from steadfit.core.text import listed, with_uncertainty
+from steadfit.core.types import Array
+from steadfit.formula.checks.context import CheckContext, Flag
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.inference.covariance import lengths
+from steadfit.formula.inference.replicates import f_test
+from steadfit.formula.solvers.least_squares import LeastSquares, Solutions, covariance_roots
+from steadfit.formula.solvers.records import select_groups
+
+_SIGNIFICANCE, _SUSPECT = 0.001, 0.1  # Rows are deleted for as long as they reach the second level.
+_MOST_DELETED, _LEAST_DOF = 3, 3
+# A group is tested if one squared residual is this many variances, or this share of the cost. A row
+# of high leverage pulls the curve to itself, and passes only the second test.
+_LARGE, _LARGE_SHARE = 12.0, 0.3
+_EXACT = 1e10  # A cost below this multiple of the rounding cost is only rounding error.
+# Variance functions, as σ = floor + slope·|curve|/its peak. One is ruled out if its restricted
+# deviance exceeds the least by `_UNLIKELY`.
+_VARIANCES, _UNLIKELY = ((1, 0), (0.3, 1), (0.05, 1), (1e-3, 1), (1.1, -1)), 6.0
+# An outlier matters if it moves a value by a standard error, or widens the errors by this factor.
+_WIDER = 1.25
+_MOST_VALUES, _STEPS = 6, 10
+
+
+def check_influential_outliers(context: CheckContext) -> Iterator[Flag]:
+    """Flag the rows that lie far from the curve and sway it, and give the values without them."""
+    at_fit, joint = context.residuals, context.shared | context.random
+    if not at_fit.loss.is_plain or context.samples.stream or np.count_nonzero(joint):
+        return
+    cost, dof = at_fit.squares.cost, context.fits.quality.residual_dof
+    suspect = at_fit.serial_stats.largest > cost * np.minimum(_LARGE / dof, _LARGE_SHARE)
+    if not (np.count_nonzero(suspect) and at_fit.params.size):
+        return
+    suspect &= (cost > _EXACT * at_fit.problem.rounding_cost) & ~context.stopped_early
+    groups = np.flatnonzero(suspect & (dof > _LEAST_DOF))
+    if len(groups) == 0:
+        return
+    problem, flags = at_fit.problem.take(groups), dict[int, Flag]()
+    fit = select_groups(at_fit.normal_equations, groups)
+    for count in range(1, _MOST_DELETED + 1):
+        left = dof[groups] - count
+        rows, gain = _worst_rows(problem, fit)
+        chosen = np.flatnonzero(
+            (_p_values(problem, gain, fit.cost - gain, left) < _SUSPECT) & (left >= _LEAST_DOF)
+        )
+        if len(chosen) == 0:
+            break
+        weights = problem.batch.weighted(np.ones(problem.batch.n_rows))
+        weights[rows] = 0
+        problem = problem.on(problem.batch.reweighted(weights)).take(chosen)
+        groups, before = groups[chosen], fit.cost[chosen]
+        fit = problem.solve(fit.params[chosen], curvature=True)
+        p_values = _p_values(problem, before - fit.cost, fit.cost, left[chosen])
+        if len(found := np.flatnonzero(p_values < _SIGNIFICANCE)):
+            whole, rest = at_fit.problem.take(groups[found]), problem.take(found)
+            found = found[
+                _outlie_any_noise(whole, rest, fit.params[found], left[chosen][found], count)
+            ]
+        for at in found[:, None]:
+            without = problem.batch.take(at), select_groups(fit, at)
+            if flag := _flag(context, groups[at], *without):
+                flags[groups[at[0]]] = flag._replace(p_value=p_values[at[0]], level=_SIGNIFICANCE)
+    yield from flags.values()
+
+
+def _worst_rows(problem: LeastSquares, fit: Solutions) -> tuple[Array, Array]:
+    """Return the row of each group whose deletion would lower the cost most, and by how much."""
+    batch, trial = problem.batch, problem.trial(fit.params)
+    fitted, slopes = trial.derivatives[0], trial.derivatives[1:]
+    root, _ = covariance_roots(fit.curvature)
+    basis = np.einsum("pn,npk->nk", batch.weighted(slopes), batch.per_row(root))
+    freedom = 1 - np.einsum("nk,nk->n", basis, basis)
+    # A row that alone sets a parameter has no residual to judge it by.
+    gains = np.where(freedom > 1e-6, batch.weighted(batch.y - fitted) ** 2 / freedom, 0)
+    most = batch.group_max(gains)
+    return batch.group_max(np.arange(batch.n_rows) * (gains == batch.per_row(most))), most
+
+
+def _p_values(problem: LeastSquares, gain: Array, cost: Array, dof: Array) -> Array:
+    """Return the chance that noise alone lets some row's deletion gain so much, leaving `cost`."""
+    return problem.batch.sizes * special.fdtrc(1, dof, gain * dof / np.maximum(cost, 0))
+
+
+def _outlie_any_noise(
+    whole: LeastSquares, rest: LeastSquares, params: Array, dof: Array, count: int
+) -> Array:
+    """Return where `count` deleted rows are outliers under every noise that the rest allow.
+
+    Where the noise grows with the curve, the highest readings would otherwise pass for outliers.
+    """
+    batch, kept = whole.batch, rest.batch.weighted(np.ones(whole.batch.n_rows)) > 0
+    level = np.abs(whole.trial(params).fitted)
+    level /= batch.per_row(batch.group_max(level))
+    deviances, p_values = [], []
+    for floor, slope in _VARIANCES:
+        weight = batch.weighted(1 / (floor + slope * level))
+        before, after = (
+            whole.on(batch.reweighted(own)).solve(params, max_steps=_STEPS, curvature=True)
+            for own in (weight, weight * kept)
+        )
+        root, _ = covariance_roots(after.curvature)
+        scales = np.log(
+            root.diagonal(0, 1, 2), where=root.diagonal(0, 1, 2) > 0, out=np.zeros(params.shape)
+        )
+        volume = scales.sum(axis=1) + batch.group_sum(np.log(weight) * kept)
+        deviances.append(dof * np.log(after.cost) - 2 * volume)
+        p_value = f_test(before.cost - after.cost, count, after.cost, dof).p
+        p_values.append(p_value * special.comb(batch.sizes, count))
+    is_unlikely = np.array(deviances) > np.fmin.reduce(deviances) + _UNLIKELY
+    return np.all(is_unlikely | ~(np.array(p_values) >= _SIGNIFICANCE), axis=0)
+
+
+def _flag(context: CheckContext, group: Array, rest: Batch, fit: Solutions) -> Flag | None:
+    """Return the flag of one group, whose deleted rows have no weight in `rest`, if they matter."""
+    assert rest.weight is not None
+    at_fit, (deleted,) = context.residuals.take(group), (rest.weight == 0).nonzero()
+    curve, dof = context.spec.curve, context.fits.quality.residual_dof[group]
+    before, after = at_fit.squares.cost / dof, fit.cost / (dof - len(deleted))
+    variance = np.maximum(after, 1) if context.spec.variance_known else after
+    held = context.fits.uncertainty.held[group] | context.fits.uncertainty.confounded[group]
+    errors = lengths(covariance_roots(fit.curvature, ~held)[0])[0] * np.sqrt(variance)
+    shifts = np.where(held, 0, np.abs(fit.params - at_fit.params) / errors)[0]
+    if not (shifts.max() > 1 or before > _WIDER**2 * variance):
+        return None
+    shown = np.sort(np.argsort(-shifts)[: min(np.count_nonzero(~held), _MOST_VALUES)])
+    values = (
+        f"{curve.parameters[i]} = {with_uncertainty(fit.params[0, i], errors[i])}" for i in shown
+    )
+    lies, it = ("lie", "them") if len(deleted) > 1 else ("lies", "it")
+    message = (
+        f"{lies} far from the curve, by the scatter of the rest. Without {it}, the fit gives "
+        f"{listed(values, _MOST_VALUES, quote=False)}. Check {it}. If a reading is wrong, leave it "
+        "out (" + WHERE + "). If the noise has such tails, use " + setting("loss", "cauchy") + "."
+    )
+    labels = deleted if rest.labels is None else rest.labels[deleted]
+    return Flag(warning("influential_outlier", message), group, True, labels=labels)

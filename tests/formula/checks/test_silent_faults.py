@@ -1,0 +1,110 @@
+"""Fits that least squares alone gets wrong, or that one reading sways, and that look healthy."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import curve_fit
+
+from steadfit import SteadfitError, discover
+
+
+def finding(model, code):
+    (found,) = (one for one in model.findings_ if one.code == code)
+    return found
+
+
+def test_logarithms_of_doses_are_refused_until_they_are_undone(single, cases):
+    table = pd.read_csv(cases / "log-doses.csv")
+    with pytest.raises(SteadfitError, match=r"logarithms.*hill\(10\^logdose\)"):
+        single("response = hill(logdose)", table)
+    fit = single("response = hill(10^logdose)", table)
+    assert fit.params_["slope"] == pytest.approx(1.243, abs=5e-4)
+    assert np.log10(fit.derived_["ec90"].value) == pytest.approx(-7.157, abs=5e-4)
+
+
+def test_an_outlier_is_named_with_the_values_without_it(single, cases, warned):
+    table = pd.read_csv(cases / "one-outlier.csv").rename(index=lambda row: row + 1)
+    fit = single("response = hill(dose)", table)
+    rest = single("response = hill(dose)", table.drop(14))
+    found = finding(fit, "influential_outlier")
+    assert found.rows == (14,)
+    assert "row 14 " in found.message
+    assert f"ec50 = {rest.params_['ec50']:.2f} ± {rest.stderr_['ec50']:.2f}" in found.message
+    assert fit.params_["ec50"] == pytest.approx(10.67, abs=0.01)
+    assert not warned(rest)
+
+
+@pytest.mark.parametrize("rows", [[0], [40], [5, 6], [3, 20, 33]])
+def test_outliers_hide_neither_at_an_end_nor_behind_each_other(single, decay, rows):
+    decay.loc[rows, "y"] += 0.3
+    assert finding(single("y = a*exp(-x/tau)", decay), "influential_outlier").rows == tuple(rows)
+
+
+def test_each_groups_outlier_is_named(grouped, decays):
+    table = decays([20] * 300)
+    table.loc[[45, 4010], "y"] += 3
+    fit = grouped("y = a*exp(-x/tau) + c", table, "g")
+    assert finding(fit, "influential_outlier").rows == (45, 4010)
+    assert np.flatnonzero(fit.table.findings.str.contains("outlier")).tolist() == [2, 200]
+
+
+@pytest.mark.parametrize("n_rows", [12, 40])
+def test_noise_that_grows_with_the_curve_is_no_outlier(grouped, rng, n_rows):
+    x = np.tile(np.linspace(0, 10, n_rows), 400)
+    table = pd.DataFrame({"g": np.arange(len(x)) // n_rows, "x": x})
+    table["y"] = np.exp(-x / 3) * (1 + 0.05 * rng.normal(size=len(x)))
+    found = grouped("y = a*exp(-x/tau)", table, "g").table.findings
+    assert found.str.contains("outlier").mean() < 0.01
+
+
+def test_parameters_that_run_off_end_at_their_limit(single, cases):
+    table = pd.read_csv(cases / "runaway.csv")
+    fit = single("residue = M/(1+day/scale)^shape", table)
+    x, y = table.to_numpy().T
+    (size, rate), _ = curve_fit(lambda x, size, rate: size * np.exp(-rate * x), x, y, [80, 0.04])
+    assert fit.rss_ == pytest.approx(np.sum((y - size * np.exp(-rate * x)) ** 2), rel=1e-5)
+    assert fit.derive("shape/scale").value == pytest.approx(rate, rel=1e-4)
+    assert "'scale' and 'shape' run off" in finding(fit, "poorly_determined").message
+    assert fit.intervals()["scale"] == (-np.inf, np.inf)
+
+
+@pytest.mark.parametrize("right", ["a*(1 - exp(-k*x))", "a*log(1 + k*x)", "a*((1 + x)^k - 1)"])
+def test_no_fit_beats_its_limit_by_rounding_error(single, warned, right):
+    x = np.arange(1.0, 9)
+    limit = np.log1p(x) if "^" in right else x
+    y = limit * (1 + np.array([-3, -1, -2, 1, -1, 2, 1, 3]) * (-0.01 if "^" in right else 0.01))
+    fit = single(f"y = {right}", pd.DataFrame({"x": x, "y": y}), bounds={"k": (0, None)})
+    assert fit.rss_ == pytest.approx(y @ y - (y @ limit) ** 2 / (limit @ limit), rel=1e-4)
+    assert warned(fit) & {"poorly_determined", "confounded_parameters"}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_modulated_wave_at_uneven_times(single, seed):
+    rng = np.random.default_rng(seed)
+    x, truth = rng.uniform(0, 10, 300), rng.uniform([1, 15, 1.5, 1.5], [2, 25, 4.5, 3.5])
+    y = truth[0] * np.sin(truth[1] * x + truth[2] * np.sin(truth[3] * x)) + rng.normal(0, 0.2, 300)
+    fit = single("y = a*sin(wc*x + b*sin(wm*x))", pd.DataFrame({"x": x, "y": y}))
+    assert [*fit.params_.values()] == pytest.approx(truth, rel=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
+def test_a_finalist_that_fits_exactly_wins():
+    t = np.linspace(0, 2, 2001)[:-1]
+    table = pd.DataFrame({"t": t, "swing": 1.3 * t * np.sin(5 * np.pi * t)})
+    found = discover(table, "swing", time_limit=600, n_jobs=1)
+    assert found.table.formula[0] == "swing = a*t*sin(w*t)"
+    assert found.best.params_ == pytest.approx({"a": 1.3, "w": 5 * np.pi})
+
+
+def test_a_rate_that_rises_as_its_exposure_falls_is_a_signal(single, warned, rng):
+    age = np.linspace(20, 45, 26)
+    births = 2e4 * np.exp(-0.15 * (age - 20))
+    table = pd.DataFrame({"age": age, "n": births, "y": rng.poisson(30, 26)})
+    assert not warned(single("y = n*exp(a + b*age)", table, loss="poisson"))
+
+
+def test_e_is_eulers_number_where_it_could_be_anything(single, decay):
+    fit, written = (single(f"y = a*{right}", decay) for right in ("e^(-k*x)", "exp(-k*x)"))
+    assert fit.params_ == pytest.approx(written.params_ | {"e": np.e})
+    assert [one.code for one in fit.findings_] == ["e_is_a_constant"]
