@@ -18,7 +18,7 @@ from steadfit.cascade.nodes.season import SeasonalNaive
 from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.objectives.classification import BinaryObjective, MulticlassObjective
 from steadfit.cascade.objectives.regression import REGRESSION_OBJECTIVES
-from steadfit.cascade.serving.background import profile_columns, typical_rows
+from steadfit.cascade.serving.background import profile_columns
 from steadfit.cascade.serving.cases import Case, Gaps, with_drift
 from steadfit.cascade.serving.distillation import DistillationSet
 from steadfit.cascade.serving.inspection import permutation_importance
@@ -90,10 +90,9 @@ def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> Cas
     subjects = set(fit.case_columns) & set(encoding.categories)
     gaps = Gaps.of(whole, ties.reliance(importance), skipped=subjects)
     profiles = profile_columns(X, encoding, importance)
-    typical = typical_rows(X, data.frame[fit.raw_columns], encoding, ties, importance)
     record = fit_record(oof, importance, settings) | case_record(schemes, oofs, main)
     return CascadeResult(
-        replace(fit, profiles=profiles, typical=typical, ties=ties, gaps=gaps),
+        replace(fit, profiles=profiles, ties=ties, gaps=gaps),
         record | {"tied": list(ties.groups)},
         oof.in_table_order(),
         [*data.findings, *findings],
