@@ -8,6 +8,7 @@ import numpy as np
 from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.dataset import Dataset, class_costs, independent_units, require_all
 from steadfit.cascade.data.encoding import Encoding, NumberColumn, learn_encoding
+from steadfit.cascade.data.text_scores import learn_texts
 from steadfit.cascade.data.ties import find_ties
 from steadfit.cascade.evaluation.diagnosis import LEAST_SIGNAL, diagnose
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth, OutOfFold
@@ -161,16 +162,20 @@ def _pose_problem(
     objective = _objective_class(data, settings.loss).of(y, weights)
     if isinstance(objective, MulticlassObjective) and settings.costs is not None:
         objective = replace(objective, costs=class_costs(settings.costs, data))
+    y = objective.standardise(y, exactly=settings.base is not None)  # A base may leave little.
+    weights = weights / weights.mean()
+    encoding, X, text_scores = learn_texts(encoding, inputs, y, weights, data.folds, data.groups)
     problem = LearningProblem(
-        encoding.matrix(inputs),
+        X,
         encoding.levels,
-        objective.standardise(y, exactly=settings.base is not None),  # A base may leave little.
-        weights / weights.mean(),
+        y,
+        weights,
         data.folds,
         settings.seed,
         objective=objective,
         directions=_monotone_directions(data, encoding),
         units=independent_units(data),
+        text_scores=text_scores,
     )
     return encoding, problem, findings
 

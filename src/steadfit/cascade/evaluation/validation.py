@@ -10,6 +10,7 @@ from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.dataset import Dataset, choose_folds, independent_units
 from steadfit.cascade.data.encoding import Encoding
 from steadfit.cascade.data.folds import Fold, make_folds
+from steadfit.cascade.data.text_scores import learn_texts
 from steadfit.cascade.settings import CascadeSettings
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.cascade.training.dependence import (
@@ -43,10 +44,14 @@ class Scheme:
     column: int = 0
     above: float = 0.0
 
-    def refolded(self, rows: str, data: Dataset, how: str) -> Self:
+    def refolded(self, rows: str, data: Dataset, how: str, encoding: Encoding) -> Self:
         """Return the scheme for other `rows`, with the folds of `data`, which were made `how`."""
         data = replace(data, validation=f"{counted(len(data.folds), 'fold')}, {how}")
         problem = replace(self.problem, folds=data.folds, units=independent_units(data))
+        if problem.text_scores:  # They are fitted to the target, and so belong to one set of folds.
+            given = data.frame, problem.y, problem.weights, data.folds, data.groups
+            _, X, text_scores = learn_texts(encoding, *given)
+            problem = replace(problem, X=X, text_scores=text_scores)
         return replace(self, rows=rows, data=data, problem=problem)
 
 
@@ -72,13 +77,13 @@ class Validation:
             folds = make_folds(len(times), PROBE_FOLDS, times=times)
             forward = replace(data, time=self.time, times=times, folds=folds)
             rows = "known subjects on " * bool(self.subject) + LATER_DATES
-            later = plain.refolded(rows, forward, f"forward in {self.time}")
+            later = plain.refolded(rows, forward, f"forward in {self.time}", encoding)
             schemes.append(replace(later, column=place, above=float(np.nanmax(times))))
         if self.subject:
             groups = subject_numbers(data.frame[self.subject])
             folds = choose_folds(settings, data.y, groups, None, data.frame.size)
             grouped = replace(data, groups=groups, folds=folds)
-            new = plain.refolded(NEW_SUBJECTS, grouped, f"by {self.subject}")
+            new = plain.refolded(NEW_SUBJECTS, grouped, f"by {self.subject}", encoding)
             if self.subject not in encoding.categories:  # No subject has the rows to be known.
                 return [new]
             place = int(encoding.places[self.subject][0])
