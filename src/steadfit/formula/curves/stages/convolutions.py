@@ -31,6 +31,7 @@ from steadfit.formula.language.expression import Node, column, evaluate
 from steadfit.formula.language.processes import Convolution, columns_in
 
 _MOST_DIRECT_ROWS = 1000  # For more rows, an FFT of the whole grid is quicker than a sum for each.
+_BLOCK = 1024  # The direct sums take so many delays at a time, which stay in the cache.
 _UNEVEN = 0.3  # A time may lie this share of a step off the grid, as rounded times do.
 
 _LAYOUT = job_layout(
@@ -161,13 +162,16 @@ def _add_convolution(
 ) -> None:
     """Add a multiple of a signal's convolution with a reversed kernel to out[at + row]."""
     ranks, n, whole = integers_at(job.ranks), job.n, doubles_at(job.spectra)
-    by_fft = end - first > _MOST_DIRECT_ROWS
-    if by_fft:
+    if end - first > _MOST_DIRECT_ROWS:
         fft_convolve(signal, kernel, n, job.twiddles, job.spectra)
-    for row in range(first, end):
-        rank = ranks[row]
-        value = whole[rank] if by_fft else _dot(signal, kernel + 8 * (n - 1 - rank), rank + 1)
-        out[at + row] += weight * value
+        for row in range(first, end):
+            out[at + row] += weight * whole[ranks[row]]
+        return
+    for delay in range(0, n, _BLOCK):
+        for row in range(first, end):
+            lag = ranks[row] - delay
+            total = _dot(signal + 8 * delay, kernel + 8 * (n - 1 - lag), min(lag + 1, _BLOCK))
+            out[at + row] += weight * total
 
 
 @pass_function

@@ -23,40 +23,49 @@ def padded_length(n: int) -> int:
 
 @lru_cache(maxsize=4)
 def twiddle_factors(size: int) -> Array:
-    """Return exp(−iπj/h) at place h + j, for each j below each power of two h below `size`."""
-    halves = 2 ** np.arange(size.bit_length() - 1)
-    return np.exp(-1j * np.pi * np.concatenate([[0], *(np.arange(h) / h for h in halves)]))
+    """Return exp(−iπj/h) for each j below each power of two h below `size`, from place 2h on."""
+    angles = (
+        np.pi * np.arange(1 << power) / (1 << power) for power in range(size.bit_length() - 1)
+    )
+    return np.concatenate([[0, 0], *(np.r_[np.cos(own), -np.sin(own)] for own in angles)])
 
 
 @inner
-def _forward(vector: int, size: int, twiddles: int) -> None:
-    """Transform in place, by decimation in frequency."""
-    re, im, w = doubles_at(vector), doubles_at(vector + 8 * size), doubles_at(twiddles)
-    half = size // 2
-    while half:
-        for start in range(0, size, 2 * half):
-            for j in range(half):
-                a, b = start + j, start + j + half
-                cos, sin = w[2 * (half + j)], w[2 * (half + j) + 1]
-                x, y = re[a] - re[b], im[a] - im[b]
-                re[a], im[a] = re[a] + re[b], im[a] + im[b]
-                re[b], im[b] = x * cos - y * sin, x * sin + y * cos
-        half //= 2
+def _butterflies(
+    vector: int, size: int, twiddles: int, at: int, half: int, is_forward: bool
+) -> None:
+    """Combine the two halves of the block that begins at place `at`."""
+    first, second = vector + 8 * at, vector + 8 * (at + half)
+    a_re, a_im = doubles_at(first), doubles_at(first + 8 * size)
+    b_re, b_im = doubles_at(second), doubles_at(second + 8 * size)
+    cos, sin = doubles_at(twiddles + 16 * half), doubles_at(twiddles + 24 * half)
+    for j in range(half if is_forward else 0):
+        x, y = a_re[j] - b_re[j], a_im[j] - b_im[j]
+        a_re[j], a_im[j] = a_re[j] + b_re[j], a_im[j] + b_im[j]
+        b_re[j], b_im[j] = x * cos[j] - y * sin[j], x * sin[j] + y * cos[j]
+    for j in range(0 if is_forward else half):
+        x, y = b_re[j] * cos[j] + b_im[j] * sin[j], b_im[j] * cos[j] - b_re[j] * sin[j]
+        a_re[j], a_im[j], b_re[j], b_im[j] = a_re[j] + x, a_im[j] + y, a_re[j] - x, a_im[j] - y
 
 
 @inner
-def _inverse(vector: int, size: int, twiddles: int) -> None:
-    """Undo `_forward` but for a factor `size`, by decimation in time."""
-    re, im, w = doubles_at(vector), doubles_at(vector + 8 * size), doubles_at(twiddles)
-    half = 1
-    while half < size:
-        for start in range(0, size, 2 * half):
-            for j in range(half):
-                a, b = start + j, start + j + half
-                cos, sin = w[2 * (half + j)], w[2 * (half + j) + 1]
-                x, y = re[b] * cos + im[b] * sin, im[b] * cos - re[b] * sin
-                re[a], im[a], re[b], im[b] = re[a] + x, im[a] + y, re[a] - x, im[a] - y
-        half *= 2
+def _convolve_with_itself(vector: int, size: int, twiddles: int) -> None:
+    """Transform, square and transform back in place, which also multiplies by `size`.
+
+    The blocks are taken depth first, so that all but the largest are worked on within the cache.
+    """
+    re, im = doubles_at(vector), doubles_at(vector + 8 * size)
+    for at in range(0, size, 2):
+        half = (at & -at if at else size) // 2
+        while half:
+            _butterflies(vector, size, twiddles, at, half, True)
+            half //= 2
+        for i in range(at, at + 2):
+            re[i], im[i] = re[i] * re[i] - im[i] * im[i], 2 * re[i] * im[i]
+        end, half = at + 2, 1
+        while half < end & -end:
+            _butterflies(vector, size, twiddles, end - 2 * half, half, False)
+            half *= 2
 
 
 @inner
@@ -75,10 +84,7 @@ def fft_convolve(signal: int, kernel: int, n: int, twiddles: int, work: int) -> 
     for i in range(size):
         re[i] = left[i] / left_size if i < n else 0.0
         im[i] = right[n - 1 - i] / right_size if i < n else 0.0
-    _forward(work, size, twiddles)
-    for i in range(size):
-        re[i], im[i] = re[i] * re[i] - im[i] * im[i], 2 * re[i] * im[i]
-    _inverse(work, size, twiddles)
+    _convolve_with_itself(work, size, twiddles)
     scale, total = left_size * right_size / (2 * size), 0.0
     for i in range(n):
         total += im[i]
