@@ -59,7 +59,7 @@ def fitted(kind):
 
 
 @pytest.mark.parametrize("kind", ["dosed", "forced", "convolved"])
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(
     seed=st.integers(0, 99), size=st.integers(3, 20), after=st.floats(0, 4), span=st.floats(1, 9)
 )

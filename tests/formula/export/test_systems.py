@@ -83,3 +83,13 @@ def test_the_export_states_the_time_of_an_initial_value(single):
     model = single("dA/dt = -k*A", pd.DataFrame({"t": t, "A": 100 * np.exp(-0.1 * t)}))
     assert "INITIAL_TIME = 11.0  # The time of 'A0'." in WRITERS["python"](Program.of(model))
     assert_allclose(exported(model, pd.DataFrame({"t": [10, 15]})), [NAN, 100 * np.exp(-1.5)], 1e-6)
+
+
+def test_groups_with_several_responses(grouped):
+    t = np.tile(np.arange(6.0), 2)
+    rows = pd.DataFrame({"run": np.repeat(["a", "b"], 6), "t": t, "amt": np.where(t, NAN, 2)})
+    rows = rows.assign(A=np.repeat([3, 5], 6) * np.exp(-t), B=np.sqrt(t))
+    model = grouped("dA/dt = -k*A; dB/dt = k*A; B(0) = 0; A += amt", rows, "run", sigma=1)
+    scope = {}
+    exec(WRITERS["python"](Program.of(model)), scope)
+    assert_allclose(scope["predict"]("b", t[6:], rows["amt"][6:]), model.predict(rows[6:]), 1e-6)

@@ -108,7 +108,7 @@ class Prediction:
         is_empty = self._is_empty
         if self.spec.equation.processes:  # A row that gets no prediction may still give a dose.
             read = columns_in(*process_nodes(self.spec.equation.processes))
-            is_empty = np.isnan(self.x[np.isin(self.spec.curve.columns, read)]).any(axis=0)
+            is_empty = np.any(np.isnan(self.x[np.isin(self.spec.curve.columns, read)]), axis=0)
         rows = np.flatnonzero((groups >= 0) & self.fits.fitted[groups] & ~is_empty)
         rows = rows[np.argsort(groups[rows], kind="stable")]
         for run in filter(len, np.split(rows, range(length, len(rows), length))):

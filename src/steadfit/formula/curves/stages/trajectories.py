@@ -1,8 +1,9 @@
 """The stage that solves differential equations."""
 
-import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,14 +12,16 @@ from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.pointers import doubles_at, integers_at, record_at
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.interpreter.instructions import VECTOR
 from steadfit.formula.curves.passes import CompiledPass, call, pass_function
-from steadfit.formula.curves.stages.integrator import LAYOUT, MAX_ORDER, VECTORS, integrate
+from steadfit.formula.curves.stages.integrator import integrate
+from steadfit.formula.curves.stages.ode_job import LAYOUT, VECTORS
 from steadfit.formula.curves.stages.schedule import Schedule
 from steadfit.formula.curves.stages.stage import Stage, bind_job, job_layout
 from steadfit.formula.curves.tape import Tape, record
 from steadfit.formula.language.automatic_differentiation import gradient
-from steadfit.formula.language.expression import ZERO, column, walk
-from steadfit.formula.language.processes import OdeSystem, is_internal
+from steadfit.formula.language.expression import ONE, ZERO, Node, column, walk
+from steadfit.formula.language.processes import OdeSystem, columns_in, is_internal
 
 #: The relative error that a step may make, and the most steps in addition to four for each event.
 TOLERANCE, MAX_STEPS = 1e-8, 50_000
@@ -80,19 +83,18 @@ class Trajectories(Stage[OdeSystem]):
     def _job(self, batch: Batch, by: tuple[str, ...], tolerance: float) -> CompiledPass:
         schedule, n = self.schedule, len(self.process.outputs)
         tapes = _tapes(self.process, self.parameters, self.columns, by)
-        jacobian = _tapes(self.process, self.parameters, self.columns, ("",)).rates
+        jacobian = _tapes(self.process, self.parameters, self.columns, ()).jacobian
         events = batch.cached((schedule, self.nudged), partial(schedule.events, batch, self.nudged))
-        size = n * (1 + len(by))
+        head, width = _padded(n), _padded(len(by))
+        plans = {"rates": tapes.rates, "jacobian": jacobian, "jacobian_slopes": tapes.jacobian}
+        programs = {name: plan.tape.for_one_row() for name, plan in plans.items()}
         return bind_job(
             integrate,
             LAYOUT,
-            rates=tapes.rates.for_one_row(),
-            jacobian=jacobian.for_one_row(),
+            **{name: np.append(programs[name].ctypes.data, plans[name].indices) for name in plans},
             amounts=tapes.amounts.for_one_row(),
             nonzeros=tapes.nonzeros,
             n_nonzeros=len(tapes.nonzeros),
-            forcings=tapes.forcings,
-            n_forcings=len(tapes.forcings),
             switches=np.zeros(tapes.n_switches),
             n_switches=tapes.n_switches,
             first_switch=(n + len(self.process.doses)) * (1 + len(by)),
@@ -100,14 +102,18 @@ class Trajectories(Stage[OdeSystem]):
             row_groups=batch.row_groups,
             readings=batch.y,
             n=n,
-            length=size,
+            count=len(by),
+            head=head,
+            width=width,
+            length=head + n * width,
             n_columns=len(self.columns),
             clock=schedule.clock,
             has_inputs=schedule.has_inputs,
             max_steps=self.max_steps,
-            order=min(round(1 - 0.6 * math.log10(tolerance)), MAX_ORDER),
-            point=np.zeros(len(self.columns) + n),
-            vectors=np.zeros(VECTORS * size),
+            zeros=np.zeros(VECTOR),
+            point=np.zeros(2 * len(self.columns) + n),
+            vectors=np.zeros(VECTORS * (head + n * width)),
+            entries=np.zeros(VECTOR + len(tapes.nonzeros) * (1 + width)),
             peaks=np.zeros(n),
             ceilings=np.zeros(n),
             matrices=np.zeros(2 * n * n),
@@ -115,17 +121,29 @@ class Trajectories(Stage[OdeSystem]):
             origin=schedule.origin,
             tolerance=tolerance,
             nudge=self.nudge,
-            tapes=(tapes, jacobian),
+            tapes=(tapes, plans, programs),
         )
 
 
+class _Plan(NamedTuple):
+    """How the integrator evaluates some expressions g, with their derivatives by the parameters.
+
+    The tape gives g, each *coupling* (a nonzero entry of ∂g/∂y) and each *forcing* (one of ∂g/∂p).
+    After the header, `indices` says for each coupling where in the work vectors it adds and where
+    it reads, and then for each forcing where it adds.
+    """
+
+    tape: Tape
+    indices: Array
+
+
 class _Tapes(NamedTuple):
-    #: The rates f and, if sensitivities are wanted, the nonzero entries of ∂f/∂y and of ∂f/∂p.
-    rates: Tape
+    #: The rates f, and the nonzero entries of ∂f/∂y and of ∂f/∂t.
+    rates: _Plan
+    jacobian: _Plan
     #: Each initial value and dose, followed by its derivatives, and then the times of the switches.
     amounts: Tape
     nonzeros: Array
-    forcings: Array
     n_switches: int
 
 
@@ -136,20 +154,52 @@ _schedule = lru_cache(maxsize=128)(Schedule)
 def _tapes(
     rates: OdeSystem, parameters: tuple[str, ...], columns: tuple[str, ...], by: tuple[str, ...]
 ) -> _Tapes:
-    n, row = len(rates.outputs), [*map(column, columns), *rates.outputs]
-    slopes = [gradient(rate, [*rates.outputs, *by]) for rate in rates.rates]
-    nonzeros = [(i, j) for i in range(n) for j in range(n) if slopes[i][j] is not ZERO]
-    forced = [(i, k) for i in range(n) for k in range(len(by)) if slopes[i][n + k] is not ZERO]
-    entries = [*(slopes[i][j] for i, j in nonzeros), *(slopes[i][n + k] for i, k in forced)]
+    states, slopes = rates.outputs, {name: column(f"\0slope of {name}") for name in columns}
+    row = [*map(column, columns), *states, *slopes.values()]
+
+    def plan(nodes: Sequence[Node]) -> _Plan:
+        n, head, width = len(states), _padded(len(nodes)), _padded(len(by))
+        couplings, forcings = dict[tuple[int, ...], Node](), dict[tuple[int, ...], Node]()
+        for i, node in enumerate(nodes if by else ()):
+            for j, entry in enumerate(gradient(node, [*states, *by])):
+                if entry is not ZERO and j < n:
+                    couplings[head + i * width, _padded(n) + j * width] = entry
+                elif entry is not ZERO:
+                    forcings[head + i * width + j - n,] = entry
+        header = len(nodes), head * bool(by), len(couplings), len(forcings)
+        tape = record([*nodes, *couplings.values(), *forcings.values()], parameters, row)
+        return _Plan(tape, np.array([*chain(header, *couplings, *forcings)], np.intp))
+
+    entries = _jacobian_entries(rates, slopes | {rates.along: ONE})
     amounts = (*rates.initial, *(dose.amount for dose in rates.doses))
     given = [node for one in amounts for node in (one, *gradient(one, by))]
     return _Tapes(
-        record([*rates.rates, *(entries if by else ())], parameters, row),
+        plan(rates.rates),
+        plan([*entries.values()] or [ZERO]),
         record([*given, *rates.switches], parameters, row),
-        np.array(nonzeros, np.intp),
-        np.array([(k + 1) * n + i for i, k in forced], np.intp),
+        np.array([*entries], np.intp),
         len(rates.switches),
     )
+
+
+def _jacobian_entries(rates: OdeSystem, slopes: Mapping[str, Node]) -> dict[tuple[int, int], Node]:
+    """Return the nonzero entries of the rates' Jacobian, in which the time is one more state.
+
+    `slopes` has each column's derivative by the time.
+    """
+    entries: dict[tuple[int, int], Node] = {}
+    for i, rate in enumerate(rates.rates):
+        names = columns_in(rate)
+        links = zip(gradient(rate, [*map(column, names)]), names, strict=True)
+        by_time = sum((link * slopes[name] for link, name in links if link is not ZERO), ZERO)
+        own = enumerate([*gradient(rate, rates.outputs), by_time])
+        entries |= {(i, j): entry for j, entry in own if entry is not ZERO}
+    return entries
+
+
+def _padded(count: int) -> int:
+    """Return the least whole number of SIMD vectors that holds so many numbers, in numbers."""
+    return -(-count // VECTOR) * VECTOR
 
 
 @lru_cache(maxsize=128)
