@@ -1,0 +1,237 @@
+"""Attempts to rebuild training rows from all that a model file or a pickle holds.
+
+The reader knows Steadfit's source, and so can undo its transforms. Each attempt is also made on
+fresh rows from the same source, which shows what chance alone finds.
+"""
+
+import io
+import json
+import pickle
+import zipfile
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.spatial import KDTree
+from scipy.stats import ortho_group
+
+from steadfit import CascadeClassifier, CascadeRegressor, FormulaRegressor, load
+from steadfit.core.findings import quietly
+
+pytestmark = pytest.mark.slow
+
+N = 250
+MEASURES = ["income", "age", "debt", "score", "spend"]
+
+
+def customers(seed, n_classes=0):
+    rng = np.random.default_rng(seed)
+    z = rng.normal(size=(N, 5)) + 0.5 * rng.normal(size=(N, 1))
+    X = pd.DataFrame(z * [1, 9, 300, 0.01, 1] + [10, 45, 0, 0.5, 0], columns=MEASURES)
+    X["income"], X["spend"] = np.exp(X.income), np.exp(X.spend / 2)
+    secrets = [f"secret{code}" for code in rng.integers(10**8, 10**9, (3 * N))]
+    X["town"] = np.where(np.arange(N) % 40 == 7, secrets[:N], rng.choice(["ash", "elm", "oak"], N))
+    words = rng.choice(["paid", "late", "asked", "for", "new", "card", "and", "moved"], (N, 6))
+    X["remark"] = [" ".join([*own, name]) for own, name in zip(words, secrets[N:], strict=False)]
+    y = np.sin(2 * z[:, 0]) + z[:, 1] * z[:, 2] / 2 + z[:, 4] + 0.3 * rng.normal(size=N)
+    if n_classes:
+        y = np.digitize(y, np.quantile(y, np.arange(1, n_classes) / n_classes))
+    return X.set_axis(secrets[2 * N :]), y if n_classes else 100 * np.exp(y / 3)
+
+
+class Contents:
+    """Every array, number and text of a model's file and of its pickle."""
+
+    def __init__(self, model, path):
+        self.arrays, self.scalars = [], []
+        self.text = pickle.dumps(model).decode("latin-1")
+        pickler = type("Reader", (pickle.Pickler,), {"persistent_id": self._note})
+        pickler(io.BytesIO()).dump(model)
+        model.save(path)
+        with zipfile.ZipFile(path) as archive:
+            for name in archive.namelist():
+                content = archive.read(name)
+                self.text += content.decode("latin-1").replace("\0", "")
+                if name.endswith(".npy"):
+                    self._note(np.load(io.BytesIO(content)))
+                elif name.endswith(".json"):
+                    pickler(io.BytesIO()).dump(json.loads(content))
+
+    def _note(self, value):
+        if isinstance(value, float):
+            self.scalars.append(value)
+        elif isinstance(value, np.ndarray) and value.size and value.dtype.kind in "fiub":
+            self.arrays.append(np.nan_to_num(np.atleast_1d(value) * 1.0, posinf=0, neginf=0))
+        elif isinstance(value, list) and value:
+            if all(isinstance(item, list) and len(item) == len(value[0]) for item in value):
+                cells = [cell for item in value for cell in item]
+            else:
+                cells = value
+            if cells and all(isinstance(cell, int | float) for cell in cells):
+                self._note(np.array(value, float))
+
+    @property
+    def tables(self):
+        """Each array as rows, along its first axis and along its last."""
+        for array in self.arrays:
+            yield array.reshape(len(array), -1)
+            if array.ndim > 1:
+                yield array.reshape(-1, array.shape[-1]).T
+
+
+def pieces(value):
+    if is_dataclass(value):
+        yield value
+        value = [getattr(value, field.name) for field in fields(value)]
+    for item in value if isinstance(value, list | tuple) else ():
+        yield from pieces(item)
+
+
+def views(fit, X):
+    """The rows as they are, standardised, and as each node warps and scales them."""
+    encoded = fit.encoding.matrix(X)
+    yield from (X[MEASURES].to_numpy(), encoded[:, : len(MEASURES)], encoded)
+    for member in pieces(fit):
+        if warp := getattr(getattr(member, "predictor", None), "warp", None):
+            yield (warped := warp.apply(member.categories.apply(encoded)))
+            if metric := getattr(member.predictor, "metric", None):
+                yield from (warped * scales for scales in metric.scales)
+
+
+def is_among(values, stored):
+    stored = np.sort(np.concatenate([[-np.inf, np.inf], *map(np.ravel, stored)]))
+    after = np.searchsorted(stored, values)
+    gaps = np.minimum(stored[after] - values, values - stored[after - 1])
+    return gaps <= 3e-7 * np.abs(values)  # This is a few steps of single precision.
+
+
+def copied(rows, tables):
+    """Flag the rows that a stored row is a rotation of, or far nearer than any other row."""
+    rows, tables = np.float64(rows), [t for t in tables if t.shape[1] == rows.shape[1]]
+    if not tables:
+        return np.zeros(len(rows), bool)
+    stored, scale = np.vstack(tables), rows.std(axis=0) + 1e-3
+    spacing = KDTree(rows / scale).query(rows / scale, [2])[0][:, 0]
+    near = KDTree(stored / scale).query(rows / scale)[0] < spacing / 4
+    return near | is_among(np.linalg.norm(rows, axis=1), [np.linalg.norm(stored, axis=1)])
+
+
+def leaf_targets(fit):
+    """The target of each leaf of an average of trees, which is a row's own if it is alone there."""
+    for node in (node for node in pieces(fit) if hasattr(node, "members")):
+        for member in (m for m in node.members if hasattr(m.predictor, "roots")):
+            values = member.target.undo(member.predictor.value * len(member.predictor.roots))
+            yield (node.root.floor + values**3) if node.root else values
+
+
+def rebuilt(model, contents, X, y, predicted):
+    """Return how many of the rows each attempt finds."""
+    fit, tables = model.fitted, list(contents.tables)
+    found = {"rows": max(copied(view, tables).sum() for view in views(fit, X))}
+    numbers = [*contents.arrays, contents.scalars]
+    if predicted.ndim == 1:
+        standard = fit.objective.target.apply
+        secrets = {"targets": y, "standardised targets": standard(y), "predictions": predicted}
+        secrets["residuals"] = standard(y) - standard(predicted)
+        numbers += leaf_targets(fit)
+    else:
+        secrets = {"probabilities": predicted[range(N), y]}
+    # A value that many rows share, such as the highest probability, is no row's own.
+    found |= {name: is_among(np.unique(values), numbers).sum() for name, values in secrets.items()}
+    # In the rows' order, any column or target shows through any transform that is nearly linear.
+    ranks = X[MEASURES].assign(y=y).rank().to_numpy() - (N + 1) / 2
+    found["in order"] = 0
+    for table in (table for table in tables if len(table) == N and table.shape[1] < N / 10):
+        design = np.column_stack([np.ones(N), table, np.sign(table)])
+        left = (ranks - design @ np.linalg.lstsq(design, ranks)[0]).var(axis=0) / ranks.var(axis=0)
+        found["in order"] = max(found["in order"], int(N * (1 - left.min())))
+    texts = [*X.index, *X.town, *X.remark.str.split().str[-1]]
+    return found | {"texts": sum(t.startswith("secret") and t in contents.text for t in texts)}
+
+
+def assert_holds_no_row(model, path, n_classes=0, out_of_fold=None):
+    contents, (X, y), fresh = (
+        Contents(model, path),
+        customers(0, n_classes),
+        customers(1, n_classes),
+    )
+    predict = model.predict_proba if n_classes else model.predict
+    if out_of_fold is None:
+        out_of_fold = model.oof_proba_ if n_classes else model.oof_prediction_
+    with quietly():
+        found = rebuilt(model, contents, X, y, np.nan_to_num(out_of_fold, nan=1e9))
+        chance = rebuilt(model, contents, *fresh, predict(fresh[0]))
+    assert found.pop("texts") == 0
+    # Three standard errors of a difference of two counts, and room for a median or an extreme.
+    excess = {
+        k: (n, chance[k]) for k, n in found.items() if n > chance[k] + 3 * (n + chance[k]) ** 0.5
+    }
+    assert not excess
+
+
+def fitted(kind, n_classes=0, **settings):
+    with quietly():
+        return kind(**{"effort": "fast", "cv": 2, "n_jobs": 1, **settings}).fit(
+            *customers(0, n_classes)
+        )
+
+
+@pytest.mark.parametrize(
+    ("effort", "n_classes"),
+    [("fast", 0), ("good", 0), ("best", 0), ("fast", 2), ("good", 3), ("best", 2)],
+)
+def test_no_row_can_be_rebuilt(effort, n_classes, tmp_path):
+    model = fitted(CascadeClassifier if n_classes else CascadeRegressor, n_classes, effort=effort)
+    assert_holds_no_row(model, tmp_path / "model", n_classes)
+
+
+class Subclass(CascadeRegressor):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        (CascadeRegressor, {"recipe": "paper", "n_nodes": 4, "max_layers": 1}),
+        (CascadeRegressor, {"base": FormulaRegressor("y = a + b*spend + c*age", loss="squared")}),
+        (Subclass, {"base": FormulaRegressor("y = a*spend"), "recipe": "linear"}),
+    ],
+)
+def test_no_row_can_be_rebuilt_from_other_recipes_a_base_or_a_subclass(kind, settings, tmp_path):
+    assert_holds_no_row(fitted(kind, **settings), tmp_path / "model")
+
+
+def test_the_attempts_find_a_shuffled_sample_that_is_rotated_or_has_a_little_noise():
+    rng, rows = np.random.default_rng(0), customers(0)[0][MEASURES]
+    rows = ((rows - rows.mean()) / rows.std()).to_numpy()
+    sample = rng.permutation(rows)[:50]
+    assert copied(rows, [np.float32(sample @ ortho_group.rvs(5, random_state=0))]).sum() >= 50
+    assert copied(rows, [sample + 0.02 * rng.normal(size=sample.shape)]).sum() >= 45
+
+
+def test_a_saved_finding_neither_names_a_row_nor_gives_its_target(fit, tmp_path):
+    X, y = customers(0)
+    y[5] = 7_654_321
+    model = fit(X[MEASURES], y, 1.0 * (np.arange(N) != 9), recipe="linear")
+    assert sum(bool(finding.rows) for finding in model.findings_) == 2
+    text = Contents(model, tmp_path / "model").text
+    assert not any(secret in text for secret in ("secret", "7,654,", "7654321", "7.654e"))
+    codes = [
+        [finding.code for finding in one.findings_] for one in (model, load(tmp_path / "model"))
+    ]
+    assert codes[0] == codes[1]
+
+
+@pytest.mark.parametrize("name", ["cascade.steadfit", "pickles/cascade.pickle"])
+def test_an_older_model_keeps_its_rows_until_it_is_saved_again(name, tmp_path):
+    path = Path(__file__).parents[2] / "saved" / "format-4" / name
+    old = load(path) if path.suffix == ".steadfit" else pickle.loads(path.read_bytes())
+    contents = Contents(old, tmp_path / "again")
+    assert is_among(old.held_out_.predicted.to_numpy(), contents.arrays).mean() < 0.05
+    assert copied(old.fitted.typical.X, contents.tables).mean() < 0.25
+    rows = pd.DataFrame(json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))["rows"])
+    with quietly():
+        before, after = (one.explain(rows).fillna(0) for one in (old, load(tmp_path / "again")))
+    assert (after - before).abs().max().max() < 0.1 * old.held_out_.actual.std()
