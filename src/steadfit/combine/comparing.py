@@ -10,6 +10,7 @@ from sklearn.base import clone
 from steadfit.cascade import CascadeClassifier
 from steadfit.cascade.choice import cascade_for
 from steadfit.cascade.data.dataset import Dataset, read_dataset
+from steadfit.cascade.data.mixed import common_words
 from steadfit.cascade.model import CascadeModel
 from steadfit.combine.candidates import Candidate, Kind, fit_candidate
 from steadfit.combine.result import Comparison
@@ -164,7 +165,9 @@ class _Candidates:
         """Fit the mean, a linear model, each formula, and cascades with and without a base."""
         codes = [*self.data.categorical, self.data.group] if self.data else []
         for name, column in self.inputs.items():
-            if name not in codes and kind_of(column) == "number":
+            if self.data and kind_of(column) == "number" and common_words(column) is not None:
+                codes.append(name)  # Only a cascade can read words among numbers.
+            elif name not in codes and kind_of(column) == "number":
                 numbers(column)  # Refuse a stray word, which would leave only the mean to win.
         target = str(self.y.name)
         mean = f"{quote_name(target)} = {unused_name('mean', [*self.inputs, target])}"
