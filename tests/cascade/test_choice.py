@@ -18,6 +18,7 @@ from steadfit.core.data.sources import StreamedTable
         ([0, 1, np.nan], {"effort": "fast", "base": None}, CascadeClassifier),
         ([0.5, 1.5], {}, CascadeClassifier),
         ([0, 1, 2], {"classify": True}, CascadeClassifier),
+        ([0, 1, 2], {"costs": {2: 5}}, CascadeClassifier),
         ([0, 1, 2], {}, CascadeRegressor),
         ([1, 1], {}, CascadeRegressor),
         ([0, 1], {"classify": False}, CascadeRegressor),
@@ -43,6 +44,11 @@ def test_a_regressors_setting_is_refused_for_text():
     with pytest.raises(SteadfitError) as caught:
         cascade_for(open_table({"y": ["a", "b"]}), "y", loss="poisson")
     assert (caught.value.settings, caught.value.columns) == ({"loss": None}, ("y",))
+
+
+def test_costs_are_refused_for_a_number():
+    with pytest.raises(SteadfitError, match="is for classes"):
+        cascade_for(open_table({"y": [0, 1]}), "y", classify=False, costs={1: 5})
 
 
 def test_two_fractions_are_two_classes(classify):

@@ -19,9 +19,10 @@ def cascade_for(
 ) -> CascadeRegressor | CascadeClassifier:
     """Return the unfitted cascade that suits the target, with the settings that the user gave.
 
-    Text is classified. So is any target of two values, unless one of the settings is for a
-    regressor alone. `classify` overrides both rules.
+    Text is classified, as is a target with `costs`. So is any target of two values, unless one of
+    the settings is for a regressor alone. `classify` overrides these rules.
     """
+    costs = settings.pop("costs", None)
     shared = CascadeClassifier().get_params()
     for_regressor = {
         name: value
@@ -31,7 +32,10 @@ def cascade_for(
     if classify is None:
         regresses = for_regressor or settings.get("recipe") == "paper"
         classify = _is_text(table, target) or (not regresses and _has_two_values(table, target))
+        classify = classify or costs is not None
     if not classify:
+        if costs is not None:
+            raise SteadfitError(setting("costs") + " is for classes, and not for a number.")
         return CascadeRegressor(**settings)
     defaults = CascadeRegressor().get_params()
     for name, value in for_regressor.items():
@@ -40,7 +44,8 @@ def cascade_for(
                 setting(name) + f" is for a number, and {quoted(target)} holds classes.",
                 columns=[target],
             )
-    return CascadeClassifier(**{name: settings[name] for name in settings if name in shared})
+    given = {name: settings[name] for name in settings if name in shared}
+    return CascadeClassifier(costs=costs, **given)
 
 
 def _is_text(table: Table, name: str) -> bool:
