@@ -1,4 +1,4 @@
-"""The cascade's accuracy, coverage and fit time, beside CatBoost at its defaults.
+"""The cascade's accuracy, coverage and speed, beside CatBoost at its defaults.
 
     python benchmarks/cascade.py numbers --models CatBoost good best --rows 1000 --log runs.jsonl
     python benchmarks/cascade.py classes --models CatBoost good compact --rows 1000
@@ -24,28 +24,36 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 import steadfit
 
+TIMED_ROWS = 20_000
 
-def fitted(kind, of_classes, X, y, jobs):
+
+def fitted(kind, of_classes, X, y, options):
     """`kind` is "CatBoost", an effort, or "compact"."""
     if kind == "CatBoost":
         peer = catboost.CatBoostClassifier if of_classes else catboost.CatBoostRegressor
         text = list(X.select_dtypes(exclude="number"))
-        model = peer(cat_features=text, thread_count=jobs, verbose=False, allow_writing_files=False)
+        model = peer(
+            cat_features=text, thread_count=options.jobs, verbose=False, allow_writing_files=False
+        )
         return model.fit(X, y)
     ours = steadfit.CascadeClassifier if of_classes else steadfit.CascadeRegressor
-    model = ours("good" if kind == "compact" else kind, n_jobs=jobs).fit(X, y)
+    model = ours("good" if kind == "compact" else kind, cv=options.cv, n_jobs=options.jobs).fit(
+        X, y
+    )
     return model.compact() if kind == "compact" else model
 
 
 def measure(name, seed, kind, options):
     X, y, X_test, y_test = split(name, seed, options.rows)
     start = time.perf_counter()
-    model = fitted(kind, name in CLASSES, X, y, options.jobs)
+    model = fitted(kind, name in CLASSES, X, y, options)
     row = {"seconds": time.perf_counter() - start, "depth": getattr(model, "n_hidden_layers_", 0)}
     if name in CLASSES:
         row["error"] = log_loss(y_test, model.predict_proba(X_test), labels=model.classes_)
     else:
         row["error"] = root_mean_squared_error(y_test, model.predict(X_test))
+    many = X_test.iloc[np.arange(TIMED_ROWS) % len(X_test)]
+    row["predict"], row["one"] = cpu_seconds(model, many, 3), cpu_seconds(model, X_test[:1], 30)
     if hasattr(model, "predict_set"):
         row["covered"] = model.predict_set(X_test, 0.9)[y_test[:, None] == model.classes_].mean()
     elif hasattr(model, "predict_interval"):
@@ -53,6 +61,16 @@ def measure(name, seed, kind, options):
     if hasattr(model, "predict_quantiles"):
         row["band"] = share_between(y_test, model.predict_quantiles(X_test, [0.05, 0.95]))
     return row
+
+
+def cpu_seconds(model, X, repeats):
+    """The least CPU time, over all threads, that predicting these rows takes."""
+    predict, times = getattr(model, "predict_proba", model.predict), []
+    for _ in range(repeats):
+        start = time.process_time()
+        predict(X)
+        times.append(time.process_time() - start)
+    return min(times)
 
 
 def share_between(y, bounds):
@@ -71,6 +89,10 @@ def report(runs):
         "total time / CatBoost's:",
         (seconds.sum() / (seconds.notna().T @ seconds["CatBoost"])).round(2).to_dict(),
     )
+    for key, words in (("predict", "many rows"), ("one", "one row")):
+        own = means[key].drop(columns="CatBoost").div(means[key]["CatBoost"], axis=0)
+        print(f"time to predict {words} / CatBoost's:")
+        print(own.agg(["median", "max", "idxmax"]).to_string())
     print("fits with a hidden layer:", (means["depth"] > 0).sum().to_dict())
     if "band" in means:
         print("between the 5% and 95% quantiles:", means["band"].mean().round(3).dropna().to_dict())
@@ -87,6 +109,7 @@ def main():
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--rows", type=int, default=MAX_ROWS, help="the most training rows")
     parser.add_argument("--jobs", type=int, default=cpu_count())
+    parser.add_argument("--cv", type=int, help="5 leaves out the cascades for subjects and dates")
     parser.add_argument("--tag", help="marks these results, as good@TAG")
     parser.add_argument("--log", type=Path)
     options = parser.parse_args()

@@ -22,6 +22,7 @@ from steadfit.core.compute.compiling import kernel
 LEAF = -1
 _ROWS_TO_FLATTEN = 32  # With fewer, most lanes of a flat tree's block would be idle.
 _BLOCK_ROWS = 1_024  # Rows that stay in cache while each tree in turn passes over them.
+_LANES = 8  # Rows that descend a tree together, so that their loads overlap.
 
 
 class Tree(NamedTuple):
@@ -174,27 +175,26 @@ def _add_trees(
     total: Annotated[np.ndarray, types.float64[:, ::1]],
 ) -> None:
     """Add the `answers` of the leaf that each row reaches in each tree to `total`."""
-    index = np.uint32  # Numba then leaves out its test for a negative index.
-    rows, at, leaves = np.empty((3, _BLOCK_ROWS), index)
+    at = np.empty(_LANES, np.uint32)
     for block in range(0, len(X), _BLOCK_ROWS):
-        size = min(_BLOCK_ROWS, len(X) - block)
+        end = min(block + _BLOCK_ROWS, len(X))
         for root in roots:
-            for row in range(size):
-                rows[index(row)], at[index(row)] = row, root
-            # All rows go down a level together, so that their loads overlap.
-            moving = size
-            while moving:
-                count, moving = moving, 0
-                for k in range(count):
-                    row, node = rows[index(k)], at[index(k)]
-                    x = X[np.uint64(block + row), index(feature[node])]
-                    right = (x > value[node]) | ((x != x) & (not missing_left[node]))
-                    step = children[node, np.uint8(right)]
-                    rows[index(moving)], at[index(moving)], leaves[row] = row, node + step, node
-                    moving += step != 0
-            for k in range(total.shape[1]):
-                for row in range(size):
-                    total[np.uint64(block + row), index(k)] += answers[leaves[index(row)], index(k)]
+            for first in range(block, end, _LANES):
+                lanes = min(_LANES, end - first)
+                at[:] = root
+                moved = 1
+                while moved:
+                    moved = 0
+                    for lane in range(lanes):
+                        node = at[lane]
+                        x = X[np.uint64(first + lane), np.uint32(feature[node])]
+                        right = (x > value[node]) | ((x != x) & (not missing_left[node]))
+                        step = children[node, np.uint8(right)]
+                        at[lane] = node + step
+                        moved |= step
+                for lane in range(lanes):
+                    for k in range(total.shape[1]):
+                        total[first + lane, k] += answers[at[lane], k]
 
 
 def lightgbm_forest(booster: Any) -> Forest:

@@ -184,7 +184,6 @@ class ExtraTrees(CascadeNode):
     leaf_rows: int = LEAST_COUNT
     split_share: float = 0.6
 
-    rows_to_average = 20_000
     indicators = False
     supports_monotone = True
 
@@ -208,3 +207,7 @@ class ExtraTrees(CascadeNode):
         if train.y.ndim > 1:
             forest = replace(forest, answers=np.concatenate(answers, dtype=np.float32) / len(trees))
         return NodeFit(forest, timed_out=len(trees) < self.trees)
+
+    def tuned_from(self, predictors: Sequence[Predictor]) -> CascadeNode:
+        """Return a node with twice the trees if it is to stand in for several folds' forests."""
+        return replace(self, trees=self.trees * min(len(predictors), 2))
