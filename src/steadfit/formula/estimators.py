@@ -13,6 +13,7 @@ from steadfit.core.findings import emit, quietly
 from steadfit.core.settings import check_level
 from steadfit.core.types import Array
 from steadfit.formula.inference.fits import Quantity
+from steadfit.formula.inference.noise_values import named_noise
 from steadfit.formula.model import FormulaModel
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit, GroupedFit, estimate_columns
 from steadfit.formula.settings import DESCENT_SETTINGS, FormulaSettings
@@ -43,6 +44,25 @@ class _FormulaEstimator(FormulaModel, RegressionEstimator):
     random_state: Any = 0
     n_jobs: int | None = None
 
+    @property
+    def noise_(self) -> dict[str, Any]:
+        fit = self.fitted
+        named = named_noise(fit.spec, fit.fits)
+        if isinstance(fit, GroupedFit) and fit.roles.own.all():
+            return named
+        # Groups that share their noise differ only in their weights, or in lacking a response.
+        known = {name: np.sort(one[fit.fits.fitted & pd.notna(one)]) for name, one in named.items()}
+        return {
+            name: one[len(one) // 2].item() if len(one) else np.nan for name, one in known.items()
+        }
+
+    @property
+    def loglik_(self) -> float:
+        fit = self.fitted
+        if isinstance(fit, GroupedFit) and fit.population:
+            return -fit.population.deviance / 2
+        return -float(fit.fits.quality.deviance[fit.fits.fitted].sum()) / 2
+
 
 @dataclass(eq=False, repr=False)
 class FormulaRegressor(_FormulaEstimator):
@@ -68,8 +88,9 @@ class FormulaRegressor(_FormulaEstimator):
         Rows that are not fitted: index labels, tests such as ``"x > 20"``, or both. A note lists
         them. The table must be in memory.
     loss : str, optional
-        By default, least squares with errors that hold for the noise that is there. "squared", for
-        the textbook errors; "relative", for noise in proportion to the curve; "poisson", for
+        By default, least squares with errors that hold for the noise that is there, or "binomial"
+        for ``dead/total = ...`` and for a response of 0 and 1. "squared", for the textbook errors;
+        "relative", for noise in proportion to the curve; "poisson" or "negative_binomial", for
         counts; or, against outliers, "huber", "soft_l1", "cauchy" or "bisquare". With "auto", the
         kind of noise is chosen by likelihood.
     solver : {"lm", "gd", "adam"}
@@ -118,6 +139,10 @@ class FormulaRegressor(_FormulaEstimator):
         The residual sum of squares, unweighted, on the left side's scale and over all responses.
     responses_ : list of str
         The columns that are fitted, in the order in which `predict` gives them.
+    noise_ : dict
+        The noise's fitted values, such as "sigma", "autocorrelation", "dispersion" or "theta".
+    loglik_ : float
+        The log-likelihood of the readings.
     aic_, aicc_, bic_ : float
         Akaike's information criterion, its small-sample form, and the Bayesian one.
     outliers_ : list
@@ -295,6 +320,10 @@ class GroupFits(_FormulaEstimator):
         With `random`, each random parameter's standard deviation between groups.
     rss_, chi2_, aic_, aicc_, bic_ : float
         Of all groups together. χ² is NaN unless the noise is known.
+    noise_ : dict
+        The noise's fitted values. Without `shared` or `random`, each has an entry for each group.
+    loglik_ : float
+        The log-likelihood of all groups. With `random`, the random values are integrated out.
     f_test_ : (f, df1, df2, p) or None
         With `shared`, the test against separate values.
     outliers_ : list

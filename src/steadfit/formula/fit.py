@@ -109,7 +109,7 @@ def _fit_jointly(spec: Specification, rows: FitRows, roles: ParameterRoles, seed
     if spec.has_own_levels:
         cells = ResponseCells(rows.batch, len(spec.responses), True)
         rows = rows._replace(batch=weight_by_spread(cells, spec.loss))
-    spec = replace(spec, loss=spec.loss.with_pooled_noise())
+    spec = replace(spec, loss=replace(spec.loss, is_pooled=True))
     fit = fit_mixed_effects if roles.random.any() else fit_shared
     free = fit(spec, rows, roles, seed)
     (before,) = free.parts

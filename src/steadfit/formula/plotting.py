@@ -20,6 +20,7 @@ from steadfit.formula.language.expression import evaluate
 from steadfit.formula.language.processes import ImplicitRoot, columns_in
 from steadfit.formula.language.statements import statement_texts
 from steadfit.formula.model import FormulaModel
+from steadfit.formula.noise.values import NoiseValues
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit, GroupedFit
 
 
@@ -88,14 +89,19 @@ def _fitted_readings(
     x_sigma: Any = spec.settings.x_sigma.get(column or "", np.nan)
     if isinstance(x_sigma, str):
         x_sigma = table.get(x_sigma, np.nan)
+    readings = Readings.unfitted(inputs, pd.Series(observed), spec.settings.censored or {})
     readings = replace(
-        Readings.unfitted(inputs, pd.Series(observed), spec.settings.censored or {}),
+        readings,
+        y=spec.noise.proportions(table, readings.y),
         fitted=curve.values(),
-        sigma=np.full(len(table), spec.noise.of_new_rows(inputs)),
+        sigma=np.full(len(table), spec.noise.of_new_rows(table)),
         x_sigma=np.full(len(table), x_sigma, float),
         outlying=table.index.isin(fit.outliers),
     )
     with np.errstate(all="ignore"):
+        if counts := spec.loss.counts:
+            noise = counts.relative_sd(readings.fitted, _noise_values(fit, readings))
+            readings = replace(readings, sigma=readings.sigma * noise)
         residuals, name, detail = _scaled_residuals(fit, readings)
         if spec.noise.weight in table.columns:
             residuals = residuals * np.sqrt(numbers(table[spec.noise.weight]))
@@ -121,8 +127,12 @@ def _scaled_residuals(fit: FormulaFit, readings: Readings) -> tuple[Array, str, 
         lefts = [re.split("[=~]", text)[0].strip() for text in statement_texts(equation.text)]
         left = next((left for left in lefts if equation.target in left), lefts[-1])
         return observed - fitted, f"residual of {left}", ""
-    loss = fit.spec.loss.with_estimates(fit.curves.quality.nuisance[fit.groups_of(readings.inputs)])
-    return loss.scale_residuals(residuals, readings.fitted)
+    values = _noise_values(fit, readings)
+    return fit.spec.loss.variance.scale_residuals(residuals, readings.fitted, values)
+
+
+def _noise_values(fit: FormulaFit, readings: Readings) -> NoiseValues:
+    return NoiseValues.of(fit.curves.quality.nuisance[fit.groups_of(readings.inputs)])
 
 
 class Trace(NamedTuple):
@@ -164,7 +174,8 @@ class Response:
         column = next(iter(axes)) if len(axes) == 1 else None
         is_system, has_peaks = bool(model.fitted.spec.responses or times), bool(peaks_of(spec))
         readings, residual_name = _fitted_readings(model, fit, table, y, column)
-        facts = equation.target, spec.curve.columns, column, is_system, has_peaks
+        name = f"proportion {equation.target}" if equation.trials else equation.target
+        facts = name, spec.curve.columns, column, is_system, has_peaks
         return cls(*facts, readings, residual_name, model, fit, table)
 
     def left_out_readings(self, rows: pd.DataFrame | None) -> Readings:

@@ -30,6 +30,8 @@ _LOSSES = {
     "squared": "The same everywhere",
     "relative": "In proportion to the curve",
     "poisson": "Counts (Poisson)",
+    "negative_binomial": "Clumped counts (negative binomial)",
+    "binomial": "Proportions (binomial)",
     "huber": "Some outliers (Huber)",
     "soft_l1": "Some outliers (soft L1)",
     "cauchy": "Wild outliers (Cauchy)",
@@ -198,8 +200,9 @@ class FormulaSettings(ModelSettings):
         Choice(_LOSSES),
         "Kind of noise",
         "By default, least squares with errors that hold for the noise that is there. squared, for "
-        "the textbook errors; relative, for noise in proportion to the curve; poisson, for counts; "
-        "against outliers, huber, soft_l1, cauchy or bisquare; or auto, to choose by likelihood.",
+        "the textbook errors; relative, for noise in proportion to the curve; poisson or "
+        "negative_binomial, for counts; binomial, for proportions; against outliers, huber, "
+        "soft_l1, cauchy or bisquare; or auto, to choose by likelihood.",
         example="As the data shows",
         section=_NOISE,
     )

@@ -39,27 +39,55 @@ from steadfit.formula.solvers.irls import STEP_LIMIT
 _SMALLEST, _LARGEST = 1e-150, 1e150  # Squares must fit in a double.
 
 
+def count_trials(trials: Node, frame: pd.DataFrame) -> Array:
+    """Return each row's number of trials, from an expression of the frame's columns."""
+    columns = {name: numbers(frame[name]) for name in trials.names("column")}
+    return np.full(len(frame), evaluate(trials, {}, columns), float)
+
+
 @dataclass(frozen=True)
 class KnownNoise:
     """The σ and sample weight that the user gives each row, for weighted least squares.
 
-    Text names a column, and a dict has an entry for each response.
+    Text names a column, and a dict has an entry for each response. A proportion's σ is 1/√`trials`.
     """
 
     sigma: str | float | Mapping[str, str | float] | None = None
     absolute: bool = True
     weight: str | None = None
+    trials: Node | None = None
 
     @property
     def columns(self) -> list[str]:
         sigmas = self.sigma.values() if isinstance(self.sigma, Mapping) else [self.sigma]
-        return [name for name in (*sigmas, self.weight) if isinstance(name, str)]
+        named = [name for name in (*sigmas, self.weight) if isinstance(name, str)]
+        return [*named, *(self.trials.names("column") if self.trials else ())]
 
-    def of_response(self, name: str) -> "KnownNoise":
-        return replace(self, sigma=self.sigma[name]) if isinstance(self.sigma, Mapping) else self
+    @property
+    def sigma_columns(self) -> list[str]:
+        """Return the columns from which one response's σ is read."""
+        if self.trials:
+            return list(self.trials.names("column"))
+        return [self.sigma] if isinstance(self.sigma, str) else []
+
+    def of_response(self, equation: Equation) -> "KnownNoise":
+        if not (equation.trials or isinstance(self.sigma, Mapping)):
+            return self
+        sigma = self.sigma[equation.target] if isinstance(self.sigma, Mapping) else self.sigma
+        return replace(self, sigma=sigma, trials=equation.trials)
+
+    def proportions(self, frame: pd.DataFrame, readings: Array) -> Array:
+        """Return the readings over their trials, or as they are if the frame gives no trials."""
+        if self.trials is None or not set(self.sigma_columns) <= set(frame.columns):
+            return readings
+        with np.errstate(all="ignore"):
+            return readings / count_trials(self.trials, frame)
 
     def sigmas(self, frame: pd.DataFrame) -> Any:
         """Return each row's σ, with NaN for an empty cell, or one σ for all."""
+        if self.trials:
+            with np.errstate(all="ignore"):
+                return count_trials(self.trials, frame) ** -0.5
         if not isinstance(self.sigma, str):
             return self.sigma or 1.0
         values = numbers(frame[self.sigma])
@@ -75,7 +103,9 @@ class KnownNoise:
     def of_new_rows(self, frame: pd.DataFrame, given: Any = None) -> Any:
         """Return the noise σ of new rows: `given`, or the fit's σ column or number, or else NaN."""
         if given is None:
-            known = self.sigma in frame.columns if isinstance(self.sigma, str) else self.sigma
+            known = (self.sigma or self.trials) and all(
+                name in frame for name in self.sigma_columns
+            )
             return self.sigmas(frame) if known else math.nan
         if self.sigma is None:
             raise SteadfitError(
@@ -114,12 +144,18 @@ class Specification:
     derived: Mapping[str, Node] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        others = self.noise.sigma is not None, self.equation.transformed, self.settings.descends
-        if reason := self.loss.conflict(*others):
-            raise SteadfitError(self.loss.title + " " + reason + ".")
-        if self.loss.shifts_x and not self.curve.pointwise:
+        is_altered = self.noise.sigma is not None or self.equation.transformed
+        if self.loss.counts and is_altered:
             raise SteadfitError(
-                self.loss.title + " needs a curve that can be read at any place by itself, as a "
+                setting("loss", self.loss.name)
+                + " takes the counts as they are: give no "
+                + setting("sigma")
+                + ", and put the column of counts alone on the formula's left "
+                "side, or for a proportion over its trials, as in dead/total."
+            )
+        if self.loss.x_errors and not self.curve.pointwise:
+            raise SteadfitError(
+                setting("x_sigma") + " needs a curve that can be read at any place by itself, as a "
                 "formula's can, and not a rate equation or a function of whole columns."
             )
         if self.has_own_levels and self.settings.descends:
@@ -144,7 +180,7 @@ class Specification:
     @property
     def variance_known(self) -> bool:
         """Return whether the noise's variance is given, and not estimated from the residuals."""
-        return self.loss.knows_variance(self.noise.sigma is not None and self.noise.absolute)
+        return self.loss.is_known
 
     @property
     def chooses_errors(self) -> bool:
@@ -171,7 +207,7 @@ class Specification:
         """Return the columns in which an empty cell leaves a row out."""
         if self.responses:
             return list(dict.fromkeys(n for one in self.responses for n in one.needed_columns))
-        sigma = [self.noise.sigma] if isinstance(self.noise.sigma, str) else []
+        sigma = self.noise.sigma_columns
         return list(dict.fromkeys([self.observed, *self.curve.columns, *sigma, *self.loss.columns]))
 
     def fill_inputs(self, frame: pd.DataFrame, groups: Array) -> pd.DataFrame:
@@ -223,7 +259,7 @@ class Specification:
             return Observations(*concatenated(list(stacked)))
         x = self.inputs(frame)
         observed, auxiliary = self.loss.read(frame, self.observed, x)
-        weight = 1 / self.noise.sigmas(frame)
+        observed, weight = self.noise.proportions(frame, observed), 1 / self.noise.sigmas(frame)
         if self.noise.weight is not None:
             weight = weight * np.sqrt(weights_of(frame[self.noise.weight]))
         usable = ~np.isnan(observed)
@@ -239,10 +275,11 @@ class Specification:
             self._refuse(frame, early, f"that is before the initial values, at {origin}")
         y = self._on_left(self.equation.left, observed, x.T)
         if y is not observed:
-            auxiliary = self.loss.flip_sides(auxiliary, self._slope(observed, x.T) > 0)
+            if censoring := self.loss.censoring:
+                auxiliary = censoring.flip_sides(auxiliary, self._slope(observed, x.T) > 0)
             undefined = usable & ~np.isfinite(y)
             self._refuse(frame, undefined, "the formula's left side is not defined there")
-        refused, reason = self.loss.invalid_readings(y)
+        refused, reason = self.loss.variance.invalid_readings(y)
         if reason:
             reason += " (" + setting("loss", self.loss.name) + ")"
             self._refuse(frame, usable & refused, reason)
@@ -253,7 +290,7 @@ class Specification:
             self._refuse(frame, flat, "its sigma cannot be carried through the left side there")
         numbered = not by_position and frame.index.dtype.kind == "i"
         labels = np.asarray(frame.index, np.int64) if numbered else np.arange(len(y))
-        is_even = self.noise.sigma is None and self.noise.weight is None
+        is_even = self.noise.sigma is None and self.noise.weight is None and not self.noise.trials
         weights = np.empty((len(y), 0)) if is_even else np.full(len(y), weight)[:, None]
         rows = Observations(x, y, weights, labels, auxiliary)
         return rows if np.count_nonzero(usable) == len(y) else rows.take(usable)

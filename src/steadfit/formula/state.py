@@ -21,6 +21,9 @@ from steadfit.formula.inference.goodness import Quality
 from steadfit.formula.inference.noise_covariance import NoiseCovariance
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.language.equation import linear_equation, parse_equation
+from steadfit.formula.noise.losses import Loss
+from steadfit.formula.noise.values import NoiseValues
+from steadfit.formula.noise.variance import CANDIDATES
 from steadfit.formula.problem.roles import assign_roles
 from steadfit.formula.problem.rows import Keys
 from steadfit.formula.problem.specify import specify
@@ -141,7 +144,7 @@ def _restore_fields(state: State, spec: Specification) -> dict[str, Any]:
         Quality(
             **quality,
             lack_of_fit=FTest(*array("lack_of_fit", "4").T),
-            nuisance=array("of_noise", "k"),
+            nuisance=_upgrade_noise(array("of_noise", "k"), spec.loss, quality["noise"]),
             by_response=array("by_response", "r4"),
         ),
         array("has_profile", kind="b"),
@@ -205,12 +208,25 @@ def _restore_specification(state: State, settings: FormulaSettings) -> Specifica
         known = [name for name in (*columns, *state.get("mentioned", ())) if name != given]
         equation = parse_equation(formula, pd.DataFrame(columns=[*dict.fromkeys(known)]), given)
         equation = equation.with_anchors(state.get("anchors", {}))
-    if (list(equation.parameters), list(equation.columns)) != (state["parameters"], columns):
-        raise ValueError("the formula does not match its parameters")
     noise, resolved = state["noise"], {"x_sigma": {}} | state | state.get("kind_of_noise", {})
     values = {name: resolved.get(name) for name in (*_RESOLVED, *_RESOLVED_NOISE)}
     settings = replace(settings, sigma=noise["sigma"], absolute_sigma=noise["absolute"], **values)
-    return specify(equation, state["observed"], settings, noise["weight"], signature)
+    spec = specify(equation, state["observed"], settings, noise["weight"], signature)
+    if (list(equation.parameters), list(spec.equation.columns)) != (state["parameters"], columns):
+        raise ValueError("the formula does not match its parameters")
+    return spec
+
+
+def _upgrade_noise(table: Array, loss: Loss, noise: Array) -> Array:
+    """Return the table of `NoiseValues`, from an older one that holds those of a single part."""
+    if table.shape[1] in (0, len(NoiseValues._fields)):
+        return table
+    values = NoiseValues(noise, table[:, 0] if loss.correlation else 0.0)
+    if loss.is_chosen:
+        position, peak, scale = table.T
+        chosen = np.array(CANDIDATES)[np.nan_to_num(position).astype(int)]
+        values = NoiseValues.of(chosen)._replace(peak=peak, scale=scale)
+    return values.table(len(table))
 
 
 def _upgrade_single_fit(state: State, spec: Specification) -> State:

@@ -32,7 +32,7 @@ def test_gross_outliers_are_listed_and_ignored(loss, unit, size, rng, codes):
 def test_a_robust_fit_is_scipys_at_the_same_scale(loss, decay, fitted):
     y = decay.y + 0.2 * (np.arange(41) % 9 == 4)
     model = fitted(DECAY, decay.x, y, loss=loss)
-    bend = LOSSES[loss].tuning * model.summary()["scale"]
+    bend = LOSSES[loss].distribution.tuning * model.summary()["scale"]
     peer = optimize.least_squares(
         lambda p: p[0] * np.exp(-decay.x / p[1]) - y, [2, 3], loss=loss, f_scale=bend, ftol=1e-14
     )
@@ -41,7 +41,7 @@ def test_a_robust_fit_is_scipys_at_the_same_scale(loss, decay, fitted):
 
 @pytest.mark.parametrize("loss", ROBUST)
 def test_a_robust_losss_parts_are_each_others_derivatives(loss):
-    loss, u, step = LOSSES[loss], np.array([0.2, 0.7, 1.6, 9]), 1e-4
+    loss, u, step = LOSSES[loss].distribution, np.array([0.2, 0.7, 1.6, 9]), 1e-4
     above, at, below = (loss.penalty(u + shift) for shift in (step, 0, -step))
     np.testing.assert_allclose(loss.irls_weight(u), (above - below) / (4 * step * u), atol=1e-6)
     np.testing.assert_allclose(loss.curvature(u), (above - 2 * at + below) / 2 / step**2, atol=1e-5)
@@ -84,11 +84,6 @@ def test_a_peak_of_few_counts_keeps_its_area_and_raises_no_alarm(background, fit
         warned += bool(codes(model))
     assert np.mean(areas) == pytest.approx(8, rel=0.04)
     assert warned <= 3
-
-
-def test_counts_that_vary_too_much_are_a_misfit(fitted, rng, codes):
-    counts = 4 * rng.poisson(10, 60)
-    assert "misfit" in codes(fitted("y = a + b*x", np.arange(60), counts, loss="poisson"))
 
 
 def test_the_relative_loss_agrees_with_a_gamma_glm(fitted, rng):

@@ -33,9 +33,7 @@ def test_correlated_noise_names_the_column_that_orders_it(single, rng):
 
 
 def test_the_advice_of_a_loss_keeps_its_settings():
-    assert Message(LOSSES["relative"].remedy).settings == {"loss": "squared"}
-    assert Message(LOSSES["squared"].excess[1]).settings == {"absolute_sigma": False}
-    assert Message(LOSSES["huber"].conflict(False, False, True)).settings == {"solver": "lm"}
+    assert Message(LOSSES["relative"].variance.remedy).settings == {"loss": "squared"}
 
 
 def test_findings_about_censoring_list_the_censored_rows(single, grouped):

@@ -99,12 +99,6 @@ def flag_significant(p_values: Array, level: float, wording: Wording) -> Iterato
         yield _flag(group, wording)._replace(p_value=p_values[group[0]], level=level)
 
 
-def check_noise_model(context: CheckContext) -> Iterator[Flag]:
-    """Yield the findings that the loss itself reports about the noise that it models."""
-    for hit, wording in context.residuals.loss.findings(context.residuals.trial):
-        yield from flag_groups(hit, wording)
-
-
 def _flag(groups: Array, wording: Wording) -> Flag:
     if isinstance(wording, Finding):
         return Flag(wording, groups)

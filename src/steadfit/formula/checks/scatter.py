@@ -44,22 +44,22 @@ def check_lack_of_fit(context: CheckContext) -> Iterator[Flag]:
 def check_known_noise(context: CheckContext) -> Iterator[Flag]:
     """Flag rows that scatter more or less than their known noise allows, by the χ² test."""
     quality, loss, excess = context.fits.quality, context.spec.loss, context.fits.noise.excess
-    if not context.spec.variance_known:
+    if loss.counts or not context.spec.variance_known:
         return
-    p_values, (cause, advice) = quality.p_value, loss.excess
+    p_values, relative = quality.p_value, setting("absolute_sigma", False)
 
     def measure(group: int) -> str:
         return (
-            f"The value of {loss.statistic[1]} is {number(quality.chi2[group])} on "
+            f"The value of χ² is {number(quality.chi2[group])} on "
             f"{counted(round(quality.residual_dof[group]), 'degree')} of freedom "
             f"(p = {p_values[group]:.2g})"
         )
 
     def too_large(group: int) -> Finding:
-        seen = f"{measure(group)}: the formula misses something, or {cause}"
+        seen = f"{measure(group)}: the formula misses something, or sigma is too small"
         if not excess[group]:
-            cure = advice + " to take the noise from the residuals."
-            return warning("misfit", f"{seen}, and the errors are too small. " + cure)
+            advice = "Set " + relative + " to take the noise from the residuals."
+            return warning("misfit", f"{seen}, and the errors are too small. " + advice)
         make = note if quality.residual_dof[group] >= ENOUGH_DOF else warning
         cure = f"So the errors are for noise of {number(excess[group], 2)} times sigma. "
         return make("misfit", f"{seen}. {cure}" + _LOOK)
@@ -69,12 +69,11 @@ def check_known_noise(context: CheckContext) -> Iterator[Flag]:
             "sigma_too_large",
             f"{measure(group)}: the rows lie closer to the curve than sigma says. The errors keep "
             "to sigma, as it may include errors that residuals cannot show. If it only compares "
-            "the rows, set " + setting("absolute_sigma", False) + ".",
+            "the rows, set " + relative + ".",
         )
 
     yield from flag_significant(p_values, _MISFIT_LEVEL, too_large)
-    if context.spec.noise.sigma is not None:
-        yield from flag_significant(1 - p_values, _MISFIT_LEVEL, too_small)
+    yield from flag_significant(1 - p_values, _MISFIT_LEVEL, too_small)
 
 
 def check_heteroscedasticity(context: CheckContext, eligible: Array) -> Iterator[Flag]:

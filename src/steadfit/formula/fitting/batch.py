@@ -11,7 +11,7 @@ import numpy as np
 
 from steadfit.core.compute.threads import Threads
 from steadfit.core.types import Array
-from steadfit.formula.checks.context import CheckContext, Flag, check_noise_model
+from steadfit.formula.checks.context import CheckContext, Flag
 from steadfit.formula.checks.convergence import (
     check_convergence,
     check_domain_edge,
@@ -20,6 +20,7 @@ from steadfit.formula.checks.convergence import (
 from steadfit.formula.checks.goodness_of_fit import check_signal
 from steadfit.formula.checks.identifiability import check_identifiability
 from steadfit.formula.checks.influence import check_influential_outliers
+from steadfit.formula.checks.noise_model import check_noise_model
 from steadfit.formula.checks.residual_patterns import check_residual_patterns
 from steadfit.formula.checks.rivals import check_rival_minima
 from steadfit.formula.checks.scatter import check_known_noise, check_lack_of_fit
@@ -253,12 +254,14 @@ def _estimate(
         dof = joint.dof
     elif joint:  # Each group pays an equal part of the shared parameters' degrees of freedom.
         dof += (joint.shared & ~np.isnan(uncertainty.stderr)).sum(axis=1) * (1 - 1 / len(batch))
-    if not spec.variance_known:
+    if spec.loss.counts or not spec.variance_known:
         rounding = _ROUNDING_SHARE * at_fit.working.rounding_cost / batch.sizes
         variance, noise_dof = noise_variance(at_fit.loss, totals, dof, rounding, pooled=bool(joint))
         if joint and joint.variance:
-            variance = np.full(len(batch), joint.variance)
+            variance, noise_dof = np.full((len(batch), 2), [joint.variance, np.rint(dof.sum())]).T
         uncertainty = uncertainty.estimated(variance, noise_dof)
+        if spec.loss.counts:  # A profile follows the deviance, which no dispersion scales.
+            uncertainty = replace(uncertainty, textbook_root=optimum.uncertainty.root)
     if np.count_nonzero(at_edge := parameters_at_domain_edge(at_fit, uncertainty)):
         uncertainty = replace(uncertainty, held=uncertainty.held | at_edge)
     if joint:  # The likelihood must also use the pooled noise variance.

@@ -65,6 +65,11 @@ class Modes(NamedTuple):
         return root @ root.mT
 
     @property
+    def used_dof(self) -> Array:
+        """Return the degrees of freedom that each group's values take from its rows."""
+        return np.einsum("gij,gji->g", self.covariance, self.quadratics.hessian)
+
+    @property
     def information(self) -> Array:
         """Return each group's Fisher information (groups, p, p) about the means."""
         hessian = self.quadratics.hessian
@@ -89,19 +94,19 @@ class MarginalLikelihood:
     roles: ParameterRoles
     #: The scale of the groups' own parameters (p,), which only keeps the sums well conditioned.
     units: Array
-    #: The number of rows that estimate the noise, or None if it is known.
+    #: The number of rows that estimate the noise's variance, or None if it is `given`.
     n_rows: float | None
-    #: The part of the sum of squares that is not noise, such as that of censored rows.
-    excess: float = 0.0
+    given: float = 1.0
 
     def variance(self, modes: Modes) -> float:
         if self.n_rows is None:
-            return 1.0
-        return max(modes.total - self.excess, self.problem.rounding_cost.sum()) / self.n_rows
+            return self.given
+        return max(modes.total, self.problem.rounding_cost.sum()) / self.n_rows
 
     def deviance(self, modes: Modes) -> float:
         """Return minus twice the log-likelihood, up to a constant."""
-        misfit = modes.total if self.n_rows is None else self.n_rows * np.log(self.variance(modes))
+        variance = self.variance(modes)
+        misfit = modes.total / variance if self.n_rows is None else self.n_rows * np.log(variance)
         return float(np.nan_to_num(misfit + modes.log_determinant.sum(), nan=np.inf))
 
     def quadratics(self, values: Array, groups: Array | None = None) -> Quadratics:

@@ -24,6 +24,8 @@ from steadfit.formula.groups.laplace import (
 from steadfit.formula.groups.population import Population, population_coupling, spread_findings
 from steadfit.formula.groups.separate import Solution
 from steadfit.formula.groups.shared import fit_pooled_curve, search_sample
+from steadfit.formula.inference.goodness import Totals, noise_variance
+from steadfit.formula.noise.losses import Loss
 from steadfit.formula.problem.roles import ParameterRoles
 from steadfit.formula.problem.rows import FitRows
 from steadfit.formula.search.equivalents import Equivalents
@@ -42,6 +44,7 @@ _POOR = 4  # A group with this many times the pilots' variance may be in another
 _WELL_DETERMINED = 3  # With more rows for each parameter, the pilots' own fits can be trusted.
 _TRIAL_STEPS = 4  # Starts with like terms exchanged are compared after this many steps.
 _TIE, _DEVIANCE = 0.1, attrgetter("deviance")
+_SETTLED_NOISE = 1e-4  # The noise has converged when its values change by less than this share.
 _NOISE_LEVEL_REFITS = 2  # The number of refits, each with new noise levels for the responses.
 
 
@@ -104,33 +107,44 @@ def _maximise_likelihood(
     A loss other than least squares is iteratively reweighted at each group's own curve.
     """
     marginal, modes = _choose_start(spec, problem, roles, seed)
-    is_plain, curve, gain = spec.loss.is_plain, problem.curve, np.inf
+    loss, curve, gain = spec.loss, problem.curve, np.inf
     for _ in range(_STEPS):
-        if not is_plain:
-            marginal, modes = _reweight(spec, problem, marginal, modes)
+        held = loss.values
+        if not loss.is_plain:
+            loss, marginal, modes = _reweight(spec, problem, marginal, modes)
         before, promised = modes, gain
         modes, gain = marginal.scoring_update(modes)
         is_steady = max(gain, promised) < CONVERGED_GAIN or abs(gain - promised) < 0.1 * gain
-        if modes is before and (is_plain or is_steady):
+        is_steady &= np.allclose(loss.values.table(1), held.table(1), _SETTLED_NOISE, 0, True)
+        if modes is before and (loss.is_plain or is_steady):
             break
     params = np.clip(roles.params(modes.quadratics.values), curve.lower, curve.upper)
-    variance, trial = marginal.variance(modes), problem.trial(params)
-    loss = spec.loss.adapt_to_variance(trial, variance)[0]
-    return MixedEffectsFit(modes, variance, Residuals(problem, loss, trial), gain < ACCEPTABLE_GAIN)
+    residuals = Residuals(problem, loss, problem.trial(params))
+    return MixedEffectsFit(modes, marginal.variance(modes), residuals, gain < ACCEPTABLE_GAIN)
 
 
 def _reweight(
     spec: Specification, problem: LeastSquares, marginal: MarginalLikelihood, modes: Modes
-) -> tuple[MarginalLikelihood, Modes]:
-    """Take one step of IRLS: reweight the rows at the current curves, and find the modes again."""
-    roles, variance = marginal.roles, marginal.variance(modes)
+) -> tuple[Loss, MarginalLikelihood, Modes]:
+    """Estimate the noise at the current curves, reweight the rows, and find the modes again.
+
+    Each group's values have absorbed some of its noise, so the estimate allows for how uncertain
+    they are. Gaussian noise leaves its variance to the marginal likelihood.
+    """
+    roles, variance, batch = marginal.roles, marginal.variance(modes), problem.batch
     trial = problem.trial(roles.params(modes.quadratics.values))
-    loss, excess, n_rows = spec.loss.adapt_to_variance(trial, variance)
-    n_rows -= roles.own.sum() * len(problem.batch)
-    working = problem.on(loss.working(trial))
-    marginal = replace(marginal, problem=working, n_rows=marginal.n_rows and n_rows, excess=excess)
+    root = (roles.slopes(trial.params) * modes.scale)[..., None] * modes.root[..., ~roles.shared]
+    spread = np.einsum("pn,npq->qn", trial.derivatives[1:], batch.per_row(root)) * variance**0.5
+    at_fit = Residuals(problem, spec.loss.adapt(trial, np.nan_to_num(spread)), trial)
+    marginal, ratios = replace(marginal, problem=at_fit.working), modes.variance_ratios
+    if not spec.loss.is_gaussian and (spec.loss.counts or not spec.variance_known):
+        totals, dof = Totals.of(spec, at_fit), batch.sizes - modes.used_dof
+        given = noise_variance(at_fit.loss, totals, dof, 0 * dof, pooled=True)[0][0]
+        given = given if given > 0 else variance
+        marginal, ratios = replace(marginal, n_rows=None, given=given), ratios * variance / given
+        variance = given
     quadratics = marginal.quadratics(modes.quadratics.values)
-    return marginal, marginal.modes(modes.mean, modes.variance_ratios, quadratics, variance)
+    return at_fit.loss, marginal, marginal.modes(modes.mean, ratios, quadratics, variance)
 
 
 def _choose_start(

@@ -16,6 +16,7 @@ from steadfit.formula.fitting.batch import Coupling
 from steadfit.formula.groups.laplace import MixedEffectsFit
 from steadfit.formula.inference.covariance import lengths
 from steadfit.formula.inference.fits import Fits, Quantity
+from steadfit.formula.inference.goodness import Totals
 from steadfit.formula.noise.losses import Likelihood
 from steadfit.formula.problem.roles import ParameterRoles
 from steadfit.formula.solvers.least_squares import covariance_roots
@@ -40,7 +41,7 @@ class Population:
     #: The standard deviation between groups: of the logarithm, for a log-normal parameter.
     between: Array
     dof: Array
-    #: Minus twice the log-likelihood, or NaN under a loss that does not give it.
+    #: Minus twice the log-likelihood, or NaN if each group has a parameter of its own.
     deviance: float
 
     @classmethod
@@ -55,14 +56,9 @@ class Population:
         count, n_rows = len(at_fit.params), at_fit.problem.batch.n_rows
         within = max(n_rows - count * (~roles.shared).sum(), count - 1)
         dof = np.where(between > 0, count - 1, within)
-        totals = Likelihood(*(np.sum(values) for values in at_fit.likelihood))
-        penalty = modes.penalty.sum()
-        totals = totals._replace(cost=totals.cost + penalty, squares=totals.squares + penalty)
-        deviance = at_fit.loss.deviance(totals, spec.variance_known) + modes.log_determinant.sum()
-        is_quasi = at_fit.loss.is_likelihood and not spec.variance_known
-        is_whole = not (own.any() or spec.equation.transformed or is_quasi)
+        deviance = math.nan if own.any() else _marginal_deviance(spec, fit)
         root = root if inflation[0] < _MOST_INFLATION else root * np.nan
-        return cls(params, root, between, dof * 1.0, float(deviance) if is_whole else math.nan)
+        return cls(params, root, between, dof * 1.0, deviance)
 
     def quantities(self, curve: Curve, roles: ParameterRoles, level: float) -> dict[str, Quantity]:
         """Return each random and shared parameter with its error and interval."""
@@ -87,6 +83,16 @@ class Population:
         return assemble_groups(count + 1, [(np.arange(count), fits), (np.array([count]), new)])
 
 
+def _marginal_deviance(spec: Specification, fit: MixedEffectsFit) -> float:
+    """Return minus twice the Laplace approximation of the marginal log-likelihood."""
+    loss, totals = fit.residuals.loss, Totals.of(spec, fit.residuals)
+    penalty = fit.modes.penalty.sum()
+    cost, squares = totals.cost.sum() + penalty, totals.squares.sum() + penalty
+    sums = Likelihood(totals.n_rows.sum(), cost, squares, totals.log_factors.sum())
+    deviance = loss.deviance(sums, spec.variance_known) + fit.modes.log_determinant.sum()
+    return float(deviance if loss.is_gaussian else deviance + penalty / fit.variance)
+
+
 def population_coupling(fit: MixedEffectsFit, roles: ParameterRoles) -> Coupling:
     """Return the information that the other groups and the population give on each group's values.
 
@@ -100,9 +106,8 @@ def population_coupling(fit: MixedEffectsFit, roles: ParameterRoles) -> Coupling
     root = scale[:, None] * covariance_roots(penalised, np.ones(others.shape[:2], bool))[0]
     prior = others - others @ root @ root.mT @ others
     slopes = roles.slopes(fit.residuals.params)
-    used_dof = np.einsum("gij,gji->g", modes.covariance, modes.quadratics.hessian)
     prior = prior / slopes[:, None] / slopes[..., None]
-    return Coupling(roles.shared, prior, roles.random, fit.variance, batch.sizes - used_dof)
+    return Coupling(roles.shared, prior, roles.random, fit.variance, batch.sizes - modes.used_dof)
 
 
 def spread_findings(curve: Curve, fit: MixedEffectsFit, roles: ParameterRoles) -> list[Finding]:

@@ -152,7 +152,7 @@ def _not_finite(spec: Specification, trial: Evaluation, rows: FitRows) -> Steadf
         when, cell = f"{when} (first at {place(head, label)}{values})", cell_at(head, label)
         if defined[bad[0]]:
             fault = "does not give a finite cost under " + setting("loss", spec.loss.name)
-            advice = spec.loss.remedy
+            advice = spec.loss.variance.remedy
     cause = "The formula " + fault + f" on every row {when}. "
     message = cause + advice + ", or leave out such rows (" + WHERE + ")."
     return SteadfitError(message, columns=spec.curve.columns, cell=cell)

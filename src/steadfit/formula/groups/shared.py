@@ -25,6 +25,8 @@ from steadfit.formula.curves.curve import Curve
 from steadfit.formula.fitting.batch import BatchMinima, Coupling, examine
 from steadfit.formula.groups.findings import excess_noise
 from steadfit.formula.groups.separate import Solution, map_slabs, no_finite_group
+from steadfit.formula.inference.goodness import Totals, noise_variance
+from steadfit.formula.inference.noise_size import robust_squares
 from steadfit.formula.inference.replicates import FTest, f_test
 from steadfit.formula.noise.losses import SQUARED, Loss
 from steadfit.formula.problem.roles import ParameterRoles
@@ -317,10 +319,17 @@ def extra_sum_of_squares_test(
     separate = costs.min(axis=0).sum()
     extra, determined = costs[0].sum() - separate, np.minimum(batch.sizes, size).sum()
     df1, df2 = determined - count * (size - n_shared) - n_shared, len(batch.y) - determined
-    if spec.variance_known:
+    loss, dispersion = separately.loss, 1.0
+    if loss.counts:
+        dof, totals = batch.sizes - np.minimum(batch.sizes, size), Totals.of(spec, separately)
+        dispersion = noise_variance(loss, totals, dof, 0 * dof, pooled=True)[0][0]
+    if spec.variance_known and not dispersion > 1:
         f = extra / df1 if df1 > 0 else np.nan
         return FTest(float(f), float(df1), np.inf, float(special.chdtrc(df1, f * df1)))
-    separate = separately.loss.noise_squares(separately.trial, separate)
+    if loss.counts:
+        separate = dispersion * df2
+    elif loss.is_robust:
+        separate = robust_squares(spec, separately)
     separate = np.maximum(separate, problem.rounding_cost.sum())
     return FTest(*map(float, f_test(extra, df1, separate, df2)))
 

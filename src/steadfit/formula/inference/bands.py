@@ -51,7 +51,9 @@ class Prediction:
         """Return the confidence band (n, 2): the fitted curve ± t times its delta-method error."""
         fitted, error = self._curve_and_error
         half_width = self._of_rows(self.fits.uncertainty.quantile(level)) * error
-        return self._in_target_units(np.column_stack([fitted - half_width, fitted + half_width]))
+        return self._in_target_units(
+            self.spec.loss.distribution.confidence_band(fitted, half_width)
+        )
 
     @np.errstate(all="ignore")
     def prediction_band(self, level: float, sigmas: Any) -> Array:

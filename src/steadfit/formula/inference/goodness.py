@@ -12,6 +12,7 @@ from steadfit.core.data.chunks import add_fields
 from steadfit.core.metrics import relative_errors
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch, Stream
+from steadfit.formula.inference import noise_size
 from steadfit.formula.inference.replicates import FTest, lack_of_fit_f_test
 from steadfit.formula.noise.losses import Likelihood, Loss
 from steadfit.formula.solvers.least_squares import LeastSquares
@@ -34,7 +35,7 @@ class Totals(NamedTuple):
     variances: Array  # The sum of 1 / weight².
     log_factors: Array
     n_outliers: Array
-    loss_sums: Array  # (k, groups): see `Loss.variance_sums`
+    loss_sums: Array  # (k, groups): see `noise_size.noise_sums`
     spread: Array  # The sum of the readings' squares about their mean.
     mean: Array
     outliers: Array  # The labels of the outlying rows of all groups.
@@ -47,7 +48,8 @@ class Totals(NamedTuple):
         loss, trial, batch = fit.loss, fit.trial, fit.problem.batch
         working, plain = fit.working.batch, fit.squares
         if working is not batch or batch.weight is not None:
-            plain = Squares.of(loss.rss_rows(trial).reweighted(None), trial.fitted)
+            rows = loss.censoring.nearest_readings(trial) if loss.censoring else batch
+            plain = Squares.of(rows.reweighted(None), trial.fitted)
         relative, logs = plain.relative, loss.log_factors(trial, working)
         if spec.equation.transformed:
             observed = spec.in_target_units(batch.y, batch.x)
@@ -67,7 +69,7 @@ class Totals(NamedTuple):
             batch.sizes if batch.weight is None else batch.group_sum(batch.weight**-2),
             logs,
             before[1:] - before[:-1],
-            loss.variance_sums(trial),
+            noise_size.noise_sums(spec, fit),
             plain.constant_cost,
             plain.mean,
             outlying if batch.labels is None else batch.labels[outlying],
@@ -98,11 +100,11 @@ def noise_variance(
     def total(values: Array) -> Array:
         return values.sum(axis=-1, keepdims=True) * np.ones(len(residual_dof)) if pooled else values
 
-    dof, n_rows = np.rint(total(residual_dof)), total(totals.n_rows)
-    variance = loss.variance(total(totals.squares), total(totals.loss_sums), n_rows, dof)
+    squares, sums, n_rows = map(total, (totals.squares, totals.loss_sums, totals.n_rows))
+    dof = np.rint(total(residual_dof))
+    variance, dof = noise_size.residual_variance(loss, squares, sums, n_rows, dof)
     # Residuals of exactly zero show only that the noise is below rounding.
     variance = np.maximum(variance, total(rounding))
-    dof = np.where(dof > 0, loss.dof(total(totals.loss_sums), dof), dof)
     return np.where((dof > 0) & (variance > 0), variance, np.nan), dof
 
 
@@ -129,7 +131,7 @@ class Quality:
     usual_weight: Array
     n_outliers: Array
     lack_of_fit: FTest
-    #: The loss's other noise parameters, shape (groups, k).
+    #: The `NoiseValues` as a table (groups, k), which least squares leaves without columns.
     nuisance: Array
     #: The measures named in `OF_RESPONSE` for each response, shape (groups, responses, 4).
     by_response: Array
@@ -146,6 +148,15 @@ class Quality:
         if spec.responses:  # Their units differ, so each counts alike.
             each = by_response[..., OF_RESPONSE.index("r2")]
             r2 = np.nansum(each, axis=1) / np.isfinite(each).sum(axis=1)
+        noise, is_test = (
+            noise_size.noise_sd(loss, variance),
+            noise_size.shows_scatter(loss, totals.loss_sums),
+        )
+        nuisance = np.empty((len(n_rows), 0))
+        if not loss.is_plain:
+            is_estimated = loss.adapted is not None and not loss.counts
+            values = loss.values if is_estimated else loss.values._replace(scale=noise)
+            nuisance = values.table(len(n_rows))
         return cls(
             n_rows=n_rows,
             residual_dof=dof,
@@ -153,12 +164,12 @@ class Quality:
             r2=r2,
             mape=totals.relative_errors / n_rows,
             deviance=loss.deviance(likelihood, known),
-            chi2=totals.cost + (0 if known else np.nan),
-            noise=loss.noise_sd(variance),
+            chi2=np.where(known & is_test, totals.cost, np.nan),
+            noise=noise,
             usual_weight=np.sqrt(n_rows / totals.variances),
             n_outliers=totals.n_outliers,
             lack_of_fit=lack_of_fit_f_test(fit, n_rows - dof),
-            nuisance=loss.noise_estimates(len(n_rows)),
+            nuisance=nuisance,
             by_response=by_response,
         )
 
@@ -182,8 +193,10 @@ class Quality:
         levels = len(spec.responses) if spec.has_own_levels else not spec.variance_known
         variances = levels * (1 if pooled else int(fitted.sum()))
         counted = n_rows - float(self.residual_dof[fitted].sum()) + variances
-        nuisance = self.nuisance[fitted]
-        counted += spec.loss.count_noise_parameters(nuisance[:1] if pooled else nuisance)
+        nuisance = self.nuisance[fitted][: 1 if pooled else None]
+        counted += noise_size.count_noise_parameters(
+            spec.loss.with_estimates(nuisance), len(nuisance)
+        )
         dof = n_rows - counted - 1
         return {
             "aic": deviance + 2 * counted,

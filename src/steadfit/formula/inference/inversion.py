@@ -69,7 +69,10 @@ def invert(
 
     def band(curves: Array, sigmas: Array, x: Array) -> Array:
         prediction = Prediction(spec, fits, curves, x[None])
-        return np.vstack([prediction.values(), prediction.prediction_band(level, sigmas).T])
+        ends = prediction.prediction_band(level, sigmas)
+        if spec.loss.name == "binomial":  # With no trials it is a probability, which has no noise.
+            ends = np.where(np.isnan(sigmas)[:, None], prediction.confidence_band(level), ends)
+        return np.vstack([prediction.values(), ends.T])
 
     groups, _, y = readings
     found = np.full((3, len(y)), np.nan)

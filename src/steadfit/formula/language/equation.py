@@ -57,6 +57,8 @@ class Equation:
     #: The columns that the text names, and the states and definitions that no column matches.
     mentioned: tuple[str, ...] = ()
     unmatched: tuple[str, ...] = ()
+    #: The number of trials of which the target counts the successes, if it is a proportion.
+    trials: Node | None = None
 
     def __post_init__(self) -> None:
         if len(self.parameters) > MAX_PARAMETERS:
@@ -89,6 +91,22 @@ class Equation:
             return self.columns
         used = columns_in(self.right, self.left, *process_nodes(self.processes))
         return tuple(name for name in self.columns if name in used)
+
+    def as_proportion(self) -> "Equation":
+        """Return the equation with a left side such as dead/total read as successes over trials.
+
+        Its curve is then the probability, which needs no column of the trials.
+        """
+        if self.responses:
+            each = [one.as_proportion() for one in self.responses]
+            columns = tuple(n for n in self.columns if any(n in one.own_columns for one in each))
+            own = tuple(replace(one, columns=columns) for one in each)
+            return replace(self, columns=columns, responses=own)
+        target = column(self.target)
+        if self.left.op != "div" or self.left.args[0] is not target:
+            return self
+        bare = replace(self, left=target, inverse=target, trials=self.left.args[1])
+        return replace(bare, columns=bare.own_columns)
 
     @property
     def anchors(self) -> dict[str, float]:

@@ -1,31 +1,27 @@
-"""The base class of all losses, and the squared, relative and Poisson losses.
+"""The loss that a model of the noise gives, as the solver sees it.
 
 Every loss is minimised by iteratively reweighted least squares (IRLS). It hands the solver *working
-rows*: readings and weights whose least-squares step lowers the loss.
+rows*: readings and weights whose least-squares step lowers the loss. The variance function weights
+the rows, errors in x shift them, correlation filters them, and the distribution weights them again.
 """
 
-import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pandas as pd
-from scipy import special
 
-from steadfit.core.data.cells import numbers
-from steadfit.core.findings import Finding
-from steadfit.core.messages import setting
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Evaluation
+from steadfit.formula.noise.correlated import Innovations
+from steadfit.formula.noise.distributions import LOG_TWO_PI, Influence
+from steadfit.formula.noise.estimation import estimate_noise
+from steadfit.formula.noise.parts import NoiseModel
+from steadfit.formula.noise.robust import CAUCHY, OUTLIER_SCALES, HeavyTailed, robust_scale
+from steadfit.formula.noise.values import NoiseValues
+from steadfit.formula.noise.variance import EVEN, QuasiLikelihood, kinds_of
 
-_LEAST_COUNT = 1e-10  # Keeps the weight of a bin that is expected to be empty finite.
-_MOST_COUNT = 1e12  # Well below 2⁵³, beyond which floats no longer hold every whole number.
-_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
-
-#: A mask of the groups that have a finding, and the finding or a function from a group to it.
-GroupFinding = tuple[Array, Finding | Callable[[int], Finding]]
+_CLIP_SCALES = 2.0  # In a test, an outlier counts as if it lay only so many scales from the curve.
 
 
 class Likelihood(NamedTuple):
@@ -37,311 +33,238 @@ class Likelihood(NamedTuple):
     log_factors: Array
 
 
-@dataclass(frozen=True)
-class Loss:
-    """Ordinary least squares, and the base class of the other losses.
+class Standardised(NamedTuple):
+    """Rows whose weighted residuals are independent, and all have one standard deviation."""
 
-    A *trial* is the curve evaluated at some parameters. A loss that estimates something from the
-    residuals, such as a scale, does so in `adapt`, which returns a copy that holds the estimate.
+    rows: Batch
+    #: The curve on those rows, and the noise's parameters in each.
+    fitted: Array
+    values: NoiseValues
+
+    @property
+    def z(self) -> Array:
+        """Return the residuals in units of the noise."""
+        return self.rows.weighted(self.rows.y - self.fitted) / self.values.scale
+
+
+@dataclass(frozen=True)
+class Loss(NoiseModel):
+    """A model of the noise, with the values of its parameters in each group.
+
+    A *trial* is the curve evaluated at some parameters. `adapt` returns a copy whose values are
+    estimated from a trial. Weights that depend on the curve are held at that trial too, so that
+    costs before and after a step compare. Near the curve, a cost is a squared weighted residual.
     """
 
-    name: ClassVar[str] = "squared"
-    #: Whether the loss is ordinary least squares, so that nothing needs to be reweighted.
-    is_plain: ClassVar[bool] = True
-    #: Whether its cost is the likelihood itself, which a profile must then follow.
-    is_likelihood: ClassVar[bool] = False
-    #: Whether the weighted residuals still show the noise's scatter, as a lack-of-fit test needs.
-    keeps_scatter: ClassVar[bool] = True
-    #: Whether a chunk's cost needs no other rows, so that a table can be streamed.
-    streams: ClassVar[bool] = True
-    #: Whether its weights can favour another minimum, so that the search is run again with them.
-    needs_second_search: ClassVar[bool] = True
-    #: Whether it evaluates the curve at shifted x, and whether it allows random effects.
-    shifts_x: ClassVar[bool] = False
-    allows_random_effects: ClassVar[bool] = True
-    #: What its cost is called where the noise's size is known: in data, and in a sentence.
-    statistic: ClassVar[tuple[str, str]] = ("chi2", "χ²")
-    #: A cause of too large a statistic other than a poor formula, and the advice for that cause.
-    excess: ClassVar[tuple[str, str]] = (
-        "sigma is too small",
-        "Set " + setting("absolute_sigma", False),
-    )
-    #: The advice for rows where the curve is defined but the cost is not.
-    remedy: ClassVar[str] = "Give the readings in other units"
+    values: NoiseValues = field(default_factory=NoiseValues)
+    adapted: Evaluation | None = None
 
-    @property
-    def title(self) -> str:
-        """The name of this loss in a message."""
-        return setting("loss", self.name)
+    def adapt(self, trial: Evaluation, spread: Array | None = None) -> Self:
+        """Return the loss with its values estimated from the trial, as `estimate_noise` does."""
+        if self.is_plain or (self.streams and not self.is_robust):
+            return self
+        held = None if self.streams else trial
+        return replace(self, values=estimate_noise(self, trial, spread), adapted=held)
 
-    @property
-    def columns(self) -> list[str]:
-        """The columns that this loss reads beside the response."""
-        return []
+    def take(self, groups: Array) -> Self:
+        """Return the loss with the values of only these groups."""
+        if self.is_plain:
+            return self
+        adapted = self.adapted and replace(self.adapted, params=self.adapted.params[groups])
+        return replace(self, values=self.values.take(groups), adapted=adapted)
 
-    def read(self, frame: pd.DataFrame, observed: str, x: Array) -> tuple[Array, Array]:
-        """Return the readings (n,), and the loss's auxiliary values (n, k), such as censoring."""
-        return numbers(frame[observed]), np.empty((len(frame), 0))
+    def with_estimates(self, nuisance: Array) -> Self:
+        """Return the loss with these values (m, k): one set in all, or one set for each row."""
+        return replace(self, values=NoiseValues.of(nuisance))
 
-    def flip_sides(self, auxiliary: Array, rises: Array) -> Array:
-        """Swap upper and lower censoring limits where the left side falls with y, as 1/y does."""
-        return auxiliary
+    def common_loss(self, *trials: Evaluation) -> Self:
+        """Return one loss under which the costs of different minima compare fairly.
 
-    def is_exact(self, batch: Batch) -> Array | bool:
-        """Return a mask of the readings that are not censored."""
-        return True
+        Its values come from the trial that fits each group best. Cauchy's loss takes the place of
+        a robust one, as Huber's would favour a curve that passes through one wild outlier.
+        """
+        if self.is_plain or (self.streams and not self.is_robust):
+            return self
+        batch, size = trials[0].batch, trials[0].params.shape[1]
+        if self.is_robust:
+            misses = np.array([robust_scale(batch, one.residuals, size) for one in trials])
+            misses[[~np.isfinite(batch.group_sum(one.fitted)) for one in trials]] = np.inf
+            if self.streams:
+                return replace(self, distribution=CAUCHY, values=NoiseValues(misses.min(axis=0)))
+        else:
+            misses = np.array([batch.group_sum(one.residuals**2) for one in trials])
+        best = np.nan_to_num(misses, nan=np.inf).argmin(axis=0)
+        params = np.choose(best[:, None], [one.params for one in trials])
+        common = self.adapt(replace(trials[0], params=params))
+        return replace(common, distribution=CAUCHY) if self.is_robust else common
 
     def cost(self, trial: Evaluation) -> Array:
         """Return each row's contribution to the loss, shape (n,)."""
-        return trial.residuals**2
-
-    def relative_sd(self, fitted: Array) -> Any:
-        """Return the noise's standard deviation at these fitted values, up to a factor."""
-        return 1.0
+        if self.is_plain:
+            return trial.residuals**2
+        batch, sides = trial.batch, self.sides(trial.batch)
+        if not (quasi := self._quasi_likelihood):
+            found = self.standardise(trial)
+            distribution = self.distribution.at(found.values)
+            return distribution.row_costs(found.z, sides) * found.values.scale**2
+        values = self.values.per_row(batch)
+        cost = batch.weighted(batch.weighted(quasi.unit_deviance(batch.y, trial.fitted, values)))
+        if not (self.counts and self.censoring):
+            return cost
+        of_limits = self.counts.count_deviance(batch, trial.fitted, values, sides)
+        return np.where(sides == 0, cost, of_limits)
 
     def working(self, trial: Evaluation) -> Batch:
-        """Return the rows with the weights for one step of iteratively reweighted least squares."""
-        return trial.batch
+        """Return the rows with the readings and weights for one step of IRLS."""
+        if self.is_plain:
+            return trial.batch
+        rows, fitted, values = found = self.standardise(trial)
+        if not (self.censoring or isinstance(self.distribution, HeavyTailed)):
+            return rows
+        score, weight, _ = self.influence(found)
+        if self.censoring:  # A limit gives way to the reading that asks for Newton's step.
+            target = fitted + score / weight * values.scale / rows.weighted(1.0)
+            rows = replace(rows, y=np.where(self.is_exact(rows), rows.y, target))
+        return rows.reweighted(rows.weighted(np.sqrt(weight)))
 
-    def initial_working(self, batch: Batch) -> Batch:
-        """Return working rows from the readings alone, for a search that has no curve yet."""
-        return batch
+    def standardise(self, trial: Evaluation) -> Standardised:
+        """Apply the variance function, the errors in x and the correlation to the trial's rows."""
+        rows, values, held = trial.batch, self.values.per_row(trial.batch), self._held(trial)
+        if self.variance is not EVEN:
+            rows = rows.reweighted(
+                rows.weighted(1 / self.variance.relative_sd(held.fitted, values))
+            )
+        if self.correlation:
+            rows = self._whiten(held, rows, values)
+            if self.x_errors:
+                return Standardised(rows, replace(trial, batch=rows).fitted, values)
+            return Standardised(rows, rows.filtered(trial.fitted), values)
+        if self.x_errors:
+            variances = (values.scale / rows.weighted(1.0)) ** 2
+            points = self.x_errors.project(trial, variances)
+            weight = values.scale / np.sqrt(variances + points.variances)
+            rows = rows.shifted(points.shifts, points.fitted + points.residuals, weight)
+            return Standardised(rows, points.fitted, values)
+        return Standardised(rows, trial.fitted, values)
 
-    def adapt(self, trial: Evaluation) -> Self:
-        """Return the loss with its noise parameters estimated from the trial's residuals."""
-        return self
+    def influence(self, found: Standardised) -> Influence:
+        """Return the derivatives of the cost of each standardised row, exact or censored."""
+        distribution, z, sides = self.distribution.at(found.values), found.z, self.sides(found.rows)
+        if sides is None:
+            return distribution.influence(z)
+        if counts := self.independent_counts:
+            relative = counts.relative_sd(found.fitted, found.values)
+            batch = found.rows.reweighted(found.rows.weighted(relative))
+            limits = counts.limit_influence(batch, found.fitted, found.values, sides)
+        else:
+            limits = Influence.of_limits(
+                lambda change: distribution.limit_cost(change - sides * z), np.abs(z), sides
+            )
+        return Influence(*np.where(sides == 0, distribution.influence(z), limits))
 
-    def take(self, groups: Array) -> Self:
-        """Return the loss with the noise estimates of only these groups."""
-        return self
+    @property
+    def _quasi_likelihood(self) -> QuasiLikelihood | None:
+        """Return the variance function if its deviance is the cost, so that no weight is held."""
+        applies = self.independent_counts or not self.has_options
+        return self.variance if applies and isinstance(self.variance, QuasiLikelihood) else None
 
-    def with_pooled_noise(self) -> Self:
-        """Return the loss with one noise estimate for all groups, if it can have that."""
-        return self
+    def _held(self, trial: Evaluation) -> Evaluation:
+        """Return the curve from which the weights of the trial's rows are computed."""
+        if self.adapted is None or self._quasi_likelihood:
+            return trial
+        if self.adapted.batch is trial.batch:
+            return self.adapted
+        return replace(trial, params=self.adapted.params)
 
-    def adapt_to_variance(self, trial: Evaluation, variance: float) -> tuple[Self, float, float]:
-        """Return the loss with its noise set to a mixed-effects fit's current residual `variance`.
+    def _whiten(self, held: Evaluation, rows: Batch, values: NoiseValues) -> Batch:
+        """Return the weighted rows after the filter for correlated noise, as it is at `held`."""
+        assert self.correlation
+        lags, noise = self.correlation.lags(held.batch), values.scale / rows.weighted(1.0)
+        fitted, residuals, extra = held.fitted, rows.y - held.fitted, np.zeros(1)
+        if self.x_errors:
+            points = self.x_errors.project(held, noise**2)
+            residuals, extra = points.residuals, points.variances / noise**2
+        found = Innovations.of(lags, values.correlation, residuals / noise, extra, self.sides(rows))
+        if self.x_errors:  # Neighbours tell how much of a residual is drift, and so is not from x.
+            shifts = points.directions * found.smoothed / noise
+            rows = rows.shifted(shifts, rows.y, rows.weighted(np.ones(rows.n_rows)))
+            fitted = replace(held, batch=rows).fitted
+        return found.whiten(rows, lags, fitted, values.scale)
 
-        The next estimate of that variance needs two corrections for censored rows, which are also
-        returned: an amount to subtract from the sum of squares, and the effective number of rows.
-        """
-        return self, 0.0, trial.batch.n_rows
-
-    def noise_estimates(self, count: int) -> Array:
-        """Return the noise parameters that a fit keeps for `count` groups, shape (groups, k)."""
-        return np.empty((count, 0))
-
-    def with_estimates(self, nuisance: Array) -> Self:
-        """Return the loss with these noise parameters: one set in all, or one set for each row."""
-        return self
-
-    def count_noise_parameters(self, nuisance: Array) -> float:
-        """Return how many parameters these estimates (groups, k) add to an AIC, beside variance."""
-        return 0.0
-
-    def named_estimates(self, nuisance: Array) -> dict[str, Array]:
-        """Return the noise parameters that a table of results shows, by name."""
-        return {}
-
-    def findings(self, trial: Evaluation) -> Iterable[GroupFinding]:
-        """Yield what this loss has to report about a fit."""
-        return ()
-
-    def common_loss(self, *trials: Evaluation) -> "Loss":
-        """Return one loss under which the costs of these different minima compare fairly."""
-        return self
-
-    def knows_variance(self, sigma_is_given: bool) -> bool:
-        """Return whether the noise's size is known, so that the residuals need not estimate it."""
-        return sigma_is_given
-
-    def conflict(self, has_sigma: bool, transformed: bool, descends: bool) -> str:
-        """Return why this loss rules out sigma, a transformed y or gradient descent, or else ""."""
-        return ""
-
-    def invalid_readings(self, y: Array) -> tuple[Array, str]:
-        """Return a mask of the readings that this loss cannot take, and the reason."""
-        return np.zeros(len(y), bool), ""
-
-    def variance_sums(self, trial: Evaluation) -> Array:
-        """Return the sums that `variance` needs beside the sum of squares, shape (k, groups)."""
-        return np.empty((0, len(trial.batch)))
-
-    def variance(self, squares: Array, sums: Array, n_rows: Array, residual_dof: Array) -> Array:
-        """Return the residual variance, which multiplies (JᵀWJ)⁻¹ to give the covariance."""
-        return squares / residual_dof
-
-    def dof(self, sums: Array, residual_dof: Array) -> Array:
-        """Return the effective degrees of freedom of the residual variance."""
-        return residual_dof
-
-    def information_loss(self, trial: Evaluation) -> Array | None:
-        """Return the information on the curve's parameters that is lost by estimating the noise.
-
-        It has shape (groups, p, p), and is subtracted from JᵀWJ. None means that nothing is lost.
-        """
-        return None
-
-    def rss_rows(self, trial: Evaluation) -> Batch:
-        """Return the readings and weights from which to report the residual sum of squares."""
-        return trial.batch
+    def log_factors(self, trial: Evaluation, working: Batch) -> Array:
+        """Return each group's log-likelihood, less what `deviance` adds for Gaussian noise."""
+        if self.is_gaussian:
+            logs = 0.0 if working.weight is None else working.group_sum(np.log(working.weight))
+            return logs - LOG_TWO_PI / 2 * working.sizes
+        batch, sides = trial.batch, self.sides(trial.batch)
+        if counts := self.independent_counts:
+            values = self.values.per_row(batch)
+            return -batch.group_sum(counts.count_deviance(batch, trial.fitted, values, sides)) / 2
+        rows, _, values = found = self.standardise(trial)
+        logs = np.log(rows.weighted(1 / values.scale)) * self.is_exact(batch)
+        logs = logs - self.distribution.at(values).deviance(found.z, sides) / 2
+        return batch.group_sum(logs * (trial.residuals != 0) if self.is_chosen else logs)
 
     def deviance(self, totals: Likelihood, is_known: bool) -> Array:
         """Return minus twice each group's log-likelihood."""
         n_rows, cost, squares, log_factors = totals
+        if not self.is_gaussian:
+            return -2 * log_factors
         return (cost if is_known else n_rows * (np.log(squares / n_rows) + 1)) - 2 * log_factors
 
-    def noise_squares(self, trial: Evaluation, cost: float) -> float:
-        """Return the residual sum of squares by which an F-test of nested fits judges the noise."""
-        return cost
-
-    def noise_sd(self, variance: Array) -> Array:
-        """Return the standard deviation of a reading of weight 1, where `relative_sd` is 1."""
-        return np.sqrt(variance)
-
-    def log_factors(self, trial: Evaluation, working: Batch) -> Array:
-        """Return the log of the likelihood's normalising factors, summed over each group's rows.
-
-        For normal noise a row's factor is weight/√(2π). `deviance` adds the residuals' part.
-        """
-        logs = 0.0 if working.weight is None else working.group_sum(np.log(working.weight))
-        return logs - _LOG_ROOT_TWO_PI * working.sizes
-
     def outlier_rows(self, trial: Evaluation) -> Array:
-        """Return the positions of the rows that this loss takes for outliers."""
-        return np.empty(0, np.intp)
+        """Return the positions of the rows that a robust loss takes for outliers."""
+        if not self.is_robust:
+            return np.empty(0, np.intp)
+        z, sides = self.standardise(trial).z, self.sides(trial.batch)
+        is_far = (
+            np.abs(z) if sides is None else np.where(sides == 0, np.abs(z), sides * z)
+        ) > OUTLIER_SCALES
+        if self.correlation:  # The row after an outlier is predicted from it, and so seems far too.
+            sizes = np.abs(trial.residuals)
+            is_far &= sizes >= sizes[self.correlation.lags(trial.batch).earlier] / 2
+        return np.flatnonzero(is_far)
 
     def downweighted(self, trial: Evaluation, working: Batch) -> Batch:
         """Return the working rows with outliers downweighted, for the tests of the residuals."""
-        return working
+        if not self.is_robust:
+            return working
+        found = self.standardise(trial)
+        clipped = found.rows.weighted(1 / np.maximum(np.abs(found.z) / _CLIP_SCALES, 1))
+        return working.reweighted(np.minimum(working.weighted(1.0), clipped))
 
     def nearly_normal(self, trial: Evaluation) -> Array:
         """Return a mask of the rows whose noise is normal enough for the tests of the residuals."""
-        return np.ones(trial.batch.n_rows, bool)
-
-    def figures(self, noise: float) -> dict[str, float]:
-        """Return the extra figures that a summary shows for this loss, such as a robust scale."""
-        return {}
+        batch, kept = trial.batch, np.ones(trial.batch.n_rows, bool)
+        if self.counts:
+            kept &= self.counts.count_variance(batch, trial.fitted) > 1
+        if self.censoring:
+            values = self.values.per_row(batch)
+            noise = values.scale * self.variance.relative_sd(trial.fitted, values)
+            kept &= self.censoring.is_safely_inside(trial, noise / batch.weighted(1.0))
+        return kept
 
     def band(self, fitted: Array, curve_variance: Array, noise: Array, quantile: Any) -> Array:
         """Return prediction intervals (n, 2), from the variances of the curve and of the noise."""
-        reach = quantile * np.sqrt(curve_variance + noise * self.relative_sd(fitted) ** 2)
+        if self.counts:
+            return self.counts.band(fitted, curve_variance, noise, self.values, quantile)
+        widening = self.distribution.at(self.values).quantile(quantile) / quantile
+        spread = widening * self.variance.relative_sd(fitted, self.values)
+        reach = quantile * np.sqrt(curve_variance + noise * spread**2)
         return np.column_stack([fitted - reach, fitted + reach])
 
-    def scale_residuals(self, residuals: Array, fitted: Array) -> tuple[Array, str, str]:
-        """Return residuals scaled to equal spread for a plot, an axis label and a suffix for it."""
-        return residuals, "residual", ""
-
-
-class Heteroscedastic(Loss):
-    """Noise that grows with the curve, and so is weighted by the fitted values.
-
-    Weights from the noisy readings would bias the fit low.
-    """
-
-    is_plain = False
-
-    def working(self, trial: Evaluation) -> Batch:
-        return trial.batch.reweighted(trial.batch.weighted(1 / self.relative_sd(trial.fitted)))
-
-
-class Relative(Heteroscedastic):
-    """The loss for multiplicative noise, which has a constant coefficient of variation.
-
-    Its cost is the gamma deviance, which weights each row by the curve and not by its reading.
-    """
-
-    name = "relative"
-    remedy = (
-        "A relative error needs each reading to have the curve's sign. If the noise can take a "
-        "reading past zero, use " + setting("loss", "squared")
-    )
-
-    def cost(self, trial: Evaluation) -> Array:
-        batch = trial.batch
-        excess = (batch.y - trial.fitted) / trial.fitted
-        return batch.weighted(batch.weighted(2 * (excess - np.log1p(excess))))
-
-    def relative_sd(self, fitted: Array) -> Array:
-        return np.abs(fitted)
-
-    def initial_working(self, batch: Batch) -> Batch:
-        return batch.reweighted(batch.weighted(1 / np.abs(batch.y)))
-
-    def invalid_readings(self, y: Array) -> tuple[Array, str]:
-        return y == 0, "a relative error needs values that are not zero"
-
-    def scale_residuals(self, residuals: Array, fitted: Array) -> tuple[Array, str, str]:
-        return 100 * residuals / np.abs(fitted), "residual, %", " of the curve"
-
-
-class Poisson(Heteroscedastic):
-    """The loss for counts, whose variance equals their mean. Its cost is the Poisson deviance."""
-
-    name = "poisson"
-    is_likelihood = True
-    statistic = ("deviance", "the deviance")
-    excess = (
-        "the counts vary more than counts do",
-        "Use " + setting("loss", "squared") + " or " + setting("loss", "relative"),
-    )
-    remedy = "Counts need a curve above zero, so add a constant background"
-
-    def cost(self, trial: Evaluation) -> Array:
-        batch, fitted = trial.batch, trial.fitted
-        # The absolute value holds the curve at zero where empty bins would pull it below.
-        halves = np.where(batch.y == 0, np.abs(fitted), special.kl_div(batch.y, fitted))
-        return batch.weighted(batch.weighted(2 * halves))
-
-    def relative_sd(self, fitted: Array) -> Array:
-        return np.sqrt(np.maximum(np.abs(fitted), _LEAST_COUNT))
-
-    def initial_working(self, batch: Batch) -> Batch:
-        return batch.reweighted(batch.weighted(1 / np.sqrt(batch.y + 1)))
-
-    def knows_variance(self, sigma_is_given: bool) -> bool:
-        return True
-
-    def conflict(self, has_sigma: bool, transformed: bool, descends: bool) -> str:
-        advice = "give no " + setting("sigma") + ", and put the column of counts alone on the "
-        reason = "takes the counts as they are: " + advice + "formula's left side"
-        return reason if has_sigma or transformed else ""
-
-    def invalid_readings(self, y: Array) -> tuple[Array, str]:
-        return y < 0, "a count cannot be negative"
-
-    def log_factors(self, trial: Evaluation, working: Batch) -> Array:
-        batch, y = trial.batch, trial.batch.y
-        saturated = special.xlogy(y, y) - y - special.gammaln(y + 1)
-        return batch.group_sum(batch.weighted(batch.weighted(saturated)))
-
-    def nearly_normal(self, trial: Evaluation) -> Array:
-        """Return a mask of the rows whose expected count is above 1."""
-        return trial.fitted > 1
-
-    def band(self, fitted: Array, curve_variance: Array, noise: Array, quantile: Any) -> Array:
-        """Return prediction intervals in whole counts, by a negative binomial distribution.
-
-        Its variance is the Poisson variance plus the variance of the fitted curve.
-        """
-        from scipy.stats import nbinom  # Slow to import, and needed only here.
-
-        mean = np.maximum(fitted, _LEAST_COUNT)
-        extra = np.maximum(curve_variance, 1e-9 * mean)
-        tails = special.ndtr(np.array([[-1], [1]]) * quantile)
-        # SciPy's search for a huge count never ends. The distribution is then a gamma one.
-        scale = 1 + extra / mean
-        ends = special.gammaincinv(mean / scale, tails) * scale
-        countable = (ends.max(axis=0) < _MOST_COUNT) & (mean < _MOST_COUNT)
-        size = np.where(countable, mean**2 / extra, np.nan)
-        ends = np.where(countable, nbinom.ppf(tails, size, mean / (mean + extra)), ends.round())
-        # If the curve's error dwarfs its value, the distribution piles up at zero, below the curve.
-        reach = np.floor(mean + quantile * np.sqrt(mean + extra))
-        ends[1] = np.where(extra > mean**2, np.maximum(ends[1], reach), ends[1])
-        return ends.T
-
-    def scale_residuals(self, residuals: Array, fitted: Array) -> tuple[Array, str, str]:
-        return residuals / np.sqrt(fitted), "residual / √curve", ""
+    def named_estimates(self, nuisance: Array) -> dict[str, Array]:
+        """Return the values (groups, k) that a table of results shows, by name."""
+        values, named = NoiseValues.of(nuisance), dict[str, Array]()
+        if self.is_chosen:
+            named["noise_model"] = kinds_of(values)
+        if self.counts and self.counts.has_dispersion:
+            named["dispersion"] = values.scale**2 * np.ones(len(nuisance))
+        elif self.counts:
+            named["theta"] = 1 / values.inverse_theta
+        if self.correlation:
+            named["autocorrelation"] = values.correlation
+        return named
 
 
 SQUARED = Loss()

@@ -26,6 +26,7 @@ from steadfit.formula.curves.python_functions import Signature
 from steadfit.formula.language.equation import Equation, linear_equation, parse_equation
 from steadfit.formula.language.statements import MAX_TEXT
 from steadfit.formula.problem.left_out import LeftOut
+from steadfit.formula.problem.proportions import find_proportion
 from steadfit.formula.problem.specify import specify
 from steadfit.formula.settings import FormulaSettings, name_list, ordering_column
 from steadfit.formula.specification import KnownNoise, Specification
@@ -103,6 +104,8 @@ def read_inputs(settings: FormulaSettings, X: Any, y: Any, sample_weight: Any) -
         equation = equation.with_anchors(table.head.rename(columns={observed: equation.target}))
     noise = _resolve_noise(settings, sigma, x_sigma, table, equation, observed)
     settings = settings.resolved(formula=formula, leave_out=entries, **noise)
+    if proportion := find_proportion(table, equation, observed, settings, y is None or bool(named)):
+        settings, findings = settings.resolved(loss="binomial"), [*findings, proportion]
     predicted = equation.targets if y is None else [named]
     given = [name for name in names if name not in predicted]
     spec = specify(equation, observed, settings, weight, signature)

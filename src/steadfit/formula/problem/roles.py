@@ -65,11 +65,6 @@ def assign_roles(spec: Specification) -> ParameterRoles:
         raise SteadfitError(
             source + f" names {listed(clash)}, which is also shared or fixed. Choose one."
         )
-    if names and not spec.loss.allows_random_effects:
-        raise SteadfitError(
-            source + " cannot be combined with " + spec.loss.title + ", since a group's own values "
-            "would absorb what that estimates. Leave one of them out."
-        )
     random, logs = curve.among(names), curve.among([name for name in names if names[name]])
     return ParameterRoles(random, shared, logs | (random & (curve.lower == 0)))
 

@@ -49,6 +49,7 @@ def specify(
     The settings of the noise must already be resolved against the table, as `read_inputs` does.
     `observed` and `weight` name its columns of readings and of weights.
     """
+    equation = equation.as_proportion() if settings.loss == "binomial" else equation
     loss = choose_loss(settings, equation.columns)
     if not equation.parameters:
         raise SteadfitError(
@@ -88,7 +89,7 @@ def specify(
             fixed,
             loss,
             own.target if equation.responses else observed,
-            noise if responses else noise.of_response(own.target),
+            noise if responses else noise.of_response(own),
             signature,
             eliminated,
             unknowns.inequalities,

@@ -12,7 +12,6 @@ from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.noise.losses import Loss
-from steadfit.formula.noise.robust import Robust
 from steadfit.formula.solvers.irls import Minima
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.residuals import Residuals
@@ -120,7 +119,7 @@ def _noise_levels(fit: Residuals, cells: ResponseCells, prior: Array | float) ->
     blocks = zip(inverse, np.split(slopes, batch.edges[1:-1], axis=1), strict=True)
     leverage = np.concatenate([((own @ part) * part).sum(axis=0) for own, part in blocks])
     dof, squares = cells.total(1 - leverage), cells.total(residuals**2)
-    if isinstance(fit.loss, Robust):
+    if fit.loss.is_robust:
         squares = cells.medians(fit.trial.residuals**2) * cells.sizes
     least = _LEAST_NOISE**2 * cells.total(batch.weighted(batch.y) ** 2)
     logs = np.where(dof > _LEAST_DOF, np.log(np.maximum(squares, least) / dof) / 2, np.nan)

@@ -99,8 +99,9 @@ def _answer(spec: Specification, parameters: dict[str, Quantity], measures: dict
     answer = f"The fit gives {values}, from {rows}." if values else "Every parameter is fixed."
     if spec.responses or spec.equation.transformed:  # The residuals are not in one column's units.
         return answer
-    error = number(measures["rmse"], 2)
-    return f"{answer} The curve typically misses {spec.equation.target} by about {error}."
+    error, target = number(measures["rmse"], 2), spec.equation.target
+    missed = f"the proportion {target}" if spec.equation.trials else target
+    return f"{answer} The curve typically misses {missed} by about {error}."
 
 
 def _describe_system(fit: FormulaFit) -> tuple[dict[str, Any], list[Section]]:
@@ -148,9 +149,10 @@ def _measures(fit: FormulaFit) -> dict[str, Any]:
         "n_outliers": int(quality.n_outliers[0]),
         "outliers": fit.outliers,
     }
-    if spec.variance_known:
+    if not math.isnan(quality.chi2[0]):
         measures[spec.loss.statistic[0]] = quality.chi2[0]
-    measures |= spec.loss.figures(quality.noise[0])
+    if spec.loss.is_robust:
+        measures["scale"] = quality.noise[0]
     nuisance = spec.loss.named_estimates(quality.nuisance)
     measures |= {name: values[0] for name, values in nuisance.items()}
     if len(fit.history):
@@ -187,6 +189,8 @@ def _quality_sections(fit: FormulaFit, measures: Mapping[str, Any]) -> list[Sect
     if statistic in measures:
         facts[word.removeprefix("the ")] = measures[statistic]
         facts["p-value"] = number(measures["p_value"], 2)
+    if "theta" in measures:
+        facts["θ"] = measures["theta"]
     if "scale" in measures:
         facts |= {"noise": measures["scale"], "outliers": measures["n_outliers"]}
     workings: dict[str, Cell] = {

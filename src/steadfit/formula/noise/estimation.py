@@ -1,0 +1,228 @@
+"""Estimating the noise's parameters by maximum likelihood, with the curve held where it is."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import special
+
+from steadfit.core.types import Array
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.curve import Evaluation
+from steadfit.formula.noise.correlated import Innovations
+from steadfit.formula.noise.distributions import NORMAL, Distribution
+from steadfit.formula.noise.newton import minimise
+from steadfit.formula.noise.parts import NoiseModel
+from steadfit.formula.noise.robust import LEAST_SCALE, OUTLIER_SCALES, robust_scale
+from steadfit.formula.noise.values import NoiseValues
+from steadfit.formula.noise.variance import CANDIDATES, count_choices
+
+# The penalty on the deviance for each noise parameter: about the 95% point of χ² with 1 dof.
+_PENALTY = 4.0
+_CELLS_AT_ONCE = 2**16  # Candidates are fitted together up to so many rows in all.
+_TRIMMINGS = 3  # Each finds the outliers again, by the noise that the last one left.
+_LOG_SCALES = -12.0, 5.0  # The range of the log of the scale, over the residuals' own size.
+_MAX_FISHER_Z = 3.8  # The inverse hyperbolic tangent of 0.999, the greatest correlation sought.
+_LEAST_HALF_LOGIT = -10.0  # Over uneven steps, a correlation of 2e-9 still ties the nearest rows.
+_LOG_EXCESSES = -9.0, 21.0  # The range of the log of a negative binomial's greatest μ/θ.
+
+
+def estimate_noise(model: NoiseModel, trial: Evaluation, spread: Array | None) -> NoiseValues:
+    """Return each group's noise parameters, from the residuals of `trial`.
+
+    In a mixed model the curves are themselves uncertain. Their covariance is spreadᵀ·spread, for a
+    `spread` of shape (q, n), and the estimate is then the M-step of the EM algorithm.
+    """
+    if model.is_robust and not model.has_options and spread is None:
+        return NoiseValues(robust_scale(trial.batch, trial.residuals, trial.params.shape[1]))
+    likelihood = _NoiseLikelihood.of(model, trial, spread)
+    if model.is_chosen:
+        return _choose_kind(likelihood)
+    if model.is_robust:
+        return _without_outliers(likelihood)
+    return likelihood.maximise(model.distribution, NoiseValues())[0]
+
+
+class _Unknown(NamedTuple):
+    """A noise parameter, as a `transform` of a variable that has a start and bounds."""
+
+    name: str
+    transform: Callable[[Array], Array]
+    start: Any
+    low: Any
+    high: Any
+
+
+@dataclass(frozen=True)
+class _NoiseLikelihood:
+    """The likelihood of the noise's parameters, whose arrays may have more axes in front."""
+
+    model: NoiseModel
+    trial: Evaluation
+    #: The rows, in the groups that each have one estimate.
+    pools: Batch
+    #: The residuals in the readings' units, and the variance that errors in x give them.
+    residuals: Array
+    x_variances: Any
+    #: Departures from the curve (k, n), over which the log-likelihood is averaged.
+    sigma_points: Array
+    #: How much each row counts, from 0 to 1.
+    trust: Array
+
+    @classmethod
+    def of(cls, model: NoiseModel, trial: Evaluation, spread: Array | None) -> Self:
+        batch, x_variances = trial.batch, np.zeros(1)
+        residuals, points = batch.y - trial.fitted, np.zeros((1, 1))
+        if spread is not None:
+            points = np.sqrt(len(spread)) * np.vstack([spread, -spread])
+        if model.x_errors:
+            x_variances = model.x_errors.tangents(trial, np.zeros(batch.x.shape)).variances
+            if spread is None and not model.censoring:
+                # What x leaves to y is a difference, so the fit's share of the scatter matters.
+                dof = np.maximum(batch.sizes - trial.params.shape[1], 1)
+                residuals = residuals * batch.per_row(np.sqrt(batch.sizes / dof))
+        pools = Batch.of(batch.x, batch.y, batch.weight) if model.is_pooled else batch
+        return cls(model, trial, pools, residuals, x_variances, points, np.ones(batch.n_rows))
+
+    def noise(self, values: NoiseValues) -> Array:
+        """Return each reading's standard deviation, given values that are already by row."""
+        relative = self.model.variance.relative_sd(self.trial.fitted, values)
+        return values.scale * (relative / self.pools.weighted(np.ones(1)))
+
+    def deviance(self, distribution: Distribution, values: NoiseValues) -> Array:
+        """Return minus twice the log-likelihood of each pool of rows."""
+        values, model, batch = values.per_row(self.pools), self.model, self.trial.batch
+        sides, fitted, noise = model.sides(batch), self.trial.fitted, self.noise(values)
+        extra = self.x_variances / noise**2 if model.x_errors else 0.0
+
+        def of_rows(departure: Array) -> Array:
+            if counts := model.independent_counts:
+                mean = counts.moved(fitted, departure / counts.link_slope(fitted))
+                return counts.count_deviance(batch, mean, values, sides)
+            z, variances = (self.residuals - departure) / noise, 1 + extra
+            if model.correlation:
+                found = Innovations.of(
+                    model.correlation.lags(batch), values.correlation, z, extra, sides
+                )
+                z, variances = found.residuals, found.variances
+            logs = 2 * np.log(noise * np.sqrt(variances)) * model.is_exact(batch)
+            return distribution.at(values).deviance(z / np.sqrt(variances), sides) + logs
+
+        total = sum(self.pools.group_sum(self.trust * of_rows(one)) for one in self.sigma_points)
+        return np.asarray(total / len(self.sigma_points))
+
+    def maximise(self, distribution: Distribution, held: NoiseValues) -> tuple[NoiseValues, Array]:
+        """Return the likeliest values of the parameters that are not `held`, and the deviance."""
+        model, size = self.model, self._size(held)
+        if distribution is NORMAL and not model.has_options:
+            values = held._replace(scale=size)
+            return values, self.deviance(distribution, values)
+        if not (unknowns := self._unknowns(size)):
+            return held, np.zeros(size.shape)
+
+        def values_at(point: Array) -> NoiseValues:
+            found = {one.name: one.transform(point[..., i]) for i, one in enumerate(unknowns)}
+            return held._replace(**found)
+
+        ranges = np.array([np.broadcast_arrays(*one[2:], size)[:3] for one in unknowns])
+        start, low, high = np.moveaxis(ranges, 0, -1)
+        point, least = minimise(
+            lambda at: self.deviance(distribution, values_at(at)), start, low, high
+        )
+        values = values_at(point)
+        return values._replace(scale=1.0) if model.is_known and not model.counts else values, least
+
+    def _mean(self, values: Array) -> Array:
+        return self.pools.group_sum(self.trust * values) / self.pools.group_sum(self.trust)
+
+    def _size(self, held: NoiseValues) -> Array:
+        """Return the residuals' root mean square: the scale of independent normal noise."""
+        residuals, noise = self.residuals, self.noise(held.per_row(self.pools))
+        if self.model.censoring:
+            residuals = self.model.censoring.nearest_readings(self.trial).y - self.trial.fitted
+        squares = residuals**2 + (self.sigma_points**2).mean(axis=0)
+        squares += (LEAST_SCALE * self.pools.y) ** 2
+        return np.sqrt(self._mean(squares / noise**2)) + np.finfo(float).tiny
+
+    def _unknowns(self, size: Array) -> list[_Unknown]:
+        """Return the parameters that the model's parts leave to be estimated."""
+        model, unknowns = self.model, list[_Unknown]()
+        if model.counts and not model.counts.has_dispersion:
+            unknowns.append(self._inverse_theta())
+        elif model.counts and not model.independent_counts:
+            unknowns.append(_Unknown("scale", np.exp, np.log(size), 0.0, np.inf))
+        # A sigma that is wrong must not pass for drift, so ρ is judged by the residuals' own size.
+        elif not (model.is_known and (model.censoring or model.x_errors or not model.correlation)):
+            unknowns.append(_Unknown("scale", lambda log: size * np.exp(log), 0.0, *_LOG_SCALES))
+        return unknowns + ([self._correlation()] if model.correlation else [])
+
+    def _inverse_theta(self) -> _Unknown:
+        mean = np.abs(self.trial.fitted)
+        peak = np.maximum(self.pools.group_max(mean), 1)
+        moments = self._mean(self.residuals**2 - mean) / self._mean(mean**2)
+        start = np.log(np.fmax(moments * peak, 0.1))
+        return _Unknown("inverse_theta", lambda log: np.exp(log) / peak, start, *_LOG_EXCESSES)
+
+    def _correlation(self) -> _Unknown:
+        assert self.model.correlation
+        lags = self.model.correlation.lags(self.trial.batch)
+        is_uneven, signs = self.pools.group_max(lags.is_uneven), np.sign(self.residuals)
+        # The share of neighbours that agree in sign gives ρ, whatever the noise's size or tails.
+        guess = 0.95 * np.sin(np.pi / 2 * self._mean(signs * signs[lags.earlier] * (lags.lag != 0)))
+        start = np.where(is_uneven, special.logit(np.maximum(guess, 0.05)) / 2, np.arctanh(guess))
+
+        def transform(variable: Array) -> Array:
+            return np.where(is_uneven, special.expit(2 * variable), np.tanh(variable))
+
+        low = np.where(is_uneven, _LEAST_HALF_LOGIT, -_MAX_FISHER_Z)
+        return _Unknown("correlation", transform, start, low, _MAX_FISHER_Z)
+
+
+def _choose_kind(likelihood: _NoiseLikelihood) -> NoiseValues:
+    """Fit each candidate kind of noise, and return the one of least penalised deviance."""
+    # A reading that is exact by definition, as at a dose's time, says nothing of the noise.
+    likelihood = replace(likelihood, trust=1.0 * (likelihood.residuals != 0))
+    pools, table = likelihood.pools, np.array(CANDIDATES)
+    peak = pools.group_max(np.abs(likelihood.trial.fitted)) + 1e-300
+    is_normal, length = (
+        np.isinf(NoiseValues.of(table).tails),
+        max(_CELLS_AT_ONCE // pools.n_rows, 1),
+    )
+    fits, deviances = [], []
+    for distribution, own in (
+        (NORMAL, table[is_normal]),
+        (likelihood.model.distribution, table[~is_normal]),
+    ):
+        for first in range(0, len(own), length):
+            held = NoiseValues(*own[first : first + length].T[..., None])._replace(peak=peak)
+            values, deviance = likelihood.maximise(distribution, held)
+            fits.append(np.broadcast_arrays(*values))
+            deviances.append(deviance + _PENALTY * count_choices(held))
+    best = np.nan_to_num(np.concatenate(deviances), nan=np.inf).argmin(axis=0)
+    return NoiseValues(*np.concatenate(fits, axis=1)[:, best, np.arange(len(best))])
+
+
+def _without_outliers(likelihood: _NoiseLikelihood) -> NoiseValues:
+    """Return the values of normal noise, fitted to the rows that are not outliers.
+
+    This is a reweighted estimate, which starts from the median absolute deviation. A row counts for
+    less over its last scale before it is an outlier, so the estimate follows the curve smoothly.
+    """
+    model, trial, pools = likelihood.model, likelihood.trial, likelihood.pools
+    batch, residuals = trial.batch, likelihood.residuals
+    kept = np.ones(batch.n_rows, bool) & model.is_exact(batch)
+    exact = pools.select(kept)
+    values = NoiseValues(robust_scale(exact, trial.residuals[kept], trial.params.shape[1]))
+    if model.censoring:
+        residuals = model.censoring.nearest_readings(trial).y - trial.fitted
+    before = np.empty(0)
+    for _ in range(_TRIMMINGS):
+        noise = np.hypot(likelihood.noise(values.per_row(pools)), np.sqrt(likelihood.x_variances))
+        trust = np.clip(OUTLIER_SCALES - np.abs(residuals) / noise, 0, 1)
+        if model.correlation:  # The row after an outlier is predicted from it.
+            trust = np.minimum(trust, trust[model.correlation.lags(batch).earlier])
+        if np.array_equal(trust, before):
+            break
+        before, values = trust, replace(likelihood, trust=trust).maximise(NORMAL, NoiseValues())[0]
+    return values

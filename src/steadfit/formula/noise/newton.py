@@ -1,0 +1,71 @@
+"""Newton's method for many small minimisations at once, with derivatives by finite differences."""
+
+from collections.abc import Callable
+from itertools import combinations
+
+import numpy as np
+
+from steadfit.core.types import Array
+
+_DIFFERENCE = 1e-4  # This step balances rounding against truncation in a second difference.
+_GAIN = 1e-9  # A step that promises less leaves the minimum right to about ten digits.
+_LONGEST_STEP, _MOST_STEPS = 2.0, 40
+_ROUNDING = 1e-13
+_CREEPING = 0.7  # Steps that shrink no faster than this are on a plateau, and are lengthened.
+
+
+def minimise(
+    function: Callable[[Array], Array], start: Array, low: Array, high: Array
+) -> tuple[Array, Array]:
+    """Return the minima (..., k) of a deviance within bounds, and its values there.
+
+    The k variables must each be on a scale of about 1. `function` takes points with one more axis
+    in front, (m, ..., k), and gives its values (m, ...).
+    """
+    size, unit = start.shape[-1], np.eye(start.shape[-1])
+    pairs = list(combinations(range(size), 2))
+    stencil = _DIFFERENCE * np.vstack(
+        [0 * unit[0], unit, -unit, *(unit[i] + unit[j] for i, j in pairs)]
+    )
+    stencil = np.expand_dims(stencil, tuple(range(1, start.ndim)))
+    point, step = np.clip(start, low, high), np.zeros(start.shape)
+    least, going = np.full(start.shape[:-1], np.inf), np.ones(start.shape[:-1], bool)
+    for _ in range(_MOST_STEPS):
+        tried = np.clip(point + step, low, high)
+        values = np.moveaxis(function(tried + stencil), 0, -1)
+        better = going & (values[..., 0] <= least + _ROUNDING * np.abs(least))
+        gradient, hessian = _derivatives(values, size, pairs)
+        free = ~np.where(gradient > 0, tried <= low, tried >= high)
+        proposed = _newton_step(gradient * free, hessian * free[..., None] * free[..., None, :])
+        proposed *= np.where(np.vecdot(proposed, step) > _CREEPING * np.vecdot(step, step), 2, 1)[
+            ..., None
+        ]
+        point, least = (
+            np.where(better[..., None], tried, point),
+            np.where(better, values[..., 0], least),
+        )
+        step = np.where(better[..., None], proposed, np.where(going[..., None], step / 4, step))
+        promised = np.abs(np.vecdot(np.where(better[..., None], gradient, step), step))
+        going &= promised > _GAIN
+        if not going.any():
+            break
+    return np.clip(point + step * ~going[..., None], low, high), least
+
+
+def _derivatives(values: Array, size: int, pairs: list[tuple[int, int]]) -> tuple[Array, Array]:
+    """Return the gradient and the Hessian, from the values at the points of the stencil."""
+    rises = values[..., 1:] - values[..., :1]
+    rises = np.where(np.isfinite(rises).all(axis=-1, keepdims=True), rises, 0)
+    ahead, behind = rises[..., :size], rises[..., size : 2 * size]
+    hessian = np.eye(size) * (ahead + behind)[..., None]
+    for place, (i, j) in enumerate(pairs, 2 * size):
+        hessian[..., i, j] = hessian[..., j, i] = rises[..., place] - ahead[..., i] - ahead[..., j]
+    return (ahead - behind) / (2 * _DIFFERENCE), hessian / _DIFFERENCE**2
+
+
+def _newton_step(gradient: Array, hessian: Array) -> Array:
+    """Return Newton's step, made to go downhill and no further than the longest step."""
+    curvatures, directions = np.linalg.eigh(hessian)
+    slopes = np.vecmat(gradient, directions)
+    curvatures = np.maximum(np.abs(curvatures), np.abs(slopes) / _LONGEST_STEP + _GAIN)
+    return -np.matvec(directions, slopes / curvatures)
