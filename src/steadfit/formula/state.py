@@ -64,6 +64,7 @@ def fit_state(fit: FormulaFit) -> State:
         "has_profile": fits.has_profile,
         "noise_covariance": np.column_stack(fits.noise),
         "intervals": fit.profile_intervals(USUAL_LEVEL),
+        "derived_intervals": fit.derived_intervals(),
         "outliers": [label if isinstance(label, int) else str(label) for label in fit.outliers],
         "history": fit.history,
         "percentiles": list(fit.percentiles),
@@ -157,6 +158,10 @@ def _restore_fields(state: State, spec: Specification) -> dict[str, Any]:
         "nonnegative": state.get("nonnegative", np.zeros(fits.params.shape, bool)),
         "rows": _restore_rows(state.get("rows")),
         "saved_intervals": None if state["intervals"] is None else array("intervals", "p2"),
+        "saved_derived": {
+            str(name): checked_array(ends, (count, 2))
+            for name, ends in dict(state.get("derived_intervals", {})).items()
+        },
         "history": checked_array(state["history"], (None,)),
         "saved_percentiles": tuple(map(float, state["percentiles"])),
     }

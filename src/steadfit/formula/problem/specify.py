@@ -217,6 +217,7 @@ class ParameterSpecification:
         ]
         if conditions := conditions + self.conditions:
             unknowns.impose(conditions, kept, untouched=self.by_group)
+        unknowns.keep_positive([width for call in self.equation.shapes for width in call.widths])
         return unknowns
 
     def _add_constraint(self, text: str) -> None:
