@@ -121,6 +121,8 @@ def test_overdispersed_counts_get_the_errors_of_quasi_poisson(single, codes):
     assert model.stderr_["b"] == pytest.approx(0.1001, abs=5e-5)
     assert codes(model, "note") == {"overdispersion"}
     assert not codes(model)
+    lower, upper = model.intervals()["b"]
+    assert upper - lower == pytest.approx(2 * stats.t.ppf(0.975, 15) * 0.1001, 0.02)
 
 
 def test_the_negative_binomial_agrees_with_glm_nb(single):

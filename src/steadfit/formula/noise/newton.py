@@ -24,32 +24,29 @@ def minimise(
     """
     size, unit = start.shape[-1], np.eye(start.shape[-1])
     pairs = list(combinations(range(size), 2))
-    stencil = _DIFFERENCE * np.vstack(
-        [0 * unit[0], unit, -unit, *(unit[i] + unit[j] for i, j in pairs)]
-    )
-    stencil = np.expand_dims(stencil, tuple(range(1, start.ndim)))
+    offsets = np.vstack([np.zeros(size), unit, -unit, *(unit[i] + unit[j] for i, j in pairs)])
+    stencil = np.expand_dims(_DIFFERENCE * offsets, tuple(range(1, start.ndim)))
     point, step = np.clip(start, low, high), np.zeros(start.shape)
-    least, going = np.full(start.shape[:-1], np.inf), np.ones(start.shape[:-1], bool)
+    least = np.full((*start.shape[:-1], 1), np.inf)
+    going = np.ones(least.shape, bool)
     for _ in range(_MOST_STEPS):
         tried = np.clip(point + step, low, high)
         values = np.moveaxis(function(tried + stencil), 0, -1)
-        better = going & (values[..., 0] <= least + _ROUNDING * np.abs(least))
+        better = going & (values[..., :1] <= least + _ROUNDING * np.abs(least))
+        point, least = np.where(better, tried, point), np.where(better, values[..., :1], least)
         gradient, hessian = _derivatives(values, size, pairs)
         free = ~np.where(gradient > 0, tried <= low, tried >= high)
         proposed = _newton_step(gradient * free, hessian * free[..., None] * free[..., None, :])
-        proposed *= np.where(np.vecdot(proposed, step) > _CREEPING * np.vecdot(step, step), 2, 1)[
-            ..., None
-        ]
-        point, least = (
-            np.where(better[..., None], tried, point),
-            np.where(better, values[..., 0], least),
-        )
-        step = np.where(better[..., None], proposed, np.where(going[..., None], step / 4, step))
-        promised = np.abs(np.vecdot(np.where(better[..., None], gradient, step), step))
-        going &= promised > _GAIN
+        proposed *= np.where(_dot(proposed, step) > _CREEPING * _dot(step, step), 2, 1)
+        step = np.where(better, proposed, np.where(going, step / 4, step))
+        going &= np.abs(_dot(np.where(better, gradient, step), step)) > _GAIN
         if not going.any():
             break
-    return np.clip(point + step * ~going[..., None], low, high), least
+    return np.clip(point + step * ~going, low, high), least[..., 0]
+
+
+def _dot(first: Array, second: Array) -> Array:
+    return (first * second).sum(axis=-1, keepdims=True)
 
 
 def _derivatives(values: Array, size: int, pairs: list[tuple[int, int]]) -> tuple[Array, Array]:
