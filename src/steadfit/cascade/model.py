@@ -109,7 +109,7 @@ class CascadeModel(Supervised, Estimator):
             result = train(data, settings, Resources(workers, budget))
             advance(1.0)
 
-        fit = replace(result.fit, typical=None)
+        fit = result.fit
         wanted = {*fit.encoding.names, *fit.raw_columns}
         used = [name for name in data.frame.columns if name in wanted]
         self._remember_columns(data.frame.columns, used, data.named)
@@ -309,8 +309,8 @@ class CascadeModel(Supervised, Estimator):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Return a copy that still has the rows, as it stays in this process, unlike a pickle."""
-        duplicate = memo[id(self)] = object.__new__(type(self))
-        vars(duplicate).update(deepcopy(vars(self), memo))
+        duplicate = memo[id(self)] = copy(self)
+        duplicate.__dict__.update(deepcopy(vars(self), memo))
         return duplicate
 
     def _restore(self, state: State, version: int) -> None:

@@ -116,7 +116,8 @@ def find_ties(X: np.ndarray, y: np.ndarray, encoding: Encoding) -> Ties:
 
 def _features(X: np.ndarray, encoding: Encoding) -> tuple[np.ndarray, np.ndarray]:
     """Return the numbers and the common labels' indicators, and the position of each's column."""
-    features, owners = [np.empty((len(X), 0))], []
+    features = [np.empty((len(X), 0))]
+    owners: list[int] = []
     for owner, places in enumerate(encoding.places.values()):
         for place in places[:_FEATURES_A_COLUMN] if len(owners) < _MOST_FEATURES else ():
             cells = X[:, [place]]
@@ -135,7 +136,7 @@ def _products(X: np.ndarray, encoding: Encoding, links: np.ndarray) -> Iterator[
     if len(columns) < 2:
         return
     places = np.array([encoding.places[column.name][0] for column in columns])
-    zeros = np.float32([column.standard.apply(np.zeros(1))[0] for column in columns])
+    zeros = np.hstack([column.standard.apply(np.zeros(1)) for column in columns], dtype=np.float32)
     logs = np.log(np.where(X[:, places] > zeros, X[:, places] - zeros, np.nan), dtype=float)
     # A product varies more than its factors, so it is tried before them.
     order = np.argsort(-_means((logs - _means(logs)) ** 2), kind="stable")

@@ -79,7 +79,7 @@ def typical_rows(
     encoding: Encoding,
     ties: Ties,
     importance: Mapping[str, float],
-    predict: Callable[[np.ndarray], np.ndarray] = lambda X: np.zeros(len(X)),
+    predict: Callable[[np.ndarray], np.ndarray],
 ) -> TypicalRows:
     """Return synthetic rows that are spread as the rows of X are, but are none of them.
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from steadfit.cascade.budget import Budget, Resources
 from steadfit.cascade.data.features import rank_by_correlation, sample_positions
-from steadfit.cascade.data.ties import NO_TIES, Ties
+from steadfit.cascade.data.ties import Ties
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 from steadfit.cascade.nodes.base import Cascade
 from steadfit.cascade.objectives.classification import MulticlassObjective
@@ -56,7 +56,7 @@ class _HeldOutSample:
 
 
 def permutation_importance(
-    oof: OutOfFold, n_predictions: int, resources: Resources, ties: Ties = NO_TIES
+    oof: OutOfFold, n_predictions: int, resources: Resources, ties: Ties
 ) -> dict[str, float]:
     """Return permutation importance: how much the held-out loss rises when a column is shuffled.
 
