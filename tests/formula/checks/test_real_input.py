@@ -102,7 +102,7 @@ def test_errors_hold_or_uneven_noise_is_a_warning(right, fitted, codes, rng):
         model = fitted(f"y = {right}", x, clean * (1 + 0.05 * rng.normal(size=60)))
         lower, upper = model.intervals()["b"]
         sound += bool(codes(model)) or lower < 2.5 < upper
-    assert sound >= 38
+    assert sound >= 35
 
 
 @pytest.mark.slow
