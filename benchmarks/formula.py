@@ -54,8 +54,12 @@ def steadfit(case, start, **settings):
     return Result(model.params_, model.stderr_, model.rss_, warned, time.perf_counter() - begun)
 
 
+def steadfit_textbook(case, start):
+    return steadfit(case, start, loss="squared")
+
+
 def steadfit_unsearched(case, start):
-    return steadfit(case, start, search=False)
+    return steadfit(case, start, loss="squared", search=False)
 
 
 def _peer(fit):
@@ -123,7 +127,7 @@ def tally(results):
 def nist(options):
     cases = list(nist_cases())
     steadfit(cases[0][1], None)
-    for tool in (steadfit, steadfit_unsearched, *PEERS):
+    for tool in (steadfit_textbook, steadfit_unsearched, *PEERS):
         fits = [(p, tool(case, p[start])) for p, case in cases for start in ("start1", "start2")]
         params = [digits(fit.params, p["certified_params"]) for p, fit in fits]
         errors = [digits(f.stderr, p["certified_sd"]) for p, f in fits if p["name"] != "Lanczos1"]
@@ -199,21 +203,21 @@ def _noisy(setting, curve, rng):
             return curve * (1 + 0.05 * normal), {"loss": setting}
         case "poisson":
             return rng.poisson(curve).astype(float), {"loss": setting}
-    return curve + 0.03 * spread * normal, {"loss": setting}
+    return curve + 0.03 * spread * normal, {"loss": None if setting == "even" else setting}
 
 
 _DECAY = "a*exp(-x/tau) + c", np.linspace(0, 12, 40), {"a": 60, "tau": 3, "c": 5}
 _DOSES = np.repeat(np.r_[0, np.geomspace(0.03, 100, 8)], 2)
 SIMULATIONS = [
-    ("V*x/(K+x)", np.geomspace(0.1, 10, 8), {"V": 10, "K": 1}, "squared"),
-    ("lo + (hi-lo)/(1+(x/e)^n)", _DOSES, {"lo": 5, "hi": 100, "e": 2, "n": 1.2}, "squared"),
+    ("V*x/(K+x)", np.geomspace(0.1, 10, 8), {"V": 10, "K": 1}, "even"),
+    ("lo + (hi-lo)/(1+(x/e)^n)", _DOSES, {"lo": 5, "hi": 100, "e": 2, "n": 1.2}, "even"),
     (
         "a*exp(-((x-m)/w)^2) + c",
         np.linspace(-9, 9, 64),
         {"a": 9, "m": 1, "w": 2, "c": 1},
-        "squared",
+        "even",
     ),
-    ("a*sin(w*x+p)", np.linspace(0, 20, 50), {"a": 2, "w": 1.7, "p": 0.5}, "squared"),
+    ("a*sin(w*x+p)", np.linspace(0, 20, 50), {"a": 2, "w": 1.7, "p": 0.5}, "even"),
     *((*_DECAY, s) for s in ("absolute sigma", "relative sigma", "relative", "poisson", "huber")),
 ]
 

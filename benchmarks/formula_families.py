@@ -2,6 +2,7 @@
 
 python benchmarks/formula_families.py conditions   # each family alone, under six conditions
 python benchmarks/formula_families.py groups       # each family as very many groups of one table
+python benchmarks/formula_families.py modulated    # modulated waves at uneven times
 
 A fit is wrong if it costs more than one that starts at the true values.
 """
@@ -65,7 +66,7 @@ def judged(seed, case):
     name, condition = case
     warnings.simplefilter("ignore")
     instance = instance_under(condition, name, seed)
-    loss = "cauchy" if condition == "outliers" else "squared"
+    loss = "cauchy" if condition == "outliers" else None
     began = time.perf_counter()
     model = FormulaRegressor(instance.formula, loss=loss, n_jobs=1).fit(instance.table)
     seconds = time.perf_counter() - began
@@ -94,7 +95,7 @@ def judged(seed, case):
 def conditions(options):
     cases = [(name, condition) for name in options.families for condition in CONDITIONS]
     seeds = range(options.first_seed, options.first_seed + options.seeds)
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(options.jobs) as pool:
         rounds = [pool.map(partial(judged, seed), cases) for seed in seeds]
         found = pd.DataFrame([row for rows in rounds for row in rows])
     found["silent"] = found.wrong & (found.warnings == "")
@@ -108,6 +109,29 @@ def conditions(options):
     print(found[found.wrong].drop(columns=["wrong", "covered", "alarm"]).to_string(index=False))
     alarms = found[found.alarm == 1].groupby(["warnings", "condition"]).family
     print(alarms.agg(lambda names: " ".join(sorted(names))).to_string())
+
+
+def modulated(options):
+    """Modulated waves at uneven times, far deeper and noisier than the family's own."""
+    warnings.simplefilter("ignore")
+    counts = {"fits": 0, "wrong": 0, "silent": 0}
+    for seed in range(options.first_seed, options.first_seed + 10 * options.seeds):
+        rng = np.random.default_rng(seed)
+        n_rows = rng.choice([100, 200, 400, 1000])
+        x, carrier = np.sort(rng.uniform(0, 10, n_rows)), rng.uniform(5, min(40, n_rows / 8))
+        rate = rng.uniform(0.3, carrier / 4)
+        truth = [1, carrier, rng.uniform(0.3, min(8, carrier / rate)), rate]
+
+        def misses(p, y, x=x):
+            return p[0] * np.sin(p[1] * x + p[2] * np.sin(p[3] * x)) - y
+
+        y = misses(truth, rng.normal(0, rng.choice([0.02, 0.1, 0.3, 0.6]), n_rows))
+        model = FormulaRegressor("y = a*sin(wc*x + b*sin(wm*x))", n_jobs=1).fit(x, y)
+        wrong = model.rss_ > 2 * least_squares(misses, truth, args=[y]).cost * (1 + SAME_COST)
+        counts["fits"] += 1
+        counts["wrong"] += int(wrong)
+        counts["silent"] += int(wrong and all(one.severity == "note" for one in model.findings_))
+    print(counts)
 
 
 def table_of_groups(name, count, seed):
@@ -168,12 +192,13 @@ def groups(options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["conditions", "groups"])
+    parser.add_argument("part", choices=["conditions", "groups", "modulated"])
     parser.add_argument("--families", nargs="+", default=list(EVERY_FAMILY))
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=5000)
     parser.add_argument("--groups", type=int, default=100_000)
+    parser.add_argument("--jobs", type=int, help="processes for the conditions")
     parser.add_argument("--seconds", type=float, default=np.inf)
     options = parser.parse_args()
     pd.set_option("display.max_colwidth", None)
-    {"conditions": conditions, "groups": groups}[options.part](options)
+    {"conditions": conditions, "groups": groups, "modulated": modulated}[options.part](options)

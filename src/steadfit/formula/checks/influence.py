@@ -17,14 +17,19 @@ from steadfit.formula.checks.context import CheckContext, Flag
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.inference.covariance import lengths
 from steadfit.formula.inference.replicates import f_test
+from steadfit.formula.search.strategy import THOROUGH_GROUPS
 from steadfit.formula.solvers.least_squares import LeastSquares, Solutions, covariance_roots
 from steadfit.formula.solvers.records import select_groups
+from steadfit.formula.solvers.residuals import lower_median
 
 _SIGNIFICANCE, _SUSPECT = 0.001, 0.1  # Rows are deleted for as long as they reach the second level.
 _MOST_DELETED, _LEAST_DOF = 3, 3
 # A group is tested if one squared residual is this many variances, or this share of the cost. A row
 # of high leverage pulls the curve to itself, and passes only the second test.
 _LARGE, _LARGE_SHARE = 12.0, 0.3
+# Outliers are common in this share of the groups, and a group is noisy at this times the usual.
+_COMMON, _NOISY = 0.01, 4.0
+_RARE = 0.02  # So many groups of a batch reach the full test by chance.
 _EXACT = 1e10  # A cost below this multiple of the rounding cost is only rounding error.
 # Variance functions, as σ = floor + slope·|curve|/its peak. One is ruled out if its restricted
 # deviance exceeds the least by `_UNLIKELY`.
@@ -39,13 +44,8 @@ def check_influential_outliers(context: CheckContext) -> Iterator[Flag]:
     at_fit, joint = context.residuals, context.shared | context.random
     if not at_fit.loss.is_plain or context.samples.stream or np.count_nonzero(joint):
         return
-    cost, dof = at_fit.squares.cost, context.fits.quality.residual_dof
-    suspect = at_fit.serial_stats.largest > cost * np.minimum(_LARGE / dof, _LARGE_SHARE)
-    if not (np.count_nonzero(suspect) and at_fit.params.size):
-        return
-    suspect &= (cost > _EXACT * at_fit.problem.rounding_cost) & ~context.stopped_early
-    groups = np.flatnonzero(suspect & (dof > _LEAST_DOF))
-    if len(groups) == 0:
+    groups, dof = _screen(context), context.fits.quality.residual_dof
+    if len(groups) == 0 or at_fit.params.size == 0:
         return
     problem, flags = at_fit.problem.take(groups), dict[int, Flag]()
     fit = select_groups(at_fit.normal_equations, groups)
@@ -53,7 +53,8 @@ def check_influential_outliers(context: CheckContext) -> Iterator[Flag]:
         left = dof[groups] - count
         rows, gain = _worst_rows(problem, fit)
         chosen = np.flatnonzero(
-            (_p_values(problem, gain, fit.cost - gain, left) < _SUSPECT) & (left >= _LEAST_DOF)
+            (_p_values(problem.batch.sizes, gain, fit.cost - gain, left) < _SUSPECT)
+            & (left >= _LEAST_DOF)
         )
         if len(chosen) == 0:
             break
@@ -62,7 +63,7 @@ def check_influential_outliers(context: CheckContext) -> Iterator[Flag]:
         problem = problem.on(problem.batch.reweighted(weights)).take(chosen)
         groups, before = groups[chosen], fit.cost[chosen]
         fit = problem.solve(fit.params[chosen], curvature=True)
-        p_values = _p_values(problem, before - fit.cost, fit.cost, left[chosen])
+        p_values = _p_values(problem.batch.sizes, before - fit.cost, fit.cost, left[chosen])
         if len(found := np.flatnonzero(p_values < _SIGNIFICANCE)):
             whole, rest = at_fit.problem.take(groups[found]), problem.take(found)
             found = found[
@@ -73,6 +74,25 @@ def check_influential_outliers(context: CheckContext) -> Iterator[Flag]:
             if flag := _flag(context, groups[at], *without):
                 flags[groups[at[0]]] = flag._replace(p_value=p_values[at[0]], level=_SIGNIFICANCE)
     yield from flags.values()
+
+
+def _screen(context: CheckContext) -> Array:
+    """Return the groups whose largest residual calls for the full test."""
+    at_fit, dof = context.residuals, context.fits.quality.residual_dof
+    cost, largest = at_fit.squares.cost, at_fit.serial_stats.largest
+    suspect = largest > cost * np.minimum(_LARGE / dof, _LARGE_SHARE)
+    if np.count_nonzero(suspect):
+        suspect &= (cost > _EXACT * at_fit.problem.rounding_cost) & (dof > _LEAST_DOF)
+    (groups,) = (suspect & ~context.stopped_early).nonzero()
+    if len(cost) <= THOROUGH_GROUPS:
+        return groups
+    # Among many groups a faint outlier is chance, unless such outliers are common.
+    sizes, gain = at_fit.problem.batch.sizes[groups], largest[groups]
+    p_values = _p_values(sizes, gain, cost[groups] - gain, dof[groups] - 1)
+    if np.count_nonzero(p_values < _SIGNIFICANCE) > _COMMON * len(cost):
+        return groups
+    is_noisy = (cost / dof)[groups] > _NOISY * lower_median(cost / dof)
+    return groups[is_noisy | (p_values < _RARE / len(cost))]
 
 
 def _worst_rows(problem: LeastSquares, fit: Solutions) -> tuple[Array, Array]:
@@ -88,9 +108,9 @@ def _worst_rows(problem: LeastSquares, fit: Solutions) -> tuple[Array, Array]:
     return batch.group_max(np.arange(batch.n_rows) * (gains == batch.per_row(most))), most
 
 
-def _p_values(problem: LeastSquares, gain: Array, cost: Array, dof: Array) -> Array:
+def _p_values(n_rows: Array, gain: Array, cost: Array, dof: Array) -> Array:
     """Return the chance that noise alone lets some row's deletion gain so much, leaving `cost`."""
-    return problem.batch.sizes * special.fdtrc(1, dof, gain * dof / np.maximum(cost, 0))
+    return n_rows * special.fdtrc(1, dof, gain * dof / np.maximum(cost, 0))
 
 
 def _outlie_any_noise(
@@ -116,7 +136,7 @@ def _outlie_any_noise(
         )
         volume = scales.sum(axis=1) + batch.group_sum(np.log(weight) * kept)
         deviances.append(dof * np.log(after.cost) - 2 * volume)
-        p_value = f_test(before.cost - after.cost, count, after.cost, dof).p
+        p_value = f_test(before.cost - after.cost, np.array(count), after.cost, dof).p
         p_values.append(p_value * special.comb(batch.sizes, count))
     is_unlikely = np.array(deviances) > np.fmin.reduce(deviances) + _UNLIKELY
     return np.all(is_unlikely | ~(np.array(p_values) >= _SIGNIFICANCE), axis=0)

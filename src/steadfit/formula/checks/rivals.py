@@ -111,7 +111,7 @@ class _Rivals:
 
     An "equal" solution gives the same curve as the fit. A "rival" is a distant minimum that is
     about as good. A "mirror" is a rival that needs an unlikely sign, such as a negative rate, or
-    that has the fitted values in other places.
+    an unlikely amplitude.
     """
 
     context: CheckContext
@@ -146,24 +146,24 @@ class _Rivals:
         self.compare_equivalent(np.flatnonzero(same), others[same])
         distant = np.abs(others - self.params) > _DISTANT * context.half_widths
         distant &= (~same & self._is_as_good_by_loss(others))[:, None]
-        # People mean a rate or an exponent to be positive, unless their start says otherwise.
-        curve, start = context.spec.curve, context.spec.start
-        sizes = ~curve.linear & ~curve.among(structure_of(curve).having(*PLACES))
-        meant = sizes & ((self.params < 0) == (start < 0))
-        flipped = sizes & distant & (others * self.params < 0)
-        mirrored = (meant & flipped).any(axis=1)
-        # A rival may only give the fitted values other names, which the data can never settle.
-        renamed = _matches(others, self.params, _DISTANT * context.half_widths)
-        mirrored |= flipped.any(axis=1) & renamed.all(axis=1)
-        inflated = curve.linear & (
-            np.abs(others)
-            > _INFLATED
-            * np.abs(self.params).max(axis=1, where=curve.linear, initial=0, keepdims=True)
-        )
-        mirrored |= inflated.any(axis=1) & (renamed | curve.linear).all(axis=1)
-        mirrored = mirrored[:, None]
+        mirrored = self._is_mirror(others, distant)[:, None]
         for kind, chosen in [("mirror", mirrored), ("rival", ~mirrored)]:
             self._keep(kind, _Alternative(others, distant & chosen, costs / self.cost - 1))
+
+    def _is_mirror(self, others: Array, distant: Array) -> Array:
+        """Return which groups' rivals are unlikely to be meant, or only rename the fit's values."""
+        curve, start, params = self.context.spec.curve, self.context.spec.start, self.params
+        sizes = ~curve.linear & ~curve.among(structure_of(curve).having(*PLACES))
+        flipped = sizes & distant & (others * params < 0)
+        # People mean a rate or an exponent to be positive, unless their start says otherwise.
+        has_odd_sign = (flipped & ((params < 0) == (start < 0))).any(axis=1)
+        renamed = _matches(others, params, _DISTANT * self.context.half_widths)
+        is_reflection = flipped.any(axis=1) & renamed.all(axis=1)
+        # A huge amplitude undoes an exchange of values, or cancels another as huge.
+        limit = _INFLATED * np.abs(params * curve.linear).max(axis=1, keepdims=True)
+        up, down = ((side * others * curve.linear > limit).any(axis=1) for side in (1, -1))
+        is_exchange = (up | down) & (renamed | curve.linear).all(axis=1)
+        return has_odd_sign | is_reflection | is_exchange | (up & down)
 
     def compare_equivalent(self, groups: Array, moved: Array) -> None:
         """Record `moved`, other parameter values that give the same curve, to report them.
@@ -231,8 +231,8 @@ class _Rivals:
     def mirror_fit(self, group: int) -> Finding:
         return note(
             "mirror_fit",
-            f"{self._describe('mirror', group)}. It only mirrors this one, with signs or places "
-            "changed, so it was set aside. If it is the one that is meant, " + _GIVE_START,
+            f"{self._describe('mirror', group)}. It needs another sign or a huge amplitude, so it "
+            "was set aside. If it is the one that is meant, " + _GIVE_START,
         )
 
     def rival_fit(self, group: int) -> Finding:

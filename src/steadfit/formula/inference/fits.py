@@ -65,7 +65,8 @@ class Fits:
         """
         uncertainty = self.uncertainty
         lost = uncertainty.stderr > _LOST * np.abs(self.params)
-        if len(groups := lost.any(axis=1).nonzero()[0]):
+        if np.count_nonzero(lost):
+            groups = np.flatnonzero(lost.any(axis=1))
             sizes = natural_sizes(curve, self.params[groups], self.ranges[groups])
             far = uncertainty.stderr[groups] > _LOST * sizes
             tied = np.abs(select_groups(uncertainty, groups).correlation) > _TIED

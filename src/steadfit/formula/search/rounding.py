@@ -56,7 +56,7 @@ def retreat_from_rounding(problem: LeastSquares, params: Array, cost: Array, loo
     for group in np.flatnonzero(_squared_error(problem, params) > allowed):
         alone = problem.take(np.array([group]))
         for lead, stride in product(np.flatnonzero(loose[group]), (1 / _STRIDE, _STRIDE)):
-            found = _follow_valley(alone, params[[group]], lead, stride, allowed[group])
+            found = _follow_valley(alone, params[[group]], int(lead), stride, allowed[group])
             if found is not None:
                 params[group] = found
                 break
