@@ -77,6 +77,7 @@ FINDINGS = [
     ("influential_outlier", case(y=FALLING + (np.arange(40) == 7)), {"loss": "cauchy"}),
     ("peaks_out_of_order", case("y = gaussian(x) + gaussian(x)", HUMP, bounds={"sigma1": (0, 0.5), "sigma2": (1, 9)}), {"start": {"centre1": 6, "centre2": 5}}),
     ("peaks_kept_in_order", case("y = gaussian(x) + gaussian(x)", PEAKS * (X < 5) + np.exp(-((X - 7) ** 2)), fixed={"sigma1": 0.7}), {"start": {"centre1": 7, "centre2": 3}}),
+    ("partial_wave", case("y = a*sin(wc*x + b*sin(wm*x))", np.sin(17 * LONG + 2 * np.sin(2 * LONG)) + np.random.default_rng(3).normal(size=200), LONG), {"start": {"wc": 17, "b": 2, "wm": 2}}),
     ("e_is_a_constant", case("y = a*e^(-x/tau)"), {"start": {"e": 2}}),
     ("not_converged", case(start={"tau": 0.05}, search=False, max_steps=1), {"max_steps": 500}),
     ("diverged", case(LINE, RISING, solver="gd", learning_rate=5), {"learning_rate": 0.01}),

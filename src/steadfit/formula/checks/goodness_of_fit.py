@@ -12,7 +12,7 @@ from scipy import special
 
 from steadfit.core.data.origin import place
 from steadfit.core.findings import Finding, note, warning
-from steadfit.core.messages import REPORT
+from steadfit.core.messages import REPORT, setting
 from steadfit.core.text import counted, listed
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import CheckContext, Flag, flag_groups
@@ -77,6 +77,21 @@ def check_signal(context: CheckContext) -> Iterator[Flag]:
         "Look at the readings (" + REPORT + "), and measure more rows or with less noise."
     )
     yield from flag_groups(weak, warning("no_signal", message))
+
+
+def check_side_bands(context: CheckContext) -> Iterator[Flag]:
+    """Flag a modulated wave that leaves much of the variance, as one with wrong side bands does."""
+    if structure_of(context.spec.curve).having("modulation"):
+        cost, _, constant_cost, _ = context.residuals.downweighted_squares
+        limit = np.where(context.fits.noise.autocorrelation > 0, _WEAK / 2, _WEAK)
+        message = (
+            "The modulated wave leaves much of the scatter unexplained, so it may match only some "
+            "of the true wave's side bands. Give the frequencies that you expect in "
+            + setting("start")
+            + ", or measure more rows."
+        )
+        is_unsure = (cost > limit * constant_cost) & (not context.spec.has_start)
+        yield from flag_groups(is_unsure, warning("partial_wave", message))
 
 
 def _constant_rate_cost(context: CheckContext) -> Array | float:

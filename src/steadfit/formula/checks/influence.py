@@ -29,6 +29,7 @@ _MOST_DELETED, _LEAST_DOF = 3, 3
 _LARGE, _LARGE_SHARE = 12.0, 0.3
 # Outliers are common in this share of the groups, and a group is noisy at this times the usual.
 _COMMON, _NOISY = 0.01, 4.0
+_FEW_DOF = 12  # With fewer degrees of freedom, leverage hides an outlier from that screen.
 _RARE = 0.02  # So many groups of a batch reach the full test by chance.
 _EXACT = 1e10  # A cost below this multiple of the rounding cost is only rounding error.
 # Variance functions, as σ = floor + slope·|curve|/its peak. One is ruled out if its restricted
@@ -92,7 +93,7 @@ def _screen(context: CheckContext) -> Array:
     if np.count_nonzero(p_values < _SIGNIFICANCE) > _COMMON * len(cost):
         return groups
     is_noisy = (cost / dof)[groups] > _NOISY * lower_median(cost / dof)
-    return groups[is_noisy | (p_values < _RARE / len(cost))]
+    return groups[is_noisy | (dof[groups] < _FEW_DOF) | (p_values < _RARE / len(cost))]
 
 
 def _worst_rows(problem: LeastSquares, fit: Solutions) -> tuple[Array, Array]:

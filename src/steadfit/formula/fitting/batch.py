@@ -17,7 +17,7 @@ from steadfit.formula.checks.convergence import (
     check_domain_edge,
     parameters_at_domain_edge,
 )
-from steadfit.formula.checks.goodness_of_fit import check_signal
+from steadfit.formula.checks.goodness_of_fit import check_side_bands, check_signal
 from steadfit.formula.checks.identifiability import check_identifiability
 from steadfit.formula.checks.influence import check_influential_outliers
 from steadfit.formula.checks.noise_model import check_noise_model
@@ -56,6 +56,7 @@ _CHECKS = (
     check_convergence,
     check_rival_minima,
     check_signal,
+    check_side_bands,
     check_lack_of_fit,
     check_known_noise,
     check_influential_outliers,
