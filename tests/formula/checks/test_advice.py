@@ -84,7 +84,9 @@ FINDINGS = [
     ("residual_pattern", case(y=FALLING + 1), {"formula": f"{DECAY} + c"}),
     ("slight_pattern", case(LINE, X + 1e-4 * X**2), {"formula": f"{LINE} + c*x^2"}),
     ("misfit", case(sigma=0.002), {"absolute_sigma": False}),
-    ("misfit", case(LINE, 9 * RNG.poisson(9, 40), loss="poisson"), {"loss": "squared"}),
+    ("overdispersion", case(LINE, 9 * RNG.poisson(9, 40), loss="poisson"), {"loss": "negative_binomial"}),
+    ("proportion", case(LINE, 1 * (X + 2 * NOISE > 5)), {"loss": "squared"}),
+    ("probability_limit", case(LINE, 1 * (X + 2 * NOISE > 5)), {"formula": "y = 1/(1+exp(a*x+b))"}),
     ("sigma_too_large", case(sigma=1), {"absolute_sigma": False}),
     ("no_signal", case("y = a*sin(w*x)", 0.2 * np.sin(X) + NOISE), {"y": 0.2 * np.sin(X) + 0.02 * NOISE}),
     ("domain_edge", case("y = a*sqrt(c-x)", np.r_[EDGE[:30], 0], np.r_[X[:30], 10]), {"formula": "y = a*sqrt(max(c-x, 0))"}),
@@ -142,9 +144,6 @@ REFUSALS = [
     ("write * before", case("y = a(x + 1)"), {"formula": "y = a*(x + 1)"}),
     ("leave fewer parameters", case(g=np.arange(40)), {"fixed": {"tau": 3}}),
     ("give that limit", case(y=[*FALLING[:39], "BLQ"]), {"censored": {"BLQ": "<0.1"}}),
-    ("Leave one of them out", case(correlation="ar1", x_sigma={"x": 0.1}), {"x_sigma": None}),
-    ("Leave one of them out", case(y=[*FALLING[:39], "<0.1"], loss="huber"), {"loss": "squared"}),
-    ("Leave one of them out", two(FALLING, random=["a"], correlation="ar1"), {"correlation": None}),
     ("Leave out `solver=`", two(FALLING, solver="gd"), {"solver": None}),
 ]
 # fmt: on

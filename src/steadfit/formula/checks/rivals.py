@@ -201,9 +201,9 @@ class _Rivals:
         Rivals are first compared with the IRLS weights of the reported fit, which is not the same.
         """
         at_fit = self.context.residuals
-        common = at_fit.loss.common_loss(at_fit.trial)
-        if common is at_fit.loss:
+        if at_fit.loss.is_plain:
             return np.ones(len(others), bool)
+        common = at_fit.loss.common_loss(at_fit.trial)
         ours, theirs = (total_cost(common, at_fit.problem.trial(p)) for p in (self.params, others))
         return theirs <= ours + self._tolerated_rise
 
