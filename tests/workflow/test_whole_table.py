@@ -80,10 +80,13 @@ def test_rows_may_be_split_shuffled_and_filtered(kind, seed, size, after, span):
 
 
 def test_a_function_of_whole_columns_is_not_split():
-    table = pd.DataFrame({"x": np.cos(T)})
+    table = pd.DataFrame({"x": np.cos(T), "y": 2 * np.cos(T).cumsum()})
+    parts = dd.from_pandas(table, npartitions=3)
     with quietly():
-        model = FormulaRegressor(lambda x, a: a * np.cumsum(x)).fit(table, 2 * table["x"].cumsum())
-    assert_allclose(model.predict(dd.from_pandas(table, npartitions=3)), 2 * table["x"].cumsum())
+        model = FormulaRegressor(lambda x, a: a * np.cumsum(x)).fit(parts, "y")
+        by_row = FormulaRegressor(lambda x, a: a * np.interp(x, T, T)).fit(table, "y")
+    assert_allclose(model.predict(parts), table["y"])
+    assert by_row.row_dependence is None
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from steadfit.core.data.censoring import censored_numbers
 from steadfit.core.data.columns import as_frame, find_column, has_names, unused_name
 from steadfit.core.data.dependence import RowDependence
 from steadfit.core.data.inputs import by_parts
+from steadfit.core.data.sources import FrameTable
 from steadfit.core.data.targets import as_column
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, emit
@@ -25,11 +26,11 @@ from steadfit.core.text import listed
 from steadfit.core.types import Array
 from steadfit.formula.fit import fit_formula
 from steadfit.formula.inference.bands import Prediction
-from steadfit.formula.inference.history import dependence_of, missing_history
+from steadfit.formula.inference.history import dependence_of, missing_history, mixes_rows
 from steadfit.formula.inference.inversion import inversion_findings, invert
 from steadfit.formula.language.equation import parse_equation
 from steadfit.formula.language.processes import row_dependence
-from steadfit.formula.problem.inputs import as_table, model_text, read_inputs
+from steadfit.formula.problem.inputs import FitInputs, as_table, model_text, read_inputs
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit, GroupedFit, table_of
 from steadfit.formula.settings import DESCENT_SETTINGS, GROUP_SETTINGS, FormulaSettings, name_list
 from steadfit.formula.specification import Specification
@@ -74,7 +75,11 @@ class FormulaModel(Regressor):
 
     @property
     def row_dependence(self) -> RowDependence | None:
-        return dependence_of(self.fitted.spec)
+        spec, fits = self.fitted.spec, self.fitted.fits
+        first = fits.fitted.argmax()
+        if spec.signature and mixes_rows(spec.curve, fits.params[first], fits.ranges[first]):
+            return RowDependence()
+        return dependence_of(spec)
 
     def row_dependence_in(self, head: pd.DataFrame, target: str | None) -> RowDependence | None:
         if not isinstance(formula := model_text(self._given_settings()["formula"]), str):
@@ -83,9 +88,9 @@ class FormulaModel(Regressor):
         return row_dependence(equation.processes, [target] if target else equation.targets)
 
     def missing_history(self, frame: pd.DataFrame) -> Array | None:
-        if (dependence := self.row_dependence) is None or dependence.time is None:
+        fit = self.fitted
+        if (dependence := dependence_of(fit.spec)) is None:
             return None
-        fit = self._fit
         return missing_history(fit.spec, dependence, fit.curves, frame, fit.groups_of(frame))
 
     def summary(self) -> Summary:
@@ -234,7 +239,7 @@ class FormulaModel(Regressor):
     ) -> list[Finding]:
         """Fit, keep the result, and return the findings for `fit` to report."""
         inputs = read_inputs(settings, X, y, sample_weight)
-        fit, findings, rows = fit_formula(inputs)
+        fit, findings, rows = fit_formula(_whole_if_needed(inputs))
         self._remember_columns(inputs.given, _used_columns(fit), inputs.table.named)
         self._learn_inputs(fit.range_detector, rows)
         self._keep(fit)
@@ -335,6 +340,19 @@ class FormulaModel(Regressor):
         if _used_columns(fit) != self.used_columns:
             raise ValueError("the formula does not match its columns")
         self._keep(fit)
+
+
+def _whole_if_needed(inputs: FitInputs) -> FitInputs:
+    """Return the inputs with the table in memory, if a Python function cannot take it in parts."""
+    table, spec = inputs.table, inputs.spec
+    if table.in_memory or not spec.signature:
+        return inputs
+    x = spec.inputs(table.head)
+    ranges = np.column_stack([np.fmin.reduce(x), np.fmax.reduce(x)])
+    params = np.clip(np.nan_to_num(spec.start, nan=1.0), spec.curve.lower, spec.curve.upper)
+    if not mixes_rows(spec.curve, params, ranges):
+        return inputs
+    return inputs._replace(table=FrameTable(table.collect(), table.named))
 
 
 def _used_columns(fit: FormulaFit) -> list[str]:

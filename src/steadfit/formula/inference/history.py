@@ -7,18 +7,32 @@ from steadfit.core.data.cells import matrix
 from steadfit.core.data.dependence import LATE_START, NO_DOSES, RowDependence
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
+from steadfit.formula.curves.curve import Curve
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.language.processes import row_dependence
 from steadfit.formula.specification import Specification
 
 _LATE = 0.05  # A new table may begin this share of the fitted span later, as sampling times vary.
+_TRIAL_SHARES = np.linspace(0, 1, 33) ** 2  # Uneven, so that every second row has another mean.
 
 
 def dependence_of(spec: Specification) -> RowDependence | None:
-    """Return how a model's rows depend on each other, or None if they are known not to."""
-    if spec.signature and not spec.curve.pointwise:
-        return RowDependence()
+    """Return how a formula's rows depend on each other, or None if they do not."""
     return row_dependence(spec.equation.processes, [one.observed for one in spec.each])
+
+
+def mixes_rows(curve: Curve, params: Array, ranges: Array) -> bool:
+    """Return whether a Python function reads other rows, as a cumulative sum does.
+
+    It is tried at these parameters (p,), on rows that span the columns' `ranges` (columns, 2).
+    """
+    if curve.pointwise:
+        return False
+    rows = Batch.at(ranges[:, :1] + np.diff(ranges) * _TRIAL_SHARES)
+    try:
+        return not curve.acts_pointwise(params[None], rows)
+    except Exception:  # It was written for the fitted rows and no others.
+        return True
 
 
 def seen_ranges(spec: Specification, batch: Batch) -> Array:
@@ -30,7 +44,7 @@ def seen_ranges(spec: Specification, batch: Batch) -> Array:
         return batch.ranges
     names = [*dependence.inputs, *(name for own in dependence.doses for name in own)]
     acts = np.isin(spec.curve.columns, names)
-    return np.where(acts[:, None], batch.context.ranges, batch.ranges) if names else batch.ranges
+    return np.where(acts[:, None], batch.context.ranges, batch.ranges)
 
 
 def missing_history(
