@@ -214,11 +214,11 @@ class FormulaModel(Regressor):
         return self._invert(X, self.default_level if level is None else level)
 
     def select_inputs(self, X: Any) -> pd.DataFrame:
-        """Return the columns that the model uses, with the column of sigmas if X has it."""
+        """Return the columns that the model uses, and those of sigmas or trials if X has them."""
         formula = self.fitted.spec.settings.formula
         frame = super().select_inputs(X := X if formula is None else as_table(X, formula))
-        for sigma in (spec.noise.sigma for spec in self._fit.spec.each):
-            if isinstance(sigma, str) and has_names(X) and sigma in (whole := as_frame(X)).columns:
+        for sigma in (name for spec in self._fit.spec.each for name in spec.noise.sigma_columns):
+            if has_names(X) and sigma in (whole := as_frame(X)).columns:
                 frame = frame.assign(**{sigma: whole[sigma].array})
         return frame
 
@@ -295,7 +295,7 @@ class FormulaModel(Regressor):
             )
         frame, column = _readings(readings, spec)
         y, sides = censored_numbers(column, spec.settings.censored or {})
-        groups = fit.groups_of(frame)
+        y, groups = spec.noise.proportions(frame, y), fit.groups_of(frame)
         sigmas = np.broadcast_to(spec.noise.of_new_rows(frame), len(y))
         no_curve = fit.no_curve_reasons(frame, groups)
         found, flags = invert(spec, fit.curves, (groups, sigmas, y), sides, no_curve, level)
