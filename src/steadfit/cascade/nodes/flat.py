@@ -142,7 +142,7 @@ def _add_flat_trees(
             for row in range(min(_BLOCK_ROWS, len(X) - block)):
                 cells[0, row] = X[index(block + row), index(columns[table])]
             # Counting in vectors is faster than a binary search, which loads lane by lane.
-            for start in range(0, _BLOCK_ROWS, _BLOCK_ROWS // 4):
+            for start in range(0, _BLOCK_ROWS, _BLOCK_ROWS // cells.itemsize):
                 some = strip(cells, 0, start)
                 count = filled(some, 0)
                 for edge in range(counts[table]):

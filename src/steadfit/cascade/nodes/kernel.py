@@ -1,13 +1,13 @@
 """Kernel ridge regression under a learned metric: the mean of a sparse Gaussian process.
 
-Its inducing points are means of several rows, so that the model holds no row of the table.
-A fit costs the cube of the rows, so a large table is halved until each region is small
-enough, and each region has a fit of its own.
+Its inducing points are means of several rows, so that the model holds no row of the table. A fit
+costs the cube of the rows, so a large table is halved until each region is small enough, and each
+region has a fit of its own.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
@@ -35,9 +35,7 @@ _FAR_OFF = 6.0
 _PROBES = 256  # The rows on which that is measured.
 # This share of what they miss counts as noise. Without it a table of repeated rows is overfitted.
 _MISSED_AS_NOISE = 0.25
-# Single precision can nearly always factorise a kernel matrix with the first added, and always
-# with the second.
-_JITTER, _SAFE_JITTER = 1e-5, 1e-4
+_JITTER = 1e-5  # With this added, single precision can nearly always factorise a kernel matrix.
 _PANEL = 256  # Columns factorised at a time.
 
 
@@ -168,61 +166,57 @@ def _fit_region(rows: NodeRows, metric: Metric, budget: Budget, jitter: float = 
     It is ridge regression on the kernels between the rows and the inducing points, with the points'
     own kernel matrix as the penalty.
     """
-    distinct, variances = np.unique(rows.X, axis=0), metric.sizes
+    distinct, sizes = np.unique(rows.X, axis=0), metric.sizes
+    smooth, rough = (_KernelPart(metric.scales[k], k == 0, budget, jitter) for k in (0, 1))
     try:
-        tolerance = _ROUGH_TOLERANCE * variances[2] / variances[1]
-        rough, missed = _inducing_points(distinct, metric.scales[1], False, tolerance, budget)
-        tolerance = _SMOOTH_TOLERANCE * (variances[2] + missed * variances[1]) / variances[0]
-        smooth, lost = _inducing_points(distinct, metric.scales[0], True, tolerance, budget)
-        noise = metric.noise(rows.weights) + _MISSED_AS_NOISE * variances[:2] @ (lost, missed)
-
+        near, missed = rough.inducing_points(distinct, _ROUGH_TOLERANCE * sizes[2] / sizes[1])
+        tolerance = _SMOOTH_TOLERANCE * (sizes[2] + missed * sizes[1]) / sizes[0]
+        broad, lost = smooth.inducing_points(distinct, tolerance)
+        noise = metric.noise(rows.weights) + _MISSED_AS_NOISE * sizes[:2] @ (lost, missed)
         # The smooth kernels are nearly collinear, and single precision needs them whitened.
-        factor, whitened = _nystroem(smooth, rows.X, metric.scales[0], True, budget, jitter)
-        basis = RadialBasis.of(rough, metric.scales[1], False)
-        penalties = np.eye(len(smooth)) / variances[0], basis.matrix(rough) / variances[1]
-        slopes = _solve_ridge(
-            [whitened, basis.matrix(rows.X)], penalties, rows.y, noise, budget, jitter
-        )
+        factor, whitened = smooth.nystroem(broad, rows.X)
+        basis = RadialBasis.of(near, rough.scales, smooth=False)
+        blocks = [whitened, basis.matrix(rows.X)]
+        penalties = np.eye(len(broad)) / sizes[0], basis.matrix(near) / sizes[1]
+        slopes = _solve_ridge(blocks, penalties, rows.y, noise, budget, jitter)
     except np.linalg.LinAlgError:
         return _fit_region(rows, metric, budget, 10 * jitter)
-    slopes[: len(smooth)] = _back_substitute(factor, slopes[: len(smooth)])
-    return Region(np.vstack([smooth, rough]), slopes, len(smooth))
+    slopes[: len(broad)] = _back_substitute(factor, slopes[: len(broad)])
+    return Region(np.vstack([broad, near]), slopes, len(broad))
 
 
-def _inducing_points(
-    X: np.ndarray, scales: np.ndarray, smooth: bool, tolerance: float, budget: Budget
-) -> tuple[np.ndarray, float]:
-    """Return inducing points for one part of the kernel, and the share of its variance they miss.
+class _KernelPart(NamedTuple):
+    """Approximates the smooth or the rough part of the kernel from inducing points."""
 
-    They are the means of the largest groups of rows that miss no more than `tolerance`.
-    """
-    probes = X[sample_positions(len(X), _PROBES)]
-    sizes = [size for size in _GROUP_ROWS if len(X) >= size * _FEW_POINTS] or _GROUP_ROWS[-1:]
-    for size in sizes:
-        means, spreads = microaggregate(X, scales, size)
-        features = _nystroem(means, probes, scales, smooth, budget, _SAFE_JITTER)[1]
-        missed = max(1 - float(np.square(features).sum(axis=1).mean()), 0)
-        if missed <= tolerance:
+    scales: np.ndarray
+    smooth: bool
+    budget: Budget
+    jitter: float
+
+    def inducing_points(self, X: np.ndarray, tolerance: float) -> tuple[np.ndarray, float]:
+        """Return inducing points, and the share of this part's variance that they miss.
+
+        They are the means of the largest groups of rows that miss no more than `tolerance`.
+        """
+        probes = X[sample_positions(len(X), _PROBES)]
+        sizes = [size for size in _GROUP_ROWS if len(X) >= size * _FEW_POINTS] or _GROUP_ROWS[-1:]
+        for size in sizes:
+            means, spreads = microaggregate(X, self.scales, size)
+            features = self.nystroem(means, probes)[1]
+            missed = max(1 - float(np.square(features).sum(axis=1).mean()), 0)
+            if missed <= tolerance:
+                break
+        if self.smooth or missed < _FAR_OFF * tolerance:
             return means, missed
-    if smooth or missed < _FAR_OFF * tolerance:
-        return means, missed
-    # A part that changes within a group gets two points, either side of the mean in one column.
-    steps = spreads * np.eye(X.shape[1], dtype=bool)[(spreads * scales).argmax(axis=1)]
-    return np.vstack([means - steps, means + steps]), missed
+        # A part that changes within a group gets two points, either side of the mean in one column.
+        steps = spreads * np.eye(X.shape[1], dtype=bool)[(spreads * self.scales).argmax(axis=1)]
+        return np.vstack([means - steps, means + steps]), missed
 
-
-def _nystroem(
-    points: np.ndarray,
-    X: np.ndarray,
-    scales: np.ndarray,
-    smooth: bool,
-    budget: Budget,
-    jitter: float,
-) -> list[np.ndarray]:
-    """Return the Cholesky factor of the points' kernel matrix, and the Nyström features of X."""
-    matrix = RadialBasis.of(points, scales, smooth).matrix(np.vstack([points, X]))
-    matrix[np.diag_indices(len(points))] += jitter
-    return np.split(_blocked_cholesky(matrix, budget), [len(points)])
+    def nystroem(self, points: np.ndarray, X: np.ndarray) -> list[np.ndarray]:
+        """Return the Cholesky factor of the points' kernel matrix, and X's Nyström features."""
+        matrix = RadialBasis.of(points, self.scales, self.smooth).matrix(np.vstack([points, X]))
+        matrix[np.diag_indices(len(points))] += self.jitter
+        return np.split(_blocked_cholesky(matrix, self.budget), [len(points)])
 
 
 def _solve_ridge(

@@ -52,10 +52,8 @@ class RadialBasis(NamedTuple):
         scales = np.asarray(scales, dtype=np.float32).reshape(width)
         strips = (np.pad(centres, padding) * scales).reshape(-1, _STRIP, width).transpose(0, 2, 1)
         weights = np.pad(coefficients.reshape(len(centres), -1), padding).T
-        arrays = (
-            np.ascontiguousarray(a, np.float32) for a in (strips.reshape(-1, _STRIP), weights)
-        )
-        return cls(scales, smooth, next(arrays), next(arrays), coefficients.shape)
+        strips, weights = (np.ascontiguousarray(own, np.float32) for own in (strips, weights))
+        return cls(scales, smooth, strips.reshape(-1, _STRIP), weights, coefficients.shape)
 
     def matrix(self, X: np.ndarray) -> np.ndarray:
         """Return each function's value at each row, shape (n, centres), in single precision."""
@@ -152,11 +150,8 @@ def _group_neighbours(
     """Fill each row of `members` with a group. The free rows are kept at the end of `columns`."""
     n, index = columns.shape[1], np.uint64  # Numba then leaves out its test for a negative index.
     rows, distances, first = np.arange(n), np.empty(n, np.float32), 0
-    least, nearest, last = (
-        np.empty(members.shape[1], np.float32),
-        np.empty(members.shape[1], np.int64),
-        members.shape[1] - 1,
-    )
+    last = members.shape[1] - 1
+    least, nearest = np.empty(last + 1, np.float32), np.empty(last + 1, np.int64)
     for group in range(len(members)):
         seed = first + np.argmin(rows[first:])
         distances[:] = 0
@@ -165,7 +160,7 @@ def _group_neighbours(
             for row in range(first, n):
                 distances[index(row)] += (columns[column, index(row)] - own) ** 2
         # The nearest rows are kept in order by insertion, which few rows are near enough to need.
-        least[:] = np.inf
+        least[:], nearest[:] = np.inf, first
         for row in range(first, n):
             if distances[index(row)] < least[last]:
                 place = last
@@ -173,7 +168,7 @@ def _group_neighbours(
                     least[place], nearest[place] = least[place - 1], nearest[place - 1]
                     place -= 1
                 least[place], nearest[place] = distances[row], row
-        for place in range(last + 1):
+        for place in range(last + 1):  # From the left, so that no row moves before it is taken.
             row = nearest[np.argmin(nearest)]
             nearest[np.argmin(nearest)] = n
             members[group, place], rows[row] = rows[row], rows[first]
