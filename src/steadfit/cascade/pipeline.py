@@ -111,6 +111,7 @@ def _plan(
     if chosen.subject and chosen.subject not in encoding.categories:  # Its numbers are only names.
         data = replace(data, categorical=[*data.categorical, chosen.subject])
         encoding, problem, findings = _pose_problem(data, settings)
+    # Notes on the subjects' labels would advise merging them, or leaving them out.
     findings = [one for one in findings if one.columns != (chosen.subject,)]
     return (
         encoding,
@@ -201,8 +202,8 @@ def _monotone_directions(data: Dataset, encoding: Encoding) -> np.ndarray | None
     for name, way in data.monotone.items():
         if name in (*others, data.exposure):
             raise SteadfitError(
-                setting("monotone") + f" is for columns of numbers, and {quoted(name)} is a "
-                "category, a date or the exposure.",
+                setting("monotone") + f" is for columns of numbers alone, and {quoted(name)} has "
+                "words or dates, or is the exposure.",
                 columns=[name],
             )
         directions[encoding.places.get(name, [])] = way  # A column that was left out has no effect.

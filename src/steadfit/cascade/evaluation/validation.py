@@ -26,7 +26,6 @@ from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import setting
 from steadfit.core.text import counted, quoted
 
-NEW_SUBJECTS, LATER_DATES = "new subjects", "later dates"
 # Where `cv` overrides the choice, a warning is due if the folds hide this share of the loss.
 _MISLEADING = 0.15
 
@@ -66,26 +65,26 @@ class Validation:
     def schemes(
         self, data: Dataset, encoding: Encoding, problem: LearningProblem, settings: CascadeSettings
     ) -> list[Scheme]:
-        """Return the dataset's own scheme, then any for later dates, then any for new subjects."""
-        words = ["known subjects"] * bool(self.subject) + ["dates within the span"] * bool(
-            self.time
-        )
-        schemes = [plain := Scheme(" on ".join(words) or "new rows", data, problem)]
+        """Return the scheme for usual rows, then any for later dates, then any for new subjects."""
+        # If no subject has the rows to be remembered, all new rows count as new subjects.
+        known = ["known subjects"] * (self.subject in encoding.categories)
+        usual = " on ".join(known + ["dates within the span"] * bool(self.time))
+        schemes = [plain := Scheme(usual or "new rows", data, problem)]
         if self.time:
             place = int(encoding.places[self.time][0])
             times = problem.X[:, place].astype(float)
             folds = make_folds(len(times), PROBE_FOLDS, times=times)
             forward = replace(data, time=self.time, times=times, folds=folds)
-            rows = "known subjects on " * bool(self.subject) + LATER_DATES
+            rows = " on ".join([*known, "later dates"])
             later = plain.refolded(rows, forward, f"forward in {self.time}", encoding)
             schemes.append(replace(later, column=place, above=float(np.nanmax(times))))
         if self.subject:
             groups = subject_numbers(data.frame[self.subject])
             folds = choose_folds(settings, data.y, groups, None, data.frame.size)
             grouped = replace(data, groups=groups, folds=folds)
-            new = plain.refolded(NEW_SUBJECTS, grouped, f"by {self.subject}", encoding)
-            if self.subject not in encoding.categories:  # No subject has the rows to be known.
-                return [new]
+            new = plain.refolded("new subjects", grouped, f"by {self.subject}", encoding)
+            if not known:
+                return [new, *schemes[1:]]
             place = int(encoding.places[self.subject][0])
             blanked, last_known = without_column(new.problem, place), encoding.levels[place] - 3
             schemes.append(replace(new, problem=blanked, column=place, above=float(last_known)))
@@ -126,8 +125,9 @@ def _notes(subject: Dependence | None, time: Dependence | None) -> Iterator[Find
     if time:
         message = (
             f"The rows change with {quoted(time.column)}, so later ones were predicted from "
-            "earlier ones. Later dates get a model and intervals of their own. For forecasts that "
-            "also use the last season, give " + setting("time", time.column) + "."
+            "earlier ones, up to a sixth of the table's span ahead. Later dates get a model and "
+            "intervals of their own, and further ahead their errors will be larger. For forecasts "
+            "that also use the last season, give " + setting("time", time.column) + "."
         )
         yield note("held_out_by_time", message, columns=[time.column])
 

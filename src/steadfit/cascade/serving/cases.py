@@ -37,6 +37,7 @@ def with_drift(cases: Sequence[Case], oofs: Sequence[OutOfFold]) -> list[Case]:
     """Return the cases with intervals that widen after the table's last date, if that is a case.
 
     What forecasts miss beyond the errors within the span is taken to grow as a random walk does.
+    That is added to the forecasts' own calibration, as three stretches of the past understate it.
     """
     if len(cases) == 1 or (times := oofs[1].data.times) is None:
         return list(cases)
@@ -45,12 +46,11 @@ def with_drift(cases: Sequence[Case], oofs: Sequence[OutOfFold]) -> list[Case]:
     reach = float(np.concatenate(ahead).mean())
     same_rows = np.isin(within.problem.held_out, later.problem.held_out)
     excess = max(_mean_square(later) - _mean_square(within, same_rows), 0)
-    widened = [cases[0]]
+    widened, end = [cases[0]], cases[1]
     for case, oof in zip(cases[1:], oofs[1:], strict=True):
         if isinstance(intervals := case.intervals, ConformalIntervals):
-            horizon = cases[1].above + reach * (oof is later)  # Its calibration reaches so far.
             drift = excess / (_mean_square(oof) or 1.0) / reach
-            intervals = replace(intervals, time=cases[1].column, horizon=horizon, drift=drift)
+            intervals = replace(intervals, time=end.column, latest=end.above, drift=drift)
         widened.append(replace(case, intervals=intervals))
     return widened
 

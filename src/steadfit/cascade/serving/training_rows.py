@@ -44,7 +44,7 @@ class HeldOutRows:
             )
         positions = self.index.get_indexer(table.index)
         trained, given = positions >= 0, self.predicted[positions]
-        never_held_out = trained & np.isnan(given).reshape(len(given), -1).any(axis=1)
+        never_held_out = trained & np.isnan(given).any(axis=tuple(range(1, given.ndim)))
         own = columns_for(rows._replace(given=np.nan_to_num(given), case=self.case[positions]))
         for name, values in own.items():
             table[name] = pd.Series(values, table.index).where(trained, table[name].array)

@@ -32,6 +32,8 @@ _LEAST_ROOT = 0.2
 _WINDOWS, _WINDOW_ROWS = 10, 200
 # Interpolating between this many quantiles changes no coverage by more than a tenth of a point.
 _QUANTILES = 41
+# Standardising rounds the target by less than this.
+_ROUNDING = 2.0**-12
 # Few rows fix a class's threshold only roughly. It is lowered until, by this many standard errors,
 # the class is missed at most this many times as often as the level allows.
 _CLASS_Z, _CLASS_TOLERANCE = 2.0, 1.4
@@ -57,10 +59,13 @@ class ConformalIntervals:
     knots: np.ndarray | None = None
     ranks: np.ndarray | None = None
     centres: np.ndarray | None = None
-    #: After the time `horizon` in the feature `time`, the errors' variance grows by `drift` times
+    #: For a target that is often 0: its standardised `zero`, and each window's share of such rows.
+    zero: float = 0.0
+    zeros: np.ndarray | None = None
+    #: After the time `latest` in the feature `time`, the errors' variance grows by `drift` times
     #: itself for each unit of time, as a random walk's does.
     time: int | None = None
-    horizon: float = 0.0
+    latest: float = 0.0
     drift: float = 0.0
 
     def bounds(
@@ -105,6 +110,11 @@ class ConformalIntervals:
         centres = np.zeros(1) if self.centres is None else self.centres
         own = np.column_stack([np.interp(predicted, centres, window) for window in scores])
         offsets = own * self._scales(X, predicted)[:, None]
+        if self.zeros is not None:  # A bound just above zero would miss every one of those rows.
+            among_zeros = quantiles <= np.interp(predicted, centres, self.zeros)[:, None]
+            offsets = np.minimum(
+                offsets, np.where(among_zeros, self.zero - predicted[:, None], np.inf)
+            )
         if not np.any(added):
             return offsets
         # Independent errors add in quadrature, which is done on each side of zero.
@@ -117,7 +127,7 @@ class ConformalIntervals:
         scales = np.maximum(roots, self.least_root) ** 2
         if self.time is None:
             return scales
-        return scales * np.sqrt(1 + self.drift * np.fmax(X[:, self.time] - self.horizon, 0))
+        return scales * np.sqrt(1 + self.drift * np.fmax(X[:, self.time] - self.latest, 0))
 
 
 @dataclass(frozen=True)
@@ -171,6 +181,11 @@ def calibrate_conformal(
         X = np.where(problem.directions == 0, X, 0)
         knots = np.unique(np.quantile(predicted, np.linspace(0, 1, _KNOTS)))
     equally_wide = replace(_window_scores(errors, predicted), knots=knots)
+    zero = float(objective.target.apply(np.zeros(1))[0])
+    if abs(problem.y.min() - zero) <= _ROUNDING:
+        at_zero = problem.y[rows] <= zero + _ROUNDING
+        zeros = at_zero[_windows(predicted)].mean(axis=1)
+        equally_wide = replace(equally_wide, zero=zero - _ROUNDING, zeros=zeros)
     if len(rows) < _LEAST_ROWS or not errors.any():
         return equally_wide
     X = append_columns(with_exposure(X, None if exposures is None else exposures[rows]), predicted)
@@ -182,17 +197,22 @@ def calibrate_conformal(
     for sizes in cross_validate(inner, [_SIZE_NODE], resources):
         least = _LEAST_ROOT * float(roots.mean())
         scores = errors / np.maximum(sizes.predicted[np.argsort(inner.held_out)], least) ** 2
-        own = _window_scores(scores, predicted)
-        return replace(own, sizes=sizes.ensemble, least_root=least, knots=knots)
+        own = _window_scores(scores, predicted).scores
+        return replace(equally_wide, sizes=sizes.ensemble, least_root=least, scores=own)
     return equally_wide  # The time ran out.
 
 
-def _window_scores(scores: np.ndarray, predicted: np.ndarray) -> ConformalIntervals:
-    """Return intervals from the scores' quantiles in sliding windows of the predictions."""
-    n, order = len(scores), np.argsort(predicted, kind="stable")
+def _windows(predicted: np.ndarray) -> np.ndarray:
+    """Return the rows (windows, size) in each sliding window of the predictions, lowest first."""
+    n = len(predicted)
     size = min(max(n // _WINDOWS, _WINDOW_ROWS), n)
     starts = np.unique(np.linspace(0, n - size, _WINDOWS).astype(int))
-    windows = order[starts[:, None] + np.arange(size)]
+    return np.argsort(predicted, kind="stable")[starts[:, None] + np.arange(size)]
+
+
+def _window_scores(scores: np.ndarray, predicted: np.ndarray) -> ConformalIntervals:
+    """Return intervals from the scores' quantiles in each window."""
+    size = (windows := _windows(predicted)).shape[1]
     ranks = _kept_ranks(size, min(_QUANTILES, size // LEAST_COUNT))
     kept = np.array([_order_statistics(scores[rows], ranks) for rows in windows])
     return ConformalIntervals(None, 1.0, kept, ranks=ranks, centres=predicted[windows].mean(axis=1))

@@ -41,6 +41,8 @@ _LEAST_SUBJECTS, _LEAST_REPEATS = 10, 1.5
 # Without a telling name or a panel's layout, a key determines this many other columns. A column
 # that differs from its commonest value in fewer than `_VARIED` of the rows is fixed by any key.
 _FIXED_COLUMNS, _VARIED = 2, 0.05
+# So many labels name things more often than kinds, and count as one such column.
+_MANY_LABELS = 100
 # In a panel no subject has an occasion twice. That tells something if chance would give this many
 # such pairs, and nearly none occurs.
 _PAIRS_BY_CHANCE, _PAIRS_IN_A_PANEL = 10, 0.02
@@ -72,6 +74,7 @@ def find_subject(
     keys = sorted(_candidate_keys(data, encoding, problem), key=lambda key: -key[0])
     for _, name, rows, subjects in keys[:_MOST_TRIED]:
         trial = problem.part(rows, make_folds(len(rows), PROBE_FOLDS, groups=subjects))
+        trial = replace(trial, units=subjects[trial.held_out])
         if (predicted := _probe(trial, resources)) is None:
             return None
         share, p_value = _intraclass_correlation(
@@ -104,6 +107,7 @@ def _candidate_keys(
         fixed = X[:, (X[first[subjects]] == X).all(axis=0) & np.not_equal(names, name)]
         commonest = np.quantile(fixed, 0.5, axis=0, method="lower") if fixed.size else 0
         evidence = int((np.mean(fixed != commonest, axis=0) > _VARIED).sum())
+        evidence += name in encoding.categories and len(first) >= _MANY_LABELS
         evidence += _FIXED_COLUMNS * bool(_KEY_NAME.search(name))
         evidence += _FIXED_COLUMNS * any(_is_panel(subjects, own) for own in X.T[timing])
         if evidence >= _FIXED_COLUMNS:
