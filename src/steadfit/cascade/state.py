@@ -3,7 +3,7 @@
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from steadfit.cascade.data import encoding, features, ties, words
+from steadfit.cascade.data import encoding, features, subjects, ties, words
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth
 from steadfit.cascade.nodes import forest, kernel, linear, network, season
 from steadfit.cascade.nodes.base import Cascade, CubeRoot, Layer, NodeEnsemble, NodeModel
@@ -21,6 +21,7 @@ _CLASSES: dict[str, type] = {
     "encoding": encoding.Encoding,
     "number column": encoding.NumberColumn,
     "category column": encoding.CategoryColumn,
+    "subject column": subjects.SubjectColumn,
     "date column": encoding.DateColumn,
     "mixed column": encoding.MixedColumn,
     "text column": words.TextColumn,
