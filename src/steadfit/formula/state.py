@@ -138,6 +138,8 @@ def _restore_fields(state: State, spec: Specification) -> dict[str, Any]:
     errors = {_FIELD[key]: array(key, axes) for key, axes in _ERRORS.items()}
     errors["textbook_root"] = array("textbook_root", "pp")
     quality = {_FIELD[key]: array(key) for key in _QUALITY}
+    if spec.loss.x_errors and (older := array("of_noise", "k")).shape[1] == 1:
+        errors["variance"] = errors["variance"] * older[:, 0] ** 2  # Its weights held the scale.
     fits = Fits(
         array("params", "p"),
         array("ranges", "c2"),

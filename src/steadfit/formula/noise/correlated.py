@@ -59,7 +59,9 @@ class Lags(NamedTuple):
     def coefficients(self, correlation: Any) -> Array:
         """Return each row's correlation with its predecessor: ρ ** steps, for ρ = `correlation`."""
         sizes = np.exp(self.steps * np.log(np.abs(correlation)))
-        return np.where((correlation < 0) & (np.rint(self.steps) % 2 == 1), -sizes, sizes)
+        if np.count_nonzero(alternates := correlation < 0):
+            return np.where(alternates & (np.rint(self.steps) % 2 == 1), -sizes, sizes)
+        return sizes
 
 
 class Innovations(NamedTuple):

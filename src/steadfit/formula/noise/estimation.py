@@ -20,7 +20,7 @@ from steadfit.formula.noise.variance import CANDIDATES, count_choices
 
 # The penalty on the deviance for each noise parameter: about the 95% point of χ² with 1 dof.
 _PENALTY = 4.0
-_CELLS_AT_ONCE = 2**16  # Candidates are fitted together up to so many rows in all.
+_CELLS_AT_ONCE = 2**13  # Candidates are fitted together while their rows stay in the cache.
 _TRIMMINGS = 3  # Each finds the outliers again, by the noise that the last one left.
 _LOG_SCALES = -12.0, 5.0  # The range of the log of the scale, over the residuals' own size.
 _MAX_FISHER_Z = 3.8  # The inverse hyperbolic tangent of 0.999, the greatest correlation sought.
@@ -85,32 +85,37 @@ class _NoiseLikelihood:
         pools = Batch.of(batch.x, batch.y, batch.weight) if model.is_pooled else batch
         return cls(model, trial, pools, residuals, x_variances, points, np.ones(batch.n_rows))
 
-    def noise(self, values: NoiseValues) -> Array:
-        """Return each reading's standard deviation, given values that are already by row."""
+    def relative_sd(self, values: NoiseValues) -> Array:
+        """Return each reading's standard deviation over the scale, given values that are by row."""
         relative = self.model.variance.relative_sd(self.trial.fitted, values)
-        return values.scale * (relative / self.pools.weighted(np.ones(1)))
+        return relative / self.pools.weighted(np.ones(1))
 
     def deviance(self, distribution: Distribution, values: NoiseValues) -> Array:
         """Return minus twice the log-likelihood of each pool of rows."""
-        values, model, batch = values.per_row(self.pools), self.model, self.trial.batch
-        sides, fitted, noise = model.sides(batch), self.trial.fitted, self.noise(values)
-        extra = self.x_variances / noise**2 if model.x_errors else 0.0
+        values, points = values.per_row(self.pools), self.sigma_points
+        rows = (self._row_deviances(distribution.at(values), values, one) for one in points)
+        return np.mean([self.pools.group_sum(self.trust * one) for one in rows], axis=0)
 
-        def of_rows(departure: Array) -> Array:
-            if counts := model.independent_counts:
-                mean = counts.moved(fitted, departure / counts.link_slope(fitted))
-                return counts.count_deviance(batch, mean, values, sides)
-            z, variances = (self.residuals - departure) / noise, 1 + extra
+    def _row_deviances(
+        self, distribution: Distribution, values: NoiseValues, shift: Array
+    ) -> Array:
+        """Return minus twice each row's log-likelihood, with the curve moved by `shift`."""
+        model, batch, fitted = self.model, self.trial.batch, self.trial.fitted
+        sides = model.sides(batch)
+        if counts := model.independent_counts:
+            mean = counts.moved(fitted, shift / counts.link_slope(fitted))
+            return counts.count_deviance(batch, mean, values, sides)
+        relative = self.relative_sd(values)
+        z = (self.residuals - shift) / relative / values.scale
+        logs = 2 * np.log(relative) + 2 * np.log(values.scale)
+        if model.correlation or model.x_errors:
+            extra = self.x_variances / (relative * values.scale) ** 2 if model.x_errors else 0.0
+            variances = 1 + extra
             if model.correlation:
-                found = Innovations.of(
-                    model.correlation.lags(batch), values.correlation, z, extra, sides
-                )
-                z, variances = found.residuals, found.variances
-            logs = 2 * np.log(noise * np.sqrt(variances)) * model.is_exact(batch)
-            return distribution.at(values).deviance(z / np.sqrt(variances), sides) + logs
-
-        total = sum(self.pools.group_sum(self.trust * of_rows(one)) for one in self.sigma_points)
-        return np.asarray(total / len(self.sigma_points))
+                lags = model.correlation.lags(batch)
+                _, z, variances, *_ = Innovations.of(lags, values.correlation, z, extra, sides)
+            z, logs = z / np.sqrt(variances), logs + np.log(variances)
+        return distribution.deviance(z, sides) + (logs if sides is None else logs * (sides == 0))
 
     def maximise(self, distribution: Distribution, held: NoiseValues) -> tuple[NoiseValues, Array]:
         """Return the likeliest values of the parameters that are not `held`, and the deviance."""
@@ -138,7 +143,7 @@ class _NoiseLikelihood:
 
     def _size(self, held: NoiseValues) -> Array:
         """Return the residuals' root mean square: the scale of independent normal noise."""
-        residuals, noise = self.residuals, self.noise(held.per_row(self.pools))
+        residuals, noise = self.residuals, self.relative_sd(held.per_row(self.pools))
         if self.model.censoring:
             residuals = self.model.censoring.nearest_readings(self.trial).y - self.trial.fitted
         squares = residuals**2 + (self.sigma_points**2).mean(axis=0)
@@ -218,7 +223,10 @@ def _without_outliers(likelihood: _NoiseLikelihood) -> NoiseValues:
         residuals = model.censoring.nearest_readings(trial).y - trial.fitted
     before = np.empty(0)
     for _ in range(_TRIMMINGS):
-        noise = np.hypot(likelihood.noise(values.per_row(pools)), np.sqrt(likelihood.x_variances))
+        by_row = values.per_row(pools)
+        noise = np.sqrt(
+            (by_row.scale * likelihood.relative_sd(by_row)) ** 2 + likelihood.x_variances
+        )
         trust = np.clip(OUTLIER_SCALES - np.abs(residuals) / noise, 0, 1)
         if model.correlation:  # The row after an outlier is predicted from it.
             trust = np.minimum(trust, trust[model.correlation.lags(batch).earlier])

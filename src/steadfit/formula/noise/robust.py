@@ -186,8 +186,8 @@ class Student(HeavyTailed):
     def at(self, values: NoiseValues) -> Self:
         return replace(self, tails=np.minimum(values.tails, _NORMAL_TAILS))
 
-    def penalty(self, u: Array) -> Array:
-        return CAUCHY.penalty(u)
+    def cost(self, z: Array) -> Array:
+        return self.tails * np.log1p(z * z / self.tails)
 
     def irls_weight(self, u: Array) -> Array:
         return CAUCHY.irls_weight(u)

@@ -89,6 +89,8 @@ class Chosen(VarianceFunction):
     """Noise whose kind is chosen by likelihood, among the `CANDIDATES`."""
 
     def relative_sd(self, fitted: Array, values: NoiseValues) -> Array:
+        if not np.count_nonzero(values.power):
+            return np.ones(np.shape(values.power))
         sizes = np.maximum(np.abs(fitted) / values.peak, _SMALLEST)
         return (values.floor**2 + sizes**2) ** (values.power / 2)
 

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import numpy as np
 import pandas as pd
 
 from steadfit.core.data.censoring import censored_numbers
@@ -13,8 +12,6 @@ from steadfit.core.text import listed, quoted
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.settings import FormulaSettings
 from steadfit.formula.specification import count_trials
-
-_FIRST_ROWS = 1000
 
 
 def find_proportion(
@@ -32,11 +29,12 @@ def find_proportion(
         equation = equation.as_proportion()
         if not (is_column and equation.trials and equation.trials.names("column")):
             return None
-    # Most tables are ruled out by their first rows, which spares a pass over a stream.
-    outcomes = partial(_outcomes, equation, observed, settings)
-    if outcomes(table.head, _FIRST_ROWS)["other"]:
+    elif settings.censored is not None or _begins_with_other(table.head[observed]):
         return None
-    seen = table.map_parts(lambda part: pd.DataFrame([outcomes(part, None)])).collect().any()
+    outcomes = partial(_outcomes, equation, observed, settings)
+    if outcomes(table.head)["other"].any():  # That spares a pass over a stream.
+        return None
+    seen = table.map_parts(outcomes).collect().any()
     if seen["other"] or not (seen["successes"] and seen["failures"]):
         return None
     cause, columns = f"{quoted(observed)} is always 0 or 1", [observed]
@@ -49,16 +47,20 @@ def find_proportion(
     return note("proportion", message + setting("loss", "squared") + ".", columns=columns)
 
 
+def _begins_with_other(readings: pd.Series) -> bool:
+    """Return whether the first reading is a number but 0 or 1, which rules out most tables."""
+    first = readings.to_numpy()[:1]
+    return first.dtype.kind in "fiu" and any(
+        abs(value * (value - 1)) > 0 for value in first.tolist()
+    )
+
+
 def _outcomes(
-    equation: Equation,
-    observed: str,
-    settings: FormulaSettings,
-    frame: pd.DataFrame,
-    end: int | None,
-) -> dict[str, bool]:
-    """Return whether the rows before `end` hold any success, any failure, and any other value."""
-    counts = censored_numbers(frame[observed], settings.censored or {})[0][:end]
-    trials = count_trials(equation.trials, frame)[:end] if equation.trials else 1.0
+    equation: Equation, observed: str, settings: FormulaSettings, frame: pd.DataFrame
+) -> pd.DataFrame:
+    """Return one row that says whether there is any success, any failure, and any other value."""
+    counts = censored_numbers(frame[observed], settings.censored or {})[0]
+    trials = count_trials(equation.trials, frame) if equation.trials else 1.0
     other = (counts % 1 > 0) | (trials % 1 > 0) | (counts < 0) | (counts > trials)
     seen = {"successes": counts > 0, "failures": counts < trials, "other": other}
-    return {name: bool(np.count_nonzero(rows)) for name, rows in seen.items()}
+    return pd.DataFrame({name: [rows.any()] for name, rows in seen.items()})
