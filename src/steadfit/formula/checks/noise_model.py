@@ -142,6 +142,5 @@ def _drift(context: CheckContext) -> Iterator[Flag]:
     )
     n_rows = np.full(len(batch), batch.n_rows) if loss.is_pooled else batch.sizes
     dof = effective_dof(correlation, n_rows, len(context.spec.start))
-    yield from flag_groups(
-        (dof < _LEAST_DOF) & (correlation > _SLOW), warning("slow_drift", message)
-    )
+    is_slow = (dof < _LEAST_DOF) & (correlation > _SLOW) & (context.fits.quality.rss > 0)
+    yield from flag_groups(is_slow, warning("slow_drift", message))

@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from steadfit.core.types import Array
+from steadfit.formula.noise.losses import Loss
 from steadfit.formula.problem.roles import ParameterRoles
-from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
+from steadfit.formula.solvers.least_squares import LeastSquares, Solutions, covariance_roots
 from steadfit.formula.solvers.records import select_groups
 from steadfit.formula.solvers.residuals import Residuals
 
@@ -97,6 +98,8 @@ class MarginalLikelihood:
     #: The number of rows that estimate the noise's variance, or None if it is `given`.
     n_rows: float | None
     given: float = 1.0
+    #: The likelihood of the problem's rows, unless it is that of weighted least squares.
+    loss: Loss | None = None
 
     def variance(self, modes: Modes) -> float:
         if self.n_rows is None:
@@ -111,12 +114,22 @@ class MarginalLikelihood:
 
     def quadratics(self, values: Array, groups: Array | None = None) -> Quadratics:
         params = self.roles.params(values)
-        found, slopes = self.problem.measure(params, groups), self.roles.slopes(params)
+        found, slopes = self._measure(params, groups), self.roles.slopes(params)
         sound = np.isfinite(found.cost) & np.isfinite(found.curvature).all(axis=(1, 2))
         hessian = found.curvature * slopes[:, None] * slopes[..., None]
         hessian = np.where(sound[:, None, None], hessian, 0)
         score = np.where(sound[:, None], found.gradient * slopes, 0)
         return Quadratics(values, np.where(sound, found.cost, np.inf), hessian, score)
+
+    def _measure(self, params: Array, groups: Array | None) -> Solutions:
+        """Return the cost of these groups, and JᵀWJ and JᵀWr with the weights at their curves."""
+        if self.loss is None:
+            return self.problem.measure(params, groups)
+        groups, curve = np.arange(len(params)) if groups is None else groups, self.problem.curve
+        problem = self.problem.take(groups)
+        trial = problem.trial(np.clip(params, curve.lower, curve.upper))
+        at_fit = Residuals(problem, self.loss.take(groups), trial)
+        return at_fit.normal_equations._replace(cost=at_fit.cost)
 
     def roots(self, scale: Array, hessian: Array) -> Array:
         """Return a square root of the conditional covariance of each group's random effects."""

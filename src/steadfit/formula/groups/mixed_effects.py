@@ -137,6 +137,8 @@ def _reweight(
     spread = np.einsum("pn,npq->qn", trial.derivatives[1:], batch.per_row(root)) * variance**0.5
     at_fit = Residuals(problem, spec.loss.adapt(trial, np.nan_to_num(spread)), trial)
     marginal, ratios = replace(marginal, problem=at_fit.working), modes.variance_ratios
+    if spec.loss.independent_counts:  # Their weights follow the curve, and so does the integral.
+        marginal = replace(marginal, problem=problem, loss=at_fit.loss)
     if not spec.loss.is_gaussian and (spec.loss.counts or not spec.variance_known):
         totals, dof = Totals.of(spec, at_fit), batch.sizes - modes.used_dof
         given = noise_variance(at_fit.loss, totals, dof, 0 * dof, pooled=True)[0][0]

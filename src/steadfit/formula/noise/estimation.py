@@ -22,6 +22,7 @@ from steadfit.formula.noise.variance import CANDIDATES, count_choices
 _PENALTY = 4.0
 _CELLS_AT_ONCE = 2**13  # Candidates are fitted together while their rows stay in the cache.
 _TRIMMINGS = 3  # Each finds the outliers again, by the noise that the last one left.
+_NO_NOISE = 1e-100  # The scale of readings that are all zero. Its square must not vanish.
 _LOG_SCALES = -12.0, 5.0  # The range of the log of the scale, over the residuals' own size.
 _MAX_FISHER_Z = 3.8  # The inverse hyperbolic tangent of 0.999, the greatest correlation sought.
 _LEAST_HALF_LOGIT = -10.0  # Over uneven steps, a correlation of 2e-9 still ties the nearest rows.
@@ -148,7 +149,8 @@ class _NoiseLikelihood:
             residuals = self.model.censoring.nearest_readings(self.trial).y - self.trial.fitted
         squares = residuals**2 + (self.sigma_points**2).mean(axis=0)
         squares += (LEAST_SCALE * self.pools.y) ** 2
-        return np.sqrt(self._mean(squares / noise**2)) + np.finfo(float).tiny
+        size = np.sqrt(self._mean(squares / noise**2))
+        return np.where(size > 0, size, _NO_NOISE)
 
     def _unknowns(self, size: Array) -> list[_Unknown]:
         """Return the parameters that the model's parts leave to be estimated."""
@@ -165,8 +167,9 @@ class _NoiseLikelihood:
     def _inverse_theta(self) -> _Unknown:
         mean = np.abs(self.trial.fitted)
         peak = np.maximum(self.pools.group_max(mean), 1)
-        moments = self._mean(self.residuals**2 - mean) / self._mean(mean**2)
-        start = np.log(np.fmax(moments * peak, 0.1))
+        excess = self._mean(self.residuals**2 - self.pools.y + (self.sigma_points**2).mean(axis=0))
+        # With no excess variance the likeliest θ is infinite, which Newton would only creep to.
+        start = np.where(excess > 0, np.log(excess / self._mean(mean**2) * peak), -np.inf)
         return _Unknown("inverse_theta", lambda log: np.exp(log) / peak, start, *_LOG_EXCESSES)
 
     def _correlation(self) -> _Unknown:
@@ -224,9 +227,7 @@ def _without_outliers(likelihood: _NoiseLikelihood) -> NoiseValues:
     before = np.empty(0)
     for _ in range(_TRIMMINGS):
         by_row = values.per_row(pools)
-        noise = np.sqrt(
-            (by_row.scale * likelihood.relative_sd(by_row)) ** 2 + likelihood.x_variances
-        )
+        noise = np.hypot(by_row.scale * likelihood.relative_sd(by_row), likelihood.x_variances**0.5)
         trust = np.clip(OUTLIER_SCALES - np.abs(residuals) / noise, 0, 1)
         if model.correlation:  # The row after an outlier is predicted from it.
             trust = np.minimum(trust, trust[model.correlation.lags(batch).earlier])
