@@ -70,6 +70,16 @@ def test_a_proportion_is_drawn_and_inverted_against_the_dose(finney, single, tmp
     assert [one.value / one.stderr for one in logits] == pytest.approx([-1.96, 1.96], 1e-3)
 
 
+def test_a_new_sample_carries_the_noise_of_its_own_trials(finney, single):
+    model = single(LD50, finney)
+    found = model.invert(pd.DataFrame({"affected": [10, 500], "total": [20, 1000]}))
+    assert found["dose"].tolist() == pytest.approx([model.params_["ed50"]] * 2)
+    few, many = found["upper"] - found["lower"]
+    assert few > 2 * many > 2 * np.ptp(model.invert(0.5).to_numpy())
+    lower, upper = model.predict_interval(pd.DataFrame({"dose": 5, "total": [20, 1000]})).T
+    assert lower[0] < lower[1] < upper[1] < upper[0]
+
+
 def test_a_response_of_0_and_1_is_logistic_regression(outcomes, single, codes):
     model = single(LOGISTIC, outcomes)
     peer = LogisticRegression(C=1e12, solver="newton-cholesky", tol=1e-12)

@@ -236,7 +236,8 @@ class Binomial(Counts):
         # An end within half a trial of none or of all takes that outcome in.
         is_extreme = np.minimum(ends, 1 - ends) <= noise / values.scale**2 / 2
         ends = np.where(is_extreme, ends.round(), ends)
-        return np.column_stack([np.minimum(ends[0], inside), np.maximum(ends[1], inside)])
+        mean = np.clip(mean, 0, 1)
+        return np.column_stack([np.minimum(ends[0], mean), np.maximum(ends[1], mean)])
 
 
 def _inside(probability: Array) -> Array:
