@@ -13,6 +13,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from steadfit.cascade.data.dates import calendar_parts
 from steadfit.cascade.data.encoding import CategoryColumn, Column, DateColumn, MixedColumn
+from steadfit.cascade.data.subjects import SubjectColumn
 from steadfit.cascade.data.words import TextColumn
 from steadfit.cascade.model import CascadeModel
 from steadfit.cascade.nodes.forest import Forest
@@ -123,7 +124,11 @@ def _softmax(scores: list[Any], prior: Any) -> list[Any]:
 def _encode_column(column: Column, writer: ProgramWriter) -> list[Any]:
     if isinstance(column, CategoryColumn):
         codes = {"": len(column.seen)} | column.codes
-        return [ProgramTerm(writer, writer.code(column.name, codes, len(column.seen) + 1))]
+        code = ProgramTerm(writer, writer.code(column.name, codes, len(column.seen) + 1))
+        if not isinstance(column, SubjectColumn):
+            return [code]
+        place = ProgramTerm(writer, writer.look_up(column.place_of_code, code.name))
+        return [code, place.through("single")]
     if isinstance(column, TextColumn | MixedColumn):
         what = "free text" if isinstance(column, TextColumn) else "words among numbers"
         raise SteadfitError(
