@@ -103,6 +103,7 @@ def test_the_kernel_node_is_a_gaussian_process_that_ignores_an_idle_column():
     assert np.std(machine.predict(new) - expected) < 0.02  # The noise is 0.1.
     older = replace(machine, regions=[Region(known, np.linalg.solve(matrix, train.y))])
     assert older.predict(new) == pytest.approx(expected, abs=2e-3)
+    assert len(machine.regions[0].X) <= len(train) / 2
     scales = dict(zip(machine.warp.columns, metric.scales[0], strict=True))
     assert scales[2] < 0.1 * scales[0]
 
@@ -112,8 +113,18 @@ def test_no_inducing_point_is_a_row(n_rows, copies):
     train = rows(n_rows).take(np.repeat(np.arange(n_rows), copies))
     machine = KernelRidge("kernel", steps=20).fit(train, None, 0, Budget()).predictor
     points = machine.regions[0].X
-    assert len(points) <= 0.75 * n_rows
     assert np.abs(points[:, None] - machine.warp.apply(train.X)).max(axis=2).min() > 1e-3
+
+
+def test_the_kernel_node_keeps_up_with_the_exact_process_where_noise_is_slight(rmse):
+    X = np.random.default_rng(0).uniform(-2, 2, (800, 3)).astype(np.float32)
+    y = np.sin(X[:, 0] * X[:, 1]) + np.maximum(X[:, 0] + X[:, 2], 0) - 0.7
+    train = NodeRows(X[:300], y[:300], np.ones(300), np.arange(3))
+    machine = KernelRidge("kernel").fit(train, None, 0, Budget()).predictor
+    metric, known, asked = machine.metric, machine.warp.apply(train.X), machine.warp.apply(X[300:])
+    matrix = covariance(metric, known, known) + np.diag(metric.noise(train.weights))
+    exact = covariance(metric, asked, known) @ np.linalg.solve(matrix, train.y)
+    assert rmse(y[300:], machine.predict(X[300:])) < 1.15 * rmse(y[300:], exact)
 
 
 def test_microaggregation_finds_tight_groups():

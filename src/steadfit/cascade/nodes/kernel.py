@@ -30,10 +30,12 @@ _GROUP_ROWS = (32, 16, 8, 4)
 _FEW_POINTS = 160
 # The points may miss this much of each part's variance, as a share of the noise's.
 _SMOOTH_TOLERANCE, _ROUGH_TOLERANCE = 0.07, 0.15
-# The rough part gets twice the points if it still misses this many times its tolerance.
-_FAR_OFF = 6.0
-_PROBES = 256  # The rows on which that is measured.
-# This share of what they miss counts as noise. Without it a table of repeated rows is overfitted.
+# If the smallest groups miss more than this, each gives points either side of its mean in one
+# column, or up to so many rows in two. They lie so many of the group's standard deviations away.
+_FAR_OFF, _ROWS_FOR_TWO_COLUMNS = 0.9, 1_500
+_SMOOTH_STEP, _ROUGH_STEP = 1.5, 1.0
+_PROBES = 256  # The rows on which the missed variance is measured.
+# This share of the rough part that is missed counts as noise, or repeated rows are overfitted.
 _MISSED_AS_NOISE = 0.25
 _JITTER = 1e-5  # With this added, single precision can nearly always factorise a kernel matrix.
 _PANEL = 256  # Columns factorised at a time.
@@ -169,10 +171,9 @@ def _fit_region(rows: NodeRows, metric: Metric, budget: Budget, jitter: float = 
     distinct, sizes = np.unique(rows.X, axis=0), metric.sizes
     smooth, rough = (_KernelPart(metric.scales[k], k == 0, budget, jitter) for k in (0, 1))
     try:
-        near, missed = rough.inducing_points(distinct, _ROUGH_TOLERANCE * sizes[2] / sizes[1])
-        tolerance = _SMOOTH_TOLERANCE * (sizes[2] + missed * sizes[1]) / sizes[0]
-        broad, lost = smooth.inducing_points(distinct, tolerance)
-        noise = metric.noise(rows.weights) + _MISSED_AS_NOISE * sizes[:2] @ (lost, missed)
+        near, missed = rough.inducing_points(distinct, sizes[2] / sizes[1])
+        broad, _ = smooth.inducing_points(distinct, (sizes[2] + missed * sizes[1]) / sizes[0])
+        noise = metric.noise(rows.weights) + _MISSED_AS_NOISE * missed * sizes[1]
         # The smooth kernels are nearly collinear, and single precision needs them whitened.
         factor, whitened = smooth.nystroem(broad, rows.X)
         basis = RadialBasis.of(near, rough.scales, smooth=False)
@@ -193,10 +194,11 @@ class _KernelPart(NamedTuple):
     budget: Budget
     jitter: float
 
-    def inducing_points(self, X: np.ndarray, tolerance: float) -> tuple[np.ndarray, float]:
+    def inducing_points(self, X: np.ndarray, noise: float) -> tuple[np.ndarray, float]:
         """Return inducing points, and the share of this part's variance that they miss.
 
-        They are the means of the largest groups of rows that miss no more than `tolerance`.
+        They are the means of the largest groups of rows that miss little beside the `noise`, which
+        is a share of the same variance.
         """
         probes = X[sample_positions(len(X), _PROBES)]
         sizes = [size for size in _GROUP_ROWS if len(X) >= size * _FEW_POINTS] or _GROUP_ROWS[-1:]
@@ -204,13 +206,16 @@ class _KernelPart(NamedTuple):
             means, spreads = microaggregate(X, self.scales, size)
             features = self.nystroem(means, probes)[1]
             missed = max(1 - float(np.square(features).sum(axis=1).mean()), 0)
-            if missed <= tolerance:
+            if missed <= noise * (_SMOOTH_TOLERANCE if self.smooth else _ROUGH_TOLERANCE):
                 break
-        if self.smooth or missed < _FAR_OFF * tolerance:
+        if missed < _FAR_OFF * noise:
             return means, missed
-        # A part that changes within a group gets two points, either side of the mean in one column.
-        steps = spreads * np.eye(X.shape[1], dtype=bool)[(spreads * self.scales).argmax(axis=1)]
-        return np.vstack([means - steps, means + steps]), missed
+        widest = np.argsort(-spreads * self.scales)[
+            :, : 2 if len(X) <= _ROWS_FOR_TWO_COLUMNS else 1
+        ]
+        axes = np.eye(X.shape[1], dtype=bool)[widest.T]
+        steps = axes * spreads * (_SMOOTH_STEP if self.smooth else _ROUGH_STEP)
+        return np.unique(np.vstack([*(means - steps), *(means + steps)]), axis=0), missed
 
     def nystroem(self, points: np.ndarray, X: np.ndarray) -> list[np.ndarray]:
         """Return the Cholesky factor of the points' kernel matrix, and X's Nyström features."""
