@@ -31,14 +31,15 @@ _FEW_POINTS = 160
 # The points may miss this much of each part's variance, as a share of the noise's.
 _SMOOTH_TOLERANCE, _ROUGH_TOLERANCE = 0.07, 0.15
 # If the smallest groups miss more than this, each gives points either side of its mean in one
-# column, or up to so many rows in two. They lie so many of the group's standard deviations away.
-_FAR_OFF, _ROWS_FOR_TWO_COLUMNS = 0.9, 1_500
+# column. In a small region that is cheap, so it is done in two, and sooner for the smooth part.
+_FAR_OFF, _SMALL_REGION = 0.9, 1_000
+# Those points lie this many of the group's standard deviations from its mean.
 _SMOOTH_STEP, _ROUGH_STEP = 1.5, 1.0
 _PROBES = 256  # The rows on which the missed variance is measured.
 # This share of the rough part that is missed counts as noise, or repeated rows are overfitted.
 _MISSED_AS_NOISE = 0.25
 _JITTER = 1e-5  # With this added, single precision can nearly always factorise a kernel matrix.
-_PANEL = 256  # Columns factorised at a time.
+_PANEL = 128  # Columns factorised at a time.
 
 
 @dataclass(frozen=True)
@@ -207,15 +208,15 @@ class _KernelPart(NamedTuple):
             features = self.nystroem(means, probes)[1]
             missed = max(1 - float(np.square(features).sum(axis=1).mean()), 0)
             if missed <= noise * (_SMOOTH_TOLERANCE if self.smooth else _ROUGH_TOLERANCE):
-                break
-        if missed < _FAR_OFF * noise:
+                return means, missed
+        small = len(X) <= _SMALL_REGION
+        if missed < _FAR_OFF * noise and not (small and self.smooth):
             return means, missed
-        widest = np.argsort(-spreads * self.scales)[
-            :, : 2 if len(X) <= _ROWS_FOR_TWO_COLUMNS else 1
-        ]
+        widest = np.argsort(-spreads * self.scales)[:, : 2 if small else 1]
         axes = np.eye(X.shape[1], dtype=bool)[widest.T]
         steps = axes * spreads * (_SMOOTH_STEP if self.smooth else _ROUGH_STEP)
-        return np.unique(np.vstack([*(means - steps), *(means + steps)]), axis=0), missed
+        points = np.unique(np.vstack([*(means - steps), *(means + steps)]), axis=0)
+        return points, missed * len(means) / len(points)  # Measuring it would cost more.
 
     def nystroem(self, points: np.ndarray, X: np.ndarray) -> list[np.ndarray]:
         """Return the Cholesky factor of the points' kernel matrix, and X's Nyström features."""
@@ -268,6 +269,7 @@ def _blocked_cholesky(matrix: np.ndarray, budget: Budget) -> np.ndarray:
         budget.check()
         done, below = matrix[own.start :, : own.start], matrix[own.stop :, own]
         matrix[own.start :, own] -= done @ done[: own.stop - own.start].T
-        matrix[own, own] = corner = np.linalg.cholesky(matrix[own, own])
-        below[:] = below @ lapack.strtri(corner, lower=True)[0].T
+        # The corner's inverse is large, and its product would cancel badly in single precision.
+        matrix[own, own] = corner = np.linalg.cholesky(matrix[own, own].astype(float))
+        below[:] = below @ lapack.dtrtri(corner, lower=True)[0].T
     return matrix

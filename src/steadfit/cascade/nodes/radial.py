@@ -134,7 +134,7 @@ def microaggregate(X: np.ndarray, scales: np.ndarray, size: int) -> tuple[np.nda
     From the outermost row inward under `scales`, each row that has no group yet takes its nearest
     such neighbours (Domingo-Ferrer and Mateo-Sanz, 2002). Rows that are left over join no group.
     """
-    scaled = np.float32((X - X.mean(axis=0)) * scales)
+    scaled = ((X - X.mean(axis=0)) * scales).astype(np.float32)
     order = np.argsort(-np.square(scaled).sum(axis=1), kind="stable")
     members = np.empty((max(len(X) // size, 1), min(size, len(X))), dtype=np.int64)
     _group_neighbours(np.ascontiguousarray(scaled[order].T), members)

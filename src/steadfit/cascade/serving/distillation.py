@@ -65,7 +65,7 @@ class DistillationSet:
         problem, (train, test) = oof.problem, oof.problem.folds[-1]
         own = len(problem.held_out) - len(test) + sample_positions(len(test), _MOST_TEST_ROWS)
         most = min(_MOST_REAL_ROWS, _MOST_CELLS // max(problem.X.shape[1], 1))
-        return cls(
+        plain = cls(
             problem.X[sample_positions(len(problem.X), most)],
             problem.directions,
             problem.seed,
@@ -74,8 +74,8 @@ class DistillationSet:
             problem.X[problem.held_out[own]],
             oof.truth.take(own),
             *(values[own] for values in (problem.offset, oof.predicted, oof.constant)),
-            cases=[cls.of(case) for case in cases],
         )
+        return replace(plain, cases=[cls.of(case) for case in cases])
 
 
 def distil(
