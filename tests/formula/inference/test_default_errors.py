@@ -88,6 +88,15 @@ def test_shared_parameters_get_the_sandwich_of_one_dense_fit(grouped, rng):
     assert_allclose(fits.table["k_stderr"], errors[-1], rtol=1e-5)
 
 
+@pytest.mark.parametrize(("kind", "sigma"), [*((kind, None) for kind in KINDS), ("even", 0.07)])
+def test_the_test_of_sharing_keeps_its_level_and_its_power(kind, sigma, grouped, rng):
+    tables = [table_of(kind, rng, 100, groups=3) for _ in range(30)]
+    fits = [grouped(DECAY, table, "g", ["k"], start=TRUTH, sigma=sigma) for table in tables]
+    assert sum(one.f_test_.p < 0.05 for one in fits) <= 4
+    slower = tables[0].assign(x=tables[0].x * np.where(tables[0].g == 0, 1.6, 1))
+    assert grouped(DECAY, slower, "g", ["k"], sigma=sigma).f_test_.p < 0.005
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_intervals_and_bands_hold(kind, grouped, rng):
     table, fresh = (table_of(kind, rng, groups=400) for _ in range(2))

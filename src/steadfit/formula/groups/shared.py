@@ -25,6 +25,7 @@ from steadfit.formula.curves.curve import Curve
 from steadfit.formula.fitting.batch import BatchMinima, Coupling, examine
 from steadfit.formula.groups.findings import excess_noise
 from steadfit.formula.groups.separate import Solution, map_slabs, no_finite_group
+from steadfit.formula.inference.covariance import lengths
 from steadfit.formula.inference.goodness import Totals, noise_variance
 from steadfit.formula.inference.noise_size import robust_squares
 from steadfit.formula.inference.replicates import FTest, f_test
@@ -105,7 +106,9 @@ def fit_shared(spec: Specification, rows: FitRows, roles: ParameterRoles, seed: 
         coupling = shared_coupling(Residuals.at(problem, spec.loss, fits.params), shared)
         result = SearchResult.of(fits)
         found = examine(BatchMinima(spec, Samples(batch, batch), problem, result, 0, coupling))
-    assert found is not None
+        assert found is not None
+        if (noise := found.fits.noise).power.any() or noise.share.any() or noise.excess.any():
+            test = _allow_for_noise(test, spec, problem, separate, shared)
     found = found._replace(groups=rows.groups[valid], sums=sums)
     return Solution([found], sharing_findings(test, spec.curve.named(shared)), test=test)
 
@@ -332,6 +335,28 @@ def extra_sum_of_squares_test(
         separate = robust_squares(spec, separately)
     separate = np.maximum(separate, problem.rounding_cost.sum())
     return FTest(*map(float, f_test(extra, df1, separate, df2)))
+
+
+def _allow_for_noise(
+    test: FTest, spec: Specification, problem: LeastSquares, separate_fits: Array, shared: Array
+) -> FTest:
+    """Return the F-test with Rao and Scott's correction for the noise that is there.
+
+    That is the noise about the separate fits, as a real difference would pass for drift.
+    """
+    batch, (count, size), nothing = problem.batch, separate_fits.shape, np.zeros_like(shared)
+    result = SearchResult.of(Minima.of(separate_fits, np.full(count, Status.CONVERGED)))
+    pooled = Coupling(nothing, np.zeros((count, size, size)), nothing)
+    found = examine(BatchMinima(spec, Samples(batch, batch), problem, result, 0, pooled))
+    if found is None or not test.p >= 0:
+        return test
+    errors = found.fits.uncertainty
+    design_effect = np.nanmean((errors.stderr / lengths(errors.textbook_root))[:, shared] ** 2)
+    assumed = 1.0 if spec.variance_known else found.sums.cost.sum() / test.df2
+    f = test.f * assumed / (design_effect * np.nanmean(errors.variance))
+    df1, df2 = test.df1, min(test.df2, errors.dof.min())
+    p = special.fdtrc(df1, df2, f) if df2 < np.inf else special.chdtrc(df1, f * df1)
+    return FTest(float(f), df1, float(df2), float(p)) if p >= 0 else test
 
 
 def sharing_findings(test: FTest, shared: Sequence[str]) -> list[Finding]:
