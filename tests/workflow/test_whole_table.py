@@ -139,17 +139,53 @@ def test_a_prediction_without_its_doses_asks_for_them(cases, tmp_path, steadfit_
     with quietly():
         model = FormulaRegressor(DOSED).fit(pd.read_csv(cases / "one-dose.csv"))
     rows = pd.DataFrame({"t": [1.0, 0.0], "amt": [0.0, 10.0]})
-    with pytest.warns(FitWarning, match="no_doses"):
-        model.predict(rows[:1])
-    with pytest.warns(FitWarning, match="no_doses"):
-        assert model.predict_table(rows[:1])["unfamiliar"].all()
+    for method in (model.predict, model.predict_interval, model.predict_table):
+        with pytest.raises(SteadfitError, match="no dose in 'amt'"):
+            method(rows[:1])
+    assert model.predict(rows.assign(t=[1.0, 2.0]))[0] == 0
     assert model.predict(rows)[0] == pytest.approx(8.19, abs=0.01)
     model.save(tmp_path / "model")
     rows[:1].to_csv(tmp_path / "new.csv", index=False)
-    status, _, err = steadfit_command(
-        "predict", tmp_path / "model", tmp_path / "new.csv", "--strict"
-    )
-    assert (status != 0, "no_doses" in err) == (True, True)
+    status, out, err = steadfit_command("predict", tmp_path / "model", tmp_path / "new.csv")
+    assert (status, out, "no dose" in err) == (2, "", True)
+
+
+def test_an_older_file_that_records_no_dose_still_asks_for_one():
+    state = fitted("dosed")[0].to_state()
+    state["fit"]["ranges"] = state["fit"]["ranges"] * [[1], [0]]
+    model = FormulaRegressor.from_state(state, 4)
+    with pytest.raises(SteadfitError, match="no dose"):
+        model.predict(course()[2:])
+
+
+def test_a_fit_that_had_no_dose_needs_none():
+    table = pd.DataFrame({"t": T, "amt": 0, "y": np.exp(-T)})
+    with quietly():
+        model = FormulaRegressor("dy/dt = -k*y; y += amt").fit(table)
+    assert_allclose(model.predict(table), table["y"], atol=1e-6)
+
+
+@pytest.mark.parametrize("amount", ["amt*exp(code*(code - 1))", "amt*(code == 0) + amt*code"])
+@quietly()
+def test_a_dose_counts_though_another_column_of_its_amount_is_zero(amount):
+    _, table, expected = fitted("dosed")
+    table = table.assign(code=pd.Series([0, 1]))
+    model = FormulaRegressor(DOSED.replace("F*amt", amount), fixed={"k": 0.2}).fit(table)
+    assert_allclose(model.predict(table), expected, 1e-7)
+
+
+def test_an_amount_may_be_a_sum_of_columns():
+    _, table, expected = fitted("dosed")
+    table = table.assign(oral=table["amt"][:1], iv=table["amt"][1:])
+    with quietly():
+        model = FormulaRegressor(DOSED.replace("amt", "oral + iv")).fit(table)
+    assert_allclose(model.predict(table), expected, atol=0.05)
+
+
+def test_a_dose_that_lacks_a_divisor_is_refused():
+    table = course().assign(weight=lambda rows: np.where(rows.index == 1, np.nan, 70))
+    with pytest.raises(SteadfitError, match="dose in 'amt', but no value in 'weight'"):
+        FormulaRegressor(DOSED + "/weight").fit(table)
 
 
 def test_only_a_group_that_had_doses_needs_them():
@@ -157,7 +193,7 @@ def test_only_a_group_that_had_doses_needs_them():
     with quietly():
         model = steadfit.fit_groups(DOSED, table, "id")
     assert not model.predict_table(table)["unfamiliar_reason"].str.contains("dose|outside").any()
-    with pytest.warns(FitWarning, match="of 40 rows .*no_doses"):
+    with pytest.raises(SteadfitError, match=r"no dose .* of 40 rows"):
         model.predict(table.dropna(subset="y"))
 
 
@@ -166,6 +202,8 @@ def test_a_table_that_begins_late_asks_for_the_earlier_rows(kind):
     model, table, _ = fitted(kind)
     with pytest.warns(FitWarning, match="late_start"):
         model.predict(table[12:])
+    with pytest.warns(FitWarning, match="begin at a later time"):
+        model.predict_table(table[12:])
 
 
 def test_a_dose_counts_though_its_row_cannot_be_predicted():
@@ -178,7 +216,7 @@ def test_a_dose_counts_though_its_row_cannot_be_predicted():
 def test_a_dose_with_no_time_is_refused():
     table = course()
     table.loc[1, "t"] = np.nan
-    with pytest.raises(SteadfitError, match="dose in 'amt', but no time in 't'"):
+    with pytest.raises(SteadfitError, match="dose in 'amt', but no value in 't'"):
         FormulaRegressor(DOSED).fit(table)
 
 
@@ -200,7 +238,7 @@ def test_a_cascade_passes_the_whole_table_to_its_base():
         model = CascadeRegressor(base=FormulaRegressor(DOSED), effort="fast", sample=30, n_jobs=1)
         predicted = model.fit(table, "y").predict(dd.from_pandas(table, npartitions=4)).compute()
     assert_allclose(predicted[2:], table["y"][2:], atol=0.1)
-    with pytest.warns(FitWarning, match="no_doses"):
+    with pytest.raises(SteadfitError, match="no dose"):
         model.predict(table[2:].fillna(0))
     with pytest.raises(SteadfitError, match="reads other rows"):
         model.explain(table)

@@ -1,7 +1,6 @@
 """What every Steadfit model does in the same way: findings, columns, display and saving."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from functools import cache
 from inspect import signature
@@ -14,11 +13,11 @@ from steadfit.core.archive import State, write_archive
 from steadfit.core.data.arrow import TEXT
 from steadfit.core.data.cells import numbers
 from steadfit.core.data.columns import as_frame, find_column, has_names, select
-from steadfit.core.data.dependence import ADVICE, RowDependence, history_findings
+from steadfit.core.data.dependence import RowDependence
 from steadfit.core.data.inputs import by_parts, open_table
 from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike
-from steadfit.core.findings import Finding, emit, warnings_first
+from steadfit.core.findings import Finding, emit, warning, warnings_first
 from steadfit.core.messages import setting
 from steadfit.core.novelty import RangeDetector, reason_counts, unfamiliar_findings
 from steadfit.core.novelty.detector import (
@@ -31,6 +30,8 @@ from steadfit.core.novelty.detector import (
 from steadfit.core.settings import check_level
 from steadfit.core.summary import Summary
 from steadfit.core.text import counted
+
+_LATE_START = "the inputs begin at a later time than they did in the fit"
 
 
 class Model:
@@ -276,15 +277,19 @@ class Supervised(Model):
         return self.novelty_detector.reasons(frame)
 
     def missing_history(self, frame: pd.DataFrame) -> np.ndarray | None:
-        """Return why each row from `select_inputs` lacks the rows that it depends on, or "".
+        """Return which rows from `select_inputs` lack earlier inputs, or None if none can.
 
-        The result is None if no row does.
+        Rows that lack their doses are refused.
         """
         return None
 
     def _warn_of_missing_history(self, frame: pd.DataFrame, stacklevel: int) -> None:
-        if (reasons := self.missing_history(frame)) is not None:
-            emit(history_findings(Counter(reasons)), stacklevel + 1)
+        if (is_late := self.missing_history(frame)) is not None and is_late.any():
+            message = (
+                f"The prediction of {counted(is_late.sum(), 'row')} may be wrong, as {_LATE_START}"
+                ", and a model keeps no inputs from its fit. Add the earlier rows."
+            )
+            emit([warning("late_start", message, rows=frame.index[is_late])], stacklevel + 1)
 
     @by_parts
     def predict_table(self, X: Any, level: float | None = None) -> pd.DataFrame:
@@ -310,11 +315,11 @@ class Supervised(Model):
         check_level(level)
         table = pd.DataFrame(self._prediction_columns(frame, level), index=frame.index)
         reasons = self._reasons(frame)
-        if (missing := self.missing_history(frame)) is not None:
-            reasons = np.where(missing == "", reasons, missing)
+        if (is_late := self.missing_history(frame)) is not None:
+            reasons = np.where(is_late, _LATE_START, reasons)
         table["unfamiliar"] = reasons != ""
         table["unfamiliar_reason"] = pd.array(reasons, dtype=TEXT)
-        emit(row_findings(reason_counts(table["unfamiliar_reason"]), len(table)), 4)
+        emit(unfamiliar_findings(reason_counts(table["unfamiliar_reason"]), len(table)), 4)
         return table
 
     def _learned_state(self) -> State:
@@ -369,12 +374,6 @@ class Regressor(Supervised):
                 "Leave out the rows in which `predict` gives NaN."
             )
         return float(r2_score(y, predicted, sample_weight=sample_weight))
-
-
-def row_findings(counts: Mapping[str, int], n_rows: int) -> list[Finding]:
-    """Return the findings on predicted rows, from the count of each reason to distrust one."""
-    unfamiliar = {reason: count for reason, count in counts.items() if reason not in ADVICE}
-    return history_findings(counts) + unfamiliar_findings(unfamiliar, n_rows)
 
 
 def named_column(X: Any, name: str, role: str) -> pd.Series:

@@ -26,7 +26,7 @@ from steadfit.core.text import listed
 from steadfit.core.types import Array
 from steadfit.formula.fit import fit_formula
 from steadfit.formula.inference.bands import Prediction
-from steadfit.formula.inference.history import dependence_of, missing_history, mixes_rows
+from steadfit.formula.inference.history import dependence_of, late_rows, mixes_rows, require_doses
 from steadfit.formula.inference.inversion import inversion_findings, invert
 from steadfit.formula.language.equation import parse_equation
 from steadfit.formula.language.processes import row_dependence
@@ -89,9 +89,11 @@ class FormulaModel(Regressor):
 
     def missing_history(self, frame: pd.DataFrame) -> Array | None:
         fit = self.fitted
-        if (dependence := dependence_of(fit.spec)) is None:
+        if dependence_of(fit.spec) is None:
             return None
-        return missing_history(fit.spec, dependence, fit.curves, frame, fit.groups_of(frame))
+        groups = fit.groups_of(frame)
+        require_doses(fit.spec, fit.curves, frame, groups)
+        return late_rows(fit.spec, fit.curves, frame, groups)
 
     def summary(self) -> Summary:
         return summarise(self.fitted, self.findings_)
@@ -267,8 +269,8 @@ class FormulaModel(Regressor):
         forecasts = [fit.forecast(frame) for fit in self._fit.each]
         pairs = zip(self._fit.each, forecasts, strict=True)
         found = (finding for fit, one in pairs for finding in fit.findings_for(frame, one))
-        emit(dict.fromkeys(found), stacklevel=5)
         self._warn_of_missing_history(frame, stacklevel=5)
+        emit(dict.fromkeys(found), stacklevel=5)
         return forecasts
 
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, Array]:

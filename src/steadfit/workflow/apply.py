@@ -12,8 +12,8 @@ from steadfit.core.data.origin import reading_findings
 from steadfit.core.errors import MAX_LISTED_ROWS, SteadfitError
 from steadfit.core.findings import Finding
 from steadfit.core.messages import setting
-from steadfit.core.model import Supervised, row_findings
-from steadfit.core.novelty import reason_counts
+from steadfit.core.model import Supervised
+from steadfit.core.novelty import reason_counts, unfamiliar_findings
 from steadfit.core.settings import ModelSettings
 from steadfit.core.settings.fields import SettingTexts, parse_settings
 from steadfit.core.summary import Facts, Summary
@@ -95,7 +95,7 @@ class Prediction:
             from steadfit.formula.inference.inversion import inversion_findings
 
             return inversion_findings(self._reasons, self._n_rows, *self._flags)
-        return row_findings(self._reasons, self._n_rows)
+        return unfamiliar_findings(self._reasons, self._n_rows)
 
 
 def _main_reasons(explained: pd.DataFrame, tied: Sequence[list[str]]) -> dict[str, Any]:

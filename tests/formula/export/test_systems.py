@@ -23,8 +23,11 @@ RATES = {
     "moving pulse": "dy/dt = where(100*k < t < 100*k + 0.1, 10, 0) - k*y; y(0) = 0",
     "lag": "r = where(t > 30*k, G, 0); dG/dt = -r; dy/dt = r - k*y; G(0) = 9; y(0) = 0",
     "threshold": "dx/dt = k; dy/dt = where(x > 2, 1e-9, 0) - k*y; x(0) = 0; y(0) = 0",
+    "high threshold": "dx/dt = k; dy/dt = where(x > 2, 10, 0) - k*y; x(0) = 0; y(0) = 0",
     "input with gaps": "dx/dt = k*(u - x); x(0) = u; y = x + u",
     "doses by row": "dy/dt = -k*y; y(0) = 0; y += 2*amt*u; y += u at 20",
+    "a dose with a covariate": "dy/dt = -k*y; y(0) = 0; y += amt*exp(u) + amt",
+    "periodic pulse": "dy/dt = where(sin(t/5) > 0.9999, 10, 0) - k*y; y(0) = 0",
     "repeated doses": "dy/dt = -k*y; y(1) = 1; y += 3 every 7 until 40; y += 1 at 2, 8 every 25",
     "long chain": f"dA1/dt = -k*A1; A1(0) = 1e-12; {CHAIN}; y = A20",
     "stiff, in mixed units": "dx/dt = 1e4*(1e9 - x); dy/dt = 1e-20*x - k*y; x(0) = 0; y(0) = 0",
@@ -53,6 +56,23 @@ def test_rate_equations(kind):
     rows = ROWS.assign(amt=ROWS["amt"].mask(ROWS["u"].isna()))
     values = assert_agrees(RATES[kind], training, rows, k=0.1)
     assert np.isnan(values).sum() == {"blow-up": 5, "repeated doses": 2}.get(kind, 1)
+
+
+def test_a_periodic_pulse_is_not_stepped_over():
+    text, rows = RATES["periodic pulse"], pd.DataFrame({"t": [60.0], "y": 1.0})
+    middles, half = 5 * np.pi * np.array([0.5, 2.5]), 5 * np.arccos(0.9999)
+    exact = 200 * np.sinh(0.1 * half) * np.exp(-0.1 * (60 - middles)).sum()
+    assert_allclose(assert_agrees(text, rows, rows, k=0.1), exact, 1e-6)
+
+
+def test_a_dose_that_is_a_sum_of_columns():
+    assert_agrees("dy/dt = -k*y; y(0) = 0; y += amt + u", ROWS[:-1].assign(y=1), ROWS[:-1], k=0.1)
+
+
+def test_the_export_asks_for_the_doses(single):
+    rows = pd.DataFrame({"t": [0.0, 1, 2], "amt": [8, 0, 0], "y": [8, 4, 2.1]})
+    with pytest.raises(ValueError, match="no dose"):
+        exported(single("dy/dt = -k*y; y(0) = 0; y += amt", rows), rows[1:])
 
 
 def test_colebrooks_equation():

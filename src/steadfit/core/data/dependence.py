@@ -11,25 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from steadfit.core.findings import Finding, warning
-from steadfit.core.text import counted
 from steadfit.core.types import Array
-
-#: Why a row cannot be predicted as the fitted rows were.
-NO_DOSES = "the table has no dose for the curve"
-LATE_START = "the table begins later than the fitted one did"
-ADVICE = {
-    NO_DOSES: (
-        "no_doses",
-        "A model keeps no doses from its fit, so this is the curve without any. Add a row for each "
-        "dose, with its time and amount.",
-    ),
-    LATE_START: (
-        "late_start",
-        "The curve depends on its input columns at earlier times, and a model keeps none from its "
-        "fit. Add the earlier rows.",
-    ),
-}
 
 
 @dataclass(frozen=True)
@@ -41,7 +23,7 @@ class RowDependence:
 
     time: str | None = None
     readings: Sequence[str] = ()
-    #: For each kind of dose, the columns that are all nonzero in a row that gives one.
+    #: A row gives a dose if all the columns in one of these sets are nonzero.
     doses: Sequence[Sequence[str]] = ()
     #: The columns that the model follows through time, such as a measured temperature.
     inputs: Sequence[str] = ()
@@ -68,12 +50,3 @@ class WholeTable(NamedTuple):
         column = np.full(len(self.frame), fill)
         column[self.positions[rows]] = values[rows]
         return column
-
-
-def history_findings(counts: Mapping[str, int]) -> list[Finding]:
-    """Return warnings of rows whose doses or inputs are missing, from the count of each reason."""
-    return [
-        warning(code, f"The prediction of {counted(count, 'row')} may be wrong, as {why}. {advice}")
-        for why, (code, advice) in ADVICE.items()
-        if (count := counts.get(why))
-    ]

@@ -19,6 +19,7 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.interpreter.elementary import FADDEEVA_SCALE, FADDEEVA_SERIES
 from steadfit.formula.export import systems
 from steadfit.formula.export.languages import EXCEL, PYTHON, C, export_advice
+from steadfit.formula.inference.history import dosed_groups
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import (
     SPECIAL,
@@ -31,9 +32,7 @@ from steadfit.formula.language.expression import (
     substitute,
     walk,
 )
-from steadfit.formula.language.processes import (
-    process_nodes,
-)
+from steadfit.formula.language.processes import process_nodes
 from steadfit.formula.model import FormulaModel
 from steadfit.formula.result import GroupedFit
 
@@ -51,14 +50,16 @@ class Program:
     #: The columns that tell the groups apart, and each group's labels in them.
     by: Sequence[str] = ()
     keys: Sequence[tuple[str, ...]] = ()
+    #: Whether a table with no dose is refused, as every fitted curve had one.
+    needs_doses: bool = False
 
     @classmethod
     def of(cls, model: FormulaModel) -> Self:
         fit, equation = model.fitted, model.fitted.spec.equation
         values = np.column_stack([fit.estimates[name].value for name in equation.parameters])
-        if isinstance(fit, GroupedFit):
-            return cls(equation, values, fit.keys.by, list(fit.keys.labels))
-        return cls(equation, values)
+        by, keys = (fit.keys.by, list(fit.keys.labels)) if isinstance(fit, GroupedFit) else ((), ())
+        needs_doses = dosed_groups(fit.spec, fit.fits)[fit.fits.fitted].all()
+        return cls(equation, values, by, keys, bool(needs_doses))
 
     @cached_property
     def prediction(self) -> Node:
@@ -113,6 +114,7 @@ def python_source(program: Program) -> str:
         f"[{', '.join(parameters)}] = np.array(PARAMETERS{'[group]' if program.by else ''})",
         *(f"{name} = np.asarray({name}, dtype=float)" for name in inputs),
         *(line for process in equation.processes for line in systems.solver_lines(process, names)),
+        *["require_dose(doses)"] * program.needs_doses,
         *_python_results(program, names),
     ]
     lines = [

@@ -26,14 +26,21 @@ def repeat_times(times: Any, every: float, until: float, time: Any) -> Any:
     return times[times <= until + 1e-9 * every]
 
 
+def require_dose(doses: Any) -> None:
+    """Refuse rows that hold no dose. `doses` is as for `solve_rates`."""
+    if not any(np.asarray(when).dtype == bool and when.any() for _, when in doses):
+        raise ValueError("The rows hold no dose. Add a row for each, with its time and amount.")
+
+
 def solve_rates(
-    rates: Any, amounts: Any, switches: Any, doses: Any, origin: float, columns: Any
+    rates: Any, amounts: Any, switches: Any, tests: Any, doses: Any, origin: float, columns: Any
 ) -> Any:
     """Return the states (states, rows), with NaN before `origin` and after a blow-up.
 
     `columns` begins with the time, and the three functions take one value of each. `amounts` gives
     the initial values and then the size of each dose. A dose is its state's number, with a list of
-    times or a mask of rows. The integration stops at each row, dose and switch of a rate.
+    times or a mask of rows. The integration stops at each row, dose and switch of a rate, and
+    where one of the `tests` of the time changes its sign.
     """
     order = np.argsort(columns[0])[: np.count_nonzero(~np.isnan(columns[0]))]
     knots = [column[order] for column in columns]
@@ -49,7 +56,10 @@ def solve_rates(
             if not row[0] >= origin:
                 raise ValueError("A dose has no time, or comes before the initial values.")
             added.setdefault(row[0], np.zeros(len(states)))[state] += amounts(*row)[number]
-    stops = np.unique([origin, *knots[0], *added, *switches(*inputs_at(origin))])
+    grid = np.linspace(origin, knots[0][-1], 100_000)
+    changes = (at for test in tests(grid) for at in np.flatnonzero(np.diff(test > 0)))
+    crossings = (now for at in changes for now in grid[at : at + 2])
+    stops = np.unique([origin, *knots[0], *added, *switches(*inputs_at(origin)), *crossings])
     stops = stops[(origin <= stops) & (stops <= max(knots[0][-1], origin))]
     found, peaks = np.full((len(stops) + 1, len(states)), np.nan), np.zeros(len(states))
     for number, now in enumerate(stops):
@@ -72,17 +82,18 @@ def advance(rates: Any, states: Any, peaks: Any, start: Any, end: Any) -> Any:
     # The tolerance of a state that has been zero so far follows from its size in a first attempt.
     guess = np.fmax.reduce([*peaks, *np.abs(slopes(states, 0.5))]) or 1.0
     sizes = np.where(peaks > 0, peaks, guess)
-    while np.isfinite(states).all():
+    for _ in range(8 if np.isfinite(states).all() else 0):
         options = {"rtol": 1e-11, "atol": 1e-14 * sizes, "tcrit": [1], "mxstep": 50_000}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", integrate.ODEintWarning)
             path, report = integrate.odeint(slopes, states, [0, 1], full_output=True, **options)
-        if report["message"] != "Integration successful." or report["tcur"][0] < 1 - 1e-9:
-            break
         reached = np.fmax(peaks, np.abs(path[1]))
-        if not (too_loose := (reached > 0) & (reached < 1e-3 * sizes)).any():
+        if report["message"] != "Integration successful." or report["tcur"][0] < 1 - 1e-9:
+            sizes = 1e3 * sizes  # No step may be short enough for a jump in a rate.
+        elif (too_loose := (reached > 0) & (reached < 1e-5 * sizes)).any():
+            sizes = np.where(too_loose, reached, sizes)
+        else:
             return path[1]
-        sizes = np.where(too_loose, reached, sizes)
     return np.full(len(states), np.nan)
 
 

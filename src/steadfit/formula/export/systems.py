@@ -18,7 +18,13 @@ from steadfit.formula.language.processes import (
 Names = Mapping[Node, str]
 
 _SOLVERS = {
-    OdeSystem: (solvers.fill_gaps, solvers.repeat_times, solvers.solve_rates, solvers.advance),
+    OdeSystem: (
+        solvers.fill_gaps,
+        solvers.repeat_times,
+        solvers.require_dose,
+        solvers.solve_rates,
+        solvers.advance,
+    ),
     ImplicitRoot: (solvers.find_root,),
     Convolution: (solvers.convolve,),
 }
@@ -30,7 +36,7 @@ IMPORTS = [
 #: The names that this code defines where `predict` would see them.
 RESERVED = [
     *(function.__name__ for own in _SOLVERS.values() for function in own),
-    *["rates", "amounts", "switches", "doses", "gap", "curve", "terms"],
+    *["rates", "amounts", "switches", "tests", "doses", "gap", "curve", "terms"],
 ]
 
 
@@ -71,7 +77,8 @@ def _ode_lines(system: OdeSystem, names: Names) -> list[str]:
 
     def when(dose: Dose) -> str:
         if dose.by_row:
-            return " & ".join(f"({names[column(n)]} != 0)" for n in system.amount_columns(dose))
+            sets = system.dose_markers(dose)
+            return " | ".join(" & ".join(f"({names[column(n)]} != 0)" for n in own) for own in sets)
         times, until = list(dose.times or [origin]), PYTHON.number(dose.until)
         return f"repeat_times({times}, {dose.every}, {until}, {time})" if dose.every else str(times)
 
@@ -83,8 +90,11 @@ def _ode_lines(system: OdeSystem, names: Names) -> list[str]:
         *_function("rates", [*row, *system.outputs], system.rates, names),
         *_function("amounts", row, [*system.initial, *(d.amount for d in system.doses)], names),
         *_function("switches", row, system.switches, names),
+        *_function("tests", row[:1], system.curved_tests, names),
         f"doses = [{', '.join(doses)}]",
-        f"[{states}] = solve_rates(rates, amounts, switches, doses, INITIAL_TIME, [{columns}])",
+        f"[{states}] = solve_rates(",
+        f"    rates, amounts, switches, tests, doses, INITIAL_TIME, [{columns}]",
+        ")",
     ]
 
 

@@ -4,11 +4,14 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.data.cells import matrix
-from steadfit.core.data.dependence import LATE_START, NO_DOSES, RowDependence
+from steadfit.core.data.dependence import RowDependence
+from steadfit.core.errors import SteadfitError
+from steadfit.core.text import counted, listed
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Curve
 from steadfit.formula.inference.fits import Fits
+from steadfit.formula.language.expression import ZERO
 from steadfit.formula.language.processes import row_dependence
 from steadfit.formula.specification import Specification
 
@@ -47,28 +50,49 @@ def seen_ranges(spec: Specification, batch: Batch) -> Array:
     return np.where(acts[:, None], batch.context.ranges, batch.ranges)
 
 
-def missing_history(
-    spec: Specification, dependence: RowDependence, fits: Fits, frame: pd.DataFrame, groups: Array
-) -> Array | None:
-    """Return why each new row lacks the rows that it depends on, or "". None means no row does.
+def dosed_groups(spec: Specification, fits: Fits) -> Array:
+    """Return which groups had a dose in a row of the fitted table."""
+    if not (dependence := dependence_of(spec)):
+        return np.zeros(len(fits), bool)
+    largest = dict(zip(spec.curve.columns, np.abs(fits.ranges).max(axis=2).T, strict=True))
+    return np.broadcast_to(dependence.gives_dose(largest), len(fits))
+
+
+def require_doses(spec: Specification, fits: Fits, frame: pd.DataFrame, groups: Array) -> None:
+    """Refuse new rows that hold no dose, if their group had doses in the fit.
 
     `groups` has each row's group among the `fits`, or −1.
     """
-    names, time = spec.curve.columns, str(dependence.time)
-    cells = dict(zip(names, matrix(frame, names).T, strict=True))
-    low, high = (dict(zip(names, ends, strict=True)) for ends in fits.ranges.T)
-    known = groups >= 0
-    reasons = np.full(len(fits), "", dtype=object)
-    for name in dependence.inputs:
-        first, given = np.full(len(fits), np.nan), known & ~np.isnan(cells[name])
-        np.fmin.at(first, groups[given], cells[time][given])
-        is_late = first - low[time] > _LATE * (high[time] - low[time])
-        reasons[is_late & (high[name] > low[name])] = LATE_START
-    if dependence.doses:
-        was_dosed = dependence.gives_dose({n: np.fmax(-low[n], high[n]) for n in names})
-        # A placebo group needs no dose. An older model file does not record which groups had one.
-        needs_dose = was_dosed | ~was_dosed.any()
-        needs_dose[groups[known & dependence.gives_dose(cells)]] = False
-        reasons[needs_dose] = NO_DOSES
-    reasons = np.where(known, reasons[groups], "")
-    return reasons if (reasons != "").any() else None
+    dependence, rates = dependence_of(spec), spec.equation.rates
+    if not (dependence and dependence.doses and rates):
+        return
+    names = list(dict.fromkeys(name for own in dependence.doses for name in own))
+    gives_dose = dependence.gives_dose(dict(zip(names, matrix(frame, names).T, strict=True)))
+    needs_dose = dosed_groups(spec, fits)
+    # An older file records no dose that had its own row, but an empty system must have had one.
+    if not (needs_dose.any() or gives_dose.any()):
+        needs_dose = np.full(len(fits), all(node is ZERO for node in rates.initial))
+    lacks_dose = (groups >= 0) & needs_dose[groups] & ~np.isin(groups, groups[gives_dose])
+    if lacks_dose.any():
+        raise SteadfitError(
+            f"The table has no dose in {listed(names)} for the curve of "
+            f"{counted(lacks_dose.sum(), 'row')}, and a model keeps none from its fit. Add a row "
+            "for each dose, with its time and amount. For the curve without any, put one after "
+            "the last time.",
+            columns=names,
+            rows=frame.index[lacks_dose],
+        )
+
+
+def late_rows(spec: Specification, fits: Fits, frame: pd.DataFrame, groups: Array) -> Array:
+    """Return which new rows depend on an input that begins later than it did in the fit."""
+    is_late, known = np.zeros(len(fits), bool), groups >= 0
+    if dependence := dependence_of(spec):
+        ranges = dict(zip(spec.curve.columns, fits.ranges.transpose(1, 2, 0), strict=True))
+        begin, end = ranges[str(dependence.time)]
+        for name in dependence.inputs:
+            time, values = matrix(frame, [str(dependence.time), name]).T
+            first, given = np.full(len(fits), np.nan), known & ~np.isnan(values)
+            np.fmin.at(first, groups[given], time[given])
+            is_late |= (first - begin > _LATE * (end - begin)) & (np.ptp(ranges[name], axis=0) > 0)
+    return known & is_late[groups]

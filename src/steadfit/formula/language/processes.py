@@ -22,6 +22,7 @@ RESPONSE = column("\0response")
 
 # These operations jump or bend where two arguments are equal, or where the first one is zero.
 _COMPARISONS, _SIGN_TESTS = ("lt", "le", "min", "max"), ("sign", "abs", "where")
+JUMPS = ("lt", "le", "sign", "where")
 
 NodeMap = Callable[[Node], Node]
 
@@ -91,28 +92,53 @@ class OdeSystem:
         return tuple(name for name in names if name != self.along)
 
     def amount_columns(self, dose: Dose) -> tuple[str, ...]:
-        """Return the columns that mark a dose's rows: a dose is given where all are nonzero."""
+        """Return the columns that a dose reads from its own row."""
         used, others = columns_in(dose.amount), (self.along, *self.inputs)
         return tuple(name for name in used if name not in others) or used
+
+    def dose_markers(self, dose: Dose) -> list[tuple[str, ...]]:
+        """Return sets of columns. A row gives this dose if all those in one set are nonzero.
+
+        They are the amount's factors, as `amt` is and `sex` is not in amt*exp(b*sex). If it has
+        none, as in oral + iv, any of its columns will do.
+        """
+        names = self.amount_columns(dose)
+        factors = tuple(name for name in names if _is_factor(column(name), dose.amount))
+        return [factors] if factors else [(name,) for name in names]
 
     @property
     def switches(self) -> tuple[Node, ...]:
         """Return the times at which a rate may jump, as expressions of parameters and inputs.
 
-        They are the roots of those comparisons in the rates that are linear in the time, and hold
-        no state. An integrator must stop at them, or it could step over a short pulse.
+        They are the roots of those tests in the rates that are linear in the time, and hold no
+        state. An integrator must stop at them, or it could step over a short pulse.
         """
-        clock, nodes = column(self.along), walk(self.rates)
-        slopes = _slopes_by(clock, nodes)
-        tests = [(node.args[0], ZERO) for node in nodes if node.op in _SIGN_TESTS]
-        tests += [(node.args[0], node.args[1]) for node in nodes if node.op in _COMPARISONS]
+        clock = column(self.along)
         times = (
-            substitute(right - left, {clock: ZERO}) / slope
-            for left, right in tests
-            if left in slopes and right in slopes
-            if (slope := slopes[left] - slopes[right]) is not ZERO
+            -substitute(test, {clock: ZERO}) / slope
+            for test, slope in self._tests.items()
+            if slope is not None and slope is not ZERO
         )
         return tuple(dict.fromkeys(times))
+
+    @property
+    def curved_tests(self) -> tuple[Node, ...]:
+        """Return the tests that are nonlinear in the time alone, such as sin(t) − 0.9."""
+        return tuple(
+            test
+            for test, slope in self._tests.items()
+            if slope is None and not test.parameters and [*test.names("column")] == [self.along]
+            if not any(node.op in JUMPS for node in walk([test]))
+        )
+
+    @property
+    def _tests(self) -> dict[Node, Node | None]:
+        """Return each expression whose sign a rate tests, with its slope if linear in time."""
+        nodes = walk(self.rates)
+        tests = [node.args[0] for node in nodes if node.op in _SIGN_TESTS]
+        tests += [node.args[0] - node.args[1] for node in nodes if node.op in _COMPARISONS]
+        slopes = _slopes_by(column(self.along), walk(tests))
+        return {test: slopes.get(test) for test in tests}
 
     @property
     def initial_parameters(self) -> tuple[str, ...]:
@@ -135,6 +161,15 @@ class OdeSystem:
         """Return the initial time: 0, or the first time if it is negative or exceeds the span."""
         first, last = values.min(), values.max()
         return 0.0 if 0 <= first <= last - first else float(first)
+
+
+def _is_factor(leaf: Node, root: Node) -> bool:
+    """Return whether the form of an expression makes it zero wherever this leaf is zero."""
+    if root.op in ("add", "sub", "mul"):
+        return (any if root.op == "mul" else all)(_is_factor(leaf, arg) for arg in root.args)
+    if root.op in ("div", "neg", "pow", "sqrt"):
+        return _is_factor(leaf, root.args[0])
+    return root is leaf
 
 
 def _slopes_by(clock: Node, nodes: Iterable[Node]) -> dict[Node, Node]:
@@ -221,7 +256,9 @@ def row_dependence(processes: Iterable[Process], readings: Sequence[str]) -> Row
             time, inputs = time or process.along, [*inputs, *columns_in(process.response)]
         elif isinstance(process, OdeSystem) and len(columns_in(*process.nodes)) > 1:
             time, inputs = process.along, [*inputs, *process.inputs]
-            doses = [process.amount_columns(dose) for dose in process.doses if dose.by_row]
+            doses = [
+                own for one in process.doses if one.by_row for own in process.dose_markers(one)
+            ]
     return RowDependence(time, readings, doses, inputs) if time else None
 
 

@@ -13,9 +13,12 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.stages.integrator import Event
 from steadfit.formula.curves.stages.stage import whole_table
+from steadfit.formula.language.expression import Node, evaluate
 from steadfit.formula.language.processes import Dose, OdeSystem, columns_in
 
 MAX_DOSES = 10_000
+#: A test such as sin(t) > 0.9 is tried at so many times, which finds an hour's pulse in a decade.
+_SCANNED_TIMES = 100_000
 
 
 class Events(NamedTuple):
@@ -57,10 +60,21 @@ class Schedule:
         return bool(set(columns_in(*self.rates.rates)) - {self.rates.along})
 
     @cached_property
-    def _amount_columns(self) -> dict[Dose, list[int]]:
-        """Return the positions of the columns that mark each dose that is given by rows."""
-        doses = (dose for dose in self.rates.doses if dose.by_row)
-        return {one: list(map(self.columns.index, self.rates.amount_columns(one))) for one in doses}
+    def _markers(self) -> dict[Dose, list[list[int]]]:
+        """Return the `dose_markers` of each dose that is given by rows, as positions of columns."""
+        return {
+            dose: [list(map(self.columns.index, own)) for own in self.rates.dose_markers(dose)]
+            for dose in self.rates.doses
+            if dose.by_row
+        }
+
+    @cached_property
+    def _curved_tests(self) -> tuple[Node, ...]:
+        return self.rates.curved_tests
+
+    def _gives(self, dose: Dose, x: Array) -> Array:
+        """Return which rows of `x` (columns, rows) give a dose."""
+        return np.any([(np.abs(x[own]) > 0).all(axis=0) for own in self._markers[dose]], axis=0)
 
     def fill_inputs(self, x: Array, groups: Array) -> Array:
         """Return `x` with each input's empty cells interpolated, and each empty dose as zero."""
@@ -68,15 +82,22 @@ class Schedule:
         timed = np.flatnonzero(~np.isnan(time))
         for position in self.inputs:
             x[timed, position] = _interpolate_gaps(x[timed, position], time[timed], groups[timed])
-        for own in self._amount_columns.values():
+        read = {
+            dose: list(map(self.columns.index, self.rates.amount_columns(dose)))
+            for dose in self._markers
+        }
+        for dose, markers in self._markers.items():
+            given = x[self._gives(dose, x.T) & (groups >= 0)]
+            for position in sorted({self.clock, *read[dose]}.difference(*markers)):
+                if np.isnan(given[:, position]).any():
+                    names = [self.columns[markers[0][0]], self.columns[position]]
+                    raise SteadfitError(
+                        f"A row has a dose in {quoted(names[0])}, but no value in "
+                        f"{quoted(names[1])}. Fill that cell, or empty the dose.",
+                        columns=names,
+                    )
+        for own in read.values():
             x[:, own] = np.nan_to_num(x[:, own])
-            if (x[:, own].all(axis=1) & np.isnan(time) & (groups >= 0)).any():
-                names = [self.columns[own[0]], self.rates.along]
-                raise SteadfitError(
-                    f"A row has a dose in {quoted(names[0])}, but no time in {quoted(names[1])}. "
-                    "Give its time, or empty the dose.",
-                    columns=names,
-                )
         return x
 
     def events(self, batch: Batch, nudged: tuple[int, ...]) -> Events:
@@ -113,7 +134,7 @@ class Schedule:
         add(np.full(count, origin), np.arange(count), -1, np.arange(count))
         for amount, dose in enumerate(self.rates.doses, count):
             if dose.by_row:
-                given = np.flatnonzero(x[self._amount_columns[dose]].all(axis=0))
+                given = np.flatnonzero(self._gives(dose, x))
                 add(times[given], amount, given, outputs.index(dose.state))
             else:
                 add(self._dose_times(dose, last), amount, -1, outputs.index(dose.state))
@@ -125,6 +146,10 @@ class Schedule:
         knots = self._knots(x)
         if self.has_inputs and np.ptp(knots[self.inputs], axis=1).any():
             add(knots[self.clock], Event.KNOT, -1, 0)
+        for test in self._curved_tests:
+            grid = np.linspace(origin, last, _SCANNED_TIMES)
+            changes = np.diff(evaluate(test, {}, {self.rates.along: grid}) > 0)
+            add(grid[1:][changes], Event.KNOT, -1, 0)
         add(clock[rows], Event.READING, rows, 0)
         if len(nudges := rows[states[rows] >= 0]):
             add(clock[nudges], Event.NUDGE, nudges, states[nudges])

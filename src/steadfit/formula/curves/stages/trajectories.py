@@ -21,14 +21,13 @@ from steadfit.formula.curves.stages.stage import Stage, bind_job, job_layout
 from steadfit.formula.curves.tape import Tape, record
 from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import ONE, ZERO, Node, column, walk
-from steadfit.formula.language.processes import OdeSystem, columns_in, is_internal
+from steadfit.formula.language.processes import JUMPS, OdeSystem, columns_in, is_internal
 
 #: The relative error that a step may make, and the most steps in addition to four for each event.
 TOLERANCE, MAX_STEPS = 1e-8, 50_000
 # A search need only rank its trials, and a trial that needs more steps than this is a wild one.
 _SEARCH_TOLERANCE, _SEARCH_STEPS = 1e-5, 1000
 _TIGHTENING = 100
-_JUMPS = ("lt", "le", "sign", "where")
 _DIFFERENCES = job_layout("stage context below moved by count outputs n_parameters")
 _RELATIVE_STEP = 1e-4  # It is far above an integrator's error, and its square is negligible.
 
@@ -205,7 +204,7 @@ def _padded(count: int) -> int:
 @lru_cache(maxsize=128)
 def _has_moving_jump(rates: OdeSystem) -> bool:
     """Return whether a parameter or a state decides a comparison in a rate."""
-    tests = (n.args[0] if n.op == "where" else n for n in walk(rates.rates) if n.op in _JUMPS)
+    tests = (n.args[0] if n.op == "where" else n for n in walk(rates.rates) if n.op in JUMPS)
     return any(test.parameters or any(map(is_internal, walk([test]))) for test in tests)
 
 
