@@ -232,6 +232,15 @@ def test_folds_hold_out_readings_and_not_doses(cases, own_rows):
 
 
 @pytest.mark.slow
+def test_every_fold_of_a_base_has_the_same_initial_time():
+    t = np.linspace(11, 21, 25)
+    table = pd.DataFrame({"t": t, "A": 100 * np.exp(-0.1 * t) + 0.01 * np.sin(t**2)})
+    with quietly():
+        model = CascadeRegressor(base=FormulaRegressor("dA/dt = -k*A"), effort="fast", n_jobs=1)
+        assert_allclose(model.fit(table, "A").oof_prediction_, table["A"], atol=0.1)
+
+
+@pytest.mark.slow
 def test_a_cascade_passes_the_whole_table_to_its_base():
     table = course()
     with quietly():

@@ -85,7 +85,10 @@ class FormulaModel(Regressor):
         if not isinstance(formula := model_text(self._given_settings()["formula"]), str):
             return RowDependence() if callable(formula) else None
         equation = parse_equation(formula, head, target)
-        return row_dependence(equation.processes, [target] if target else equation.targets)
+        found = row_dependence(equation.processes, [target] if target else equation.targets)
+        # Unless the text states the initial time, it follows from the first and the last row.
+        has_free_origin = equation.rates is not None and equation.rates.anchor is None
+        return found or (RowDependence() if has_free_origin else None)
 
     def missing_history(self, frame: pd.DataFrame) -> Array | None:
         fit = self.fitted

@@ -18,7 +18,8 @@ from steadfit.core.types import Array
 class RowDependence:
     """The columns through which a model's rows depend on each other.
 
-    All are empty for a Python function, which may use its rows in any way.
+    All are empty if a filter need keep no row for the others' sake, but a split must: as for a
+    Python function, or a fit that takes its initial time from the rows.
     """
 
     time: str | None = None
