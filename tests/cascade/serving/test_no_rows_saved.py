@@ -107,6 +107,12 @@ def is_among(values, stored):
     return gaps <= 3e-7 * np.abs(values)  # This is a few steps of single precision.
 
 
+def distinct(values):
+    """The values, with any that `is_among` cannot tell apart counted once."""
+    values = np.unique(values)
+    return values[np.diff(values, prepend=-np.inf) > 6e-7 * np.abs(values)]
+
+
 def copied(rows, tables):
     """Flag the rows that a stored row is a rotation of, or far nearer than any other row."""
     rows, tables = np.float64(rows), [t for t in tables if t.shape[1] == rows.shape[1]]
@@ -139,7 +145,7 @@ def rebuilt(model, contents, X, y, predicted):
     else:
         secrets = {"probabilities": predicted[range(N), y]}
     # A value that many rows share, such as the highest probability, is no row's own.
-    found |= {name: is_among(np.unique(values), numbers).sum() for name, values in secrets.items()}
+    found |= {name: is_among(distinct(values), numbers).sum() for name, values in secrets.items()}
     # In the rows' order, any column or target shows through any transform that is nearly linear.
     ranks = X[MEASURES].assign(y=y).rank().to_numpy() - (N + 1) / 2
     found["in order"] = 0
