@@ -8,6 +8,7 @@ import numpy as np
 from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.dataset import Dataset, class_costs, independent_units, require_all
 from steadfit.cascade.data.encoding import Encoding, NumberColumn, learn_encoding
+from steadfit.cascade.data.subjects import with_subject
 from steadfit.cascade.data.text_scores import learn_texts
 from steadfit.cascade.data.ties import find_ties
 from steadfit.cascade.evaluation.diagnosis import LEAST_SIGNAL, diagnose
@@ -108,9 +109,9 @@ def _plan(
     """Return the columns' encoding, the ways in which to hold rows out, and notes on both."""
     encoding, problem, findings = _pose_problem(data, settings)
     chosen = choose_validation(data, encoding, problem, settings, resources)
-    if chosen.subject and chosen.subject not in encoding.categories:  # Its numbers are only names.
+    if chosen.subject:
         data = replace(data, categorical=[*data.categorical, chosen.subject])
-        encoding, problem, findings = _pose_problem(data, settings)
+        encoding, problem, findings = _pose_problem(data, settings, chosen.subject)
     # Notes on the subjects' labels would advise merging them, or leaving them out.
     findings = [one for one in findings if one.columns != (chosen.subject,)]
     return (
@@ -148,7 +149,7 @@ def _train_case(
 
 
 def _pose_problem(
-    data: Dataset, settings: CascadeSettings
+    data: Dataset, settings: CascadeSettings, subject: str | None = None
 ) -> tuple[Encoding, LearningProblem, list[Finding]]:
     """Return the columns' encoding, the encoded rows with a standardised target, and any notes."""
     # The group is an input only with a time column, where the same series continue in new rows.
@@ -160,6 +161,7 @@ def _pose_problem(
         y, weights = y / exposures, weights * (exposures / exposures.max())
     categorical = [*data.categorical, *filter(None, [data.group])]
     encoding, findings = learn_encoding(inputs, y, categorical, data.time)
+    encoding = with_subject(encoding, subject)
     objective = _objective_class(data, settings.loss).of(y, weights)
     if isinstance(objective, MulticlassObjective) and settings.costs is not None:
         objective = replace(objective, costs=class_costs(settings.costs, data))

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from steadfit.cascade.data.encoding import CategoryColumn
+from steadfit.cascade.data.encoding import CategoryColumn, Encoding
 from steadfit.core.compute.caching import cached_property
 
 
@@ -46,3 +46,13 @@ class SubjectColumn(CategoryColumn):
     def encode_one(self, cell: Any) -> list[float] | None:
         code = super().encode_one(cell)
         return code and [*code, self.place_of_code[int(code[0])]]
+
+
+def with_subject(encoding: Encoding, name: str | None) -> Encoding:
+    """Return the encoding with the category column of this name taken for subjects."""
+    return Encoding(
+        [
+            SubjectColumn.like(own) if isinstance(own, CategoryColumn) and own.name == name else own
+            for own in encoding.columns
+        ]
+    )

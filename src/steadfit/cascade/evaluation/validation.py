@@ -85,9 +85,10 @@ class Validation:
             new = plain.refolded("new subjects", grouped, f"by {self.subject}", encoding)
             if not known:
                 return [new, *schemes[1:]]
-            place = int(encoding.places[self.subject][0])
-            blanked, last_known = without_column(new.problem, place), encoding.levels[place] - 3
-            schemes.append(replace(new, problem=blanked, column=place, above=float(last_known)))
+            places = encoding.places[self.subject]
+            blanked, place = without_column(new.problem, places), int(places[0])
+            last_known = float(encoding.levels[place] - 3)
+            schemes.append(replace(new, problem=blanked, column=place, above=last_known))
         return schemes
 
 

@@ -176,17 +176,17 @@ def _is_measurement(
     does. Taking it for mere labels would lose that."""
     if _KEY_NAME.search(name) or name not in [column.name for column in encoding.measures(None)]:
         return False
-    without = _probe(without_column(trial, encoding.places[name][0]), resources)
+    without = _probe(without_column(trial, encoding.places[name]), resources)
     if without is None:
         return True
     gain = trial.gain(trial.errors(without), trial.errors(predicted))
     return gain.is_significant(_LEAST_SHARE, _LEAST_Z)
 
 
-def without_column(problem: LearningProblem, place: int) -> LearningProblem:
-    """Return the problem with one feature blanked, so that a model of it ignores that feature."""
+def without_column(problem: LearningProblem, places: np.ndarray) -> LearningProblem:
+    """Return the problem with a column's features blanked, so that a model of it ignores them."""
     X, levels = problem.X.copy(), problem.levels.copy()
-    X[:, place], levels[place] = max(levels[place] - 1, 0), 0
+    X[:, places], levels[places] = np.maximum(levels[places] - 1, 0), 0
     return replace(problem, X=X, levels=levels)
 
 
