@@ -13,8 +13,8 @@ from steadfit.cascade.data.text_scores import learn_texts
 from steadfit.cascade.data.ties import find_ties
 from steadfit.cascade.evaluation.diagnosis import LEAST_SIGNAL, diagnose
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth, OutOfFold
-from steadfit.cascade.evaluation.summary import case_record, fit_record
-from steadfit.cascade.evaluation.validation import Scheme, choose_validation, headline
+from steadfit.cascade.evaluation.summary import fit_record
+from steadfit.cascade.evaluation.validation import Scheme, case_record, choose_validation, headline
 from steadfit.cascade.nodes.base import Cascade, CascadeNode, CubeRoot
 from steadfit.cascade.nodes.season import SeasonalNaive
 from steadfit.cascade.objectives.base import Objective

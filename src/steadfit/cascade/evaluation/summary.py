@@ -3,14 +3,13 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from steadfit.cascade.data.ties import merge_tied
+from steadfit.cascade.evaluation.decisions import confusion_record
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth, OutOfFold
-from steadfit.cascade.evaluation.validation import Scheme
-from steadfit.cascade.objectives.classification import MulticlassObjective
 from steadfit.cascade.settings import CascadeSettings
 from steadfit.core.data.cells import label
 from steadfit.core.findings import Finding
@@ -37,9 +36,6 @@ SCORES = {
 _BASELINES = {"seasonal_naive": "seasonal-naive forecast", "base": "base alone"}
 _PERCENTAGES = ("mape", "accuracy", "balanced_accuracy")
 _SHOWN_SHARE, _SHOWN_COLUMNS = 0.005, 8
-_LIFT_SHARES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0)
-# The share of a class among fewer rows than this is mostly luck.
-_LIFT_ROWS = 20
 
 
 def fit_record(
@@ -93,59 +89,8 @@ def fit_record(
         "layers": _error_by_layer(truth, steps),
         "nodes": nodes,
         "importance": dict(importance),
-        **(_confusion_record(classes, truth, oof.predicted) if classes else {}),
+        **(confusion_record(classes, truth, oof.predicted) if classes else {}),
     }
-
-
-def case_record(schemes: Sequence[Scheme], oofs: Sequence[OutOfFold], main: int) -> dict[str, Any]:
-    """Return the new rows that the headline score is for, and the scores for each kind of row."""
-    cases = []
-    for k, (scheme, oof) in enumerate(zip(schemes, oofs, strict=True)):
-        own = np.full(len(oof.y), True)
-        for other in schemes[k + 1 :]:  # A subject with too few rows to be known is new.
-            own &= ~(oof.problem.X[oof.problem.held_out, other.column] > other.above)
-        own |= not own.any()
-        scores = oof.truth.take(own).scores(oof.predicted[own])
-        cases.append({"rows": scheme.rows, "validation": oof.data.validation, "scores": scores})
-    cases[main]["scores"] = oofs[main].truth.scores(oofs[main].predicted)
-    return {"new_rows": schemes[main].rows, "cases": cases}
-
-
-def _confusion_record(
-    classes: list[str], truth: GroundTruth, predicted: np.ndarray
-) -> dict[str, Any]:
-    """Return the classes, the lift, and the confusion matrix, whose rows are the actual classes."""
-    confusion = np.zeros((len(classes), len(classes)), dtype=int)
-    np.add.at(confusion, (truth.actual.astype(int), truth.answers(predicted)), 1)
-    costs = cast(MulticlassObjective, truth.objective).costs
-    counts = confusion.sum(axis=1)
-    # The class to find is the one that costs most to miss, and of those the rarest.
-    sought = np.lexsort([counts, np.zeros(len(classes)) if costs is None else -costs, counts == 0])[
-        0
-    ]
-    lift = _lift(truth.actual == sought, truth.in_units(predicted)[:, sought])
-    return {
-        "classes": classes,
-        "confusion": confusion.tolist(),
-        "costs": None if costs is None else dict(zip(classes, costs.tolist(), strict=True)),
-        "lift": {"class": classes[sought], "rows": lift},
-    }
-
-
-def _lift(actual: np.ndarray, probabilities: np.ndarray) -> list[dict[str, float]]:
-    """Return how many rows of a class are among the rows that are most likely to be of it."""
-    # Rows that tie share their count, so that the table's order gains nothing.
-    ties = np.unique(-probabilities, return_inverse=True)[1]
-    taken, found = (np.r_[0, np.bincount(ties, own).cumsum()] for own in (None, actual))
-    rows = []
-    for share in _LIFT_SHARES:
-        if (count := share * len(actual)) >= min(_LIFT_ROWS, len(actual)):
-            own = float(np.interp(count, taken, found))
-            recall = own / actual.sum()
-            rows.append(
-                {"top": share, "precision": own / count, "recall": recall, "lift": recall / share}
-            )
-    return rows
 
 
 def _error_by_layer(
@@ -177,7 +122,7 @@ def compact_record(
         "layers": _error_by_layer(truth, steps),
         "nodes": [],
         "compact": {"n_trees": n_trees, "given_up": ours / theirs - 1 if theirs else math.nan},
-        **(_confusion_record(classes, truth, predicted["compact"]) if classes else {}),
+        **(confusion_record(classes, truth, predicted["compact"]) if classes else {}),
     }
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from steadfit.cascade.data.dataset import Dataset, choose_folds, independent_uni
 from steadfit.cascade.data.encoding import Encoding
 from steadfit.cascade.data.folds import Fold, make_folds
 from steadfit.cascade.data.text_scores import learn_texts
+from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 from steadfit.cascade.settings import CascadeSettings
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.cascade.training.dependence import (
@@ -105,8 +106,8 @@ def choose_validation(
     subject = find_subject(data, encoding, problem, resources)
     time = find_time(data, encoding, problem, resources)
     if settings.cv is None:
-        names = (found and found.column for found in (subject, time))
-        return Validation(*names, list(_notes(subject, time)))
+        notes = list(_notes(subject, time))
+        return Validation(subject.column if subject else None, time.column if time else None, notes)
     return Validation(findings=list(_warnings(subject, time, data)))
 
 
@@ -165,4 +166,18 @@ def headline(schemes: Sequence[Scheme]) -> int:
     if len(schemes) < 3:
         return len(schemes) - 1
     _, later, new = (scheme.data for scheme in schemes)
-    return 1 if len(np.unique(np.asarray(later.times))) > np.max(new.groups) else 2
+    return 1 if len(np.unique(np.asarray(later.times))) > np.asarray(new.groups).max() else 2
+
+
+def case_record(schemes: Sequence[Scheme], oofs: Sequence[OutOfFold], main: int) -> dict[str, Any]:
+    """Return the new rows that the headline score is for, and the scores for each kind of row."""
+    cases = []
+    for k, (scheme, oof) in enumerate(zip(schemes, oofs, strict=True)):
+        own = np.full(len(oof.y), True)
+        for other in schemes[k + 1 :]:  # A subject with too few rows to be known is new.
+            own &= ~(oof.problem.X[oof.problem.held_out, other.column] > other.above)
+        own |= not own.any()
+        scores = oof.truth.take(own).scores(oof.predicted[own])
+        cases.append({"rows": scheme.rows, "validation": oof.data.validation, "scores": scores})
+    cases[main]["scores"] = oofs[main].truth.scores(oofs[main].predicted)
+    return {"new_rows": schemes[main].rows, "cases": cases}
