@@ -75,6 +75,9 @@ def find_subject(
     for _, name, rows, subjects in keys[:_MOST_TRIED]:
         trial = problem.part(rows, make_folds(len(rows), PROBE_FOLDS, groups=subjects))
         trial = replace(trial, units=subjects[trial.held_out])
+        is_label = bool(_KEY_NAME.search(name)) or name in encoding.categories
+        if is_label and name in encoding.places:  # Subjects may be numbered by their outcome.
+            trial = without_column(trial, encoding.places[name])
         if (predicted := _probe(trial, resources)) is None:
             return None
         share, p_value = _intraclass_correlation(
@@ -82,7 +85,7 @@ def find_subject(
         )
         if share < _LEAST_SHARE or p_value > _MOST_P:
             continue
-        if not _is_measurement(name, encoding, trial, predicted, resources):
+        if is_label or not _is_measurement(name, encoding, trial, predicted, resources):
             return Dependence(name, share)
     return None
 
@@ -174,7 +177,7 @@ def _is_measurement(
 ) -> bool:
     """Return whether a column's numbers help to predict values of it that were held out, as a dose
     does. Taking it for mere labels would lose that."""
-    if _KEY_NAME.search(name) or name not in [column.name for column in encoding.measures(None)]:
+    if name not in encoding.places:
         return False
     without = _probe(without_column(trial, encoding.places[name]), resources)
     if without is None:
