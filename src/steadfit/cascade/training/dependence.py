@@ -22,7 +22,7 @@ from steadfit.cascade.data.folds import LEAST_TIMES, Fold, make_folds
 from steadfit.cascade.data.words import TextColumn
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
 from steadfit.cascade.training.offsets import PROBE, PROBE_FOLDS, PROBE_ROWS
-from steadfit.core.data.cells import kind_of
+from steadfit.core.data.cells import kind_of, numbers
 
 LEAST_ROWS = 60
 # Dependence that adds a smaller share to the loss changes the RMSE by 4%, which the luck of the
@@ -107,9 +107,13 @@ def _candidate_keys(
         rows = _rows_of_some_subjects(subjects, problem.seed)
         _, first, subjects = np.unique(subjects[rows], return_index=True, return_inverse=True)
         X = np.nan_to_num(problem.X[np.ix_(rows, places)], nan=np.inf)
-        fixed = X[:, (X[first[subjects]] == X).all(axis=0) & np.not_equal(names, name)]
-        commonest = np.quantile(fixed, 0.5, axis=0, method="lower") if fixed.size else 0
-        evidence = int((np.mean(fixed != commonest, axis=0) > _VARIED).sum())
+        others = np.not_equal(names, name) & (X[first[subjects]] == X).all(axis=0)
+        if data.frame[name].dtype.kind in "iuf":  # Its square or logarithm makes it no key.
+            ordered = X[first[np.argsort(numbers(data.frame[name].iloc[rows[first]]))]]
+            rises, falls = ordered[1:] > ordered[:-1], ordered[1:] < ordered[:-1]
+            others &= ~(rises.all(axis=0) | falls.all(axis=0))
+        varied = (np.mean(own != np.sort(own)[len(own) // 2]) for own in X.T[others])
+        evidence = sum(int(share > _VARIED) for share in varied)
         evidence += name in encoding.categories and len(first) >= _MANY_LABELS
         evidence += _FIXED_COLUMNS * bool(_KEY_NAME.search(name))
         evidence += _FIXED_COLUMNS * any(_is_panel(subjects, own) for own in X.T[timing])
