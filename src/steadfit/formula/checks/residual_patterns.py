@@ -51,8 +51,8 @@ def check_residual_patterns(context: CheckContext) -> Iterator[Flag]:
     p_values = np.ones((len(columns) + 1, len(cost)))
     if len(groups):
         p_values[:, groups] = _test_groups(context, groups, poor[groups])
-    for position, (stats, n_rows) in screen.windows.items():
-        serial = _serial_correlation_test(stats, n_rows, poor)
+    for position, (stats, close) in screen.windows.items():
+        serial = _serial_correlation_test(stats, close.problem.batch.sizes, poor)
         p_values[position] = np.fmin(p_values[position], serial)
     least = np.where(screen.judged, p_values.min(axis=0), 1)
     least *= len(p_values) if len(p_values) > 2 else 1
@@ -207,6 +207,8 @@ def _pattern_flags(context: CheckContext, p_values: Array, along: Array) -> Iter
     at_fit, columns, noise = context.residuals, context.spec.curve.columns, context.fits.noise
     cost, _, constant_cost, _ = at_fit.downweighted_squares
     share, drifts = np.sqrt(cost / constant_cost), _is_autoregressive(at_fit)
+    if window := context.screen.windows.get(0):  # A sample leaves out a row's neighbours.
+        drifts |= _is_autoregressive(window[1])
     has_replicates = ~np.isnan(context.fits.quality.lack_of_fit.p)
     is_drift = context.is_noise & (noise.autocorrelation > 0) & (drifts | has_replicates)
     # What replicates share makes neighbours alike, and `check_lack_of_fit` reports that.

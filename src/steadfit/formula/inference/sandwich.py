@@ -277,10 +277,11 @@ def _on_all_rows(
     """
     sample, noise = at_fit.problem.batch, found.noise
     thinning = stream.n_rows / sample.n_rows
-    if noise.share[0] > 0:
-        noise = noise._replace(autocorrelation=noise.autocorrelation ** (1 / thinning))
-    elif serial := max(screen.window_correlations.values(), default=0):
+    serial = max(screen.window_correlations.values(), default=0)
+    if serial and (noise.share[0] == 0 or noise.autocorrelation[0] > 0):
         noise = noise._replace(share=np.ones(1), autocorrelation=np.full(1, serial))
+    elif noise.share[0] > 0:
+        noise = noise._replace(autocorrelation=noise.autocorrelation ** (1 / thinning))
     else:
         return found._replace(dof=found.dof * thinning)
     position = int(screen.correlated[:, 0].argmax()) % len(sample.x)

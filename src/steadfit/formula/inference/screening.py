@@ -36,8 +36,8 @@ class Screen(NamedTuple):
     #: Whether the noise may be correlated in each order of the rows, shape (orders, groups). The
     #: orders are by each column and then, if there are several, by all columns together.
     correlated: Array
-    #: For a stream, the statistics and the rows of the unsampled windows along some columns.
-    windows: dict[int, tuple[SerialStats, Array]]
+    #: For a stream, the statistics and the residuals of the unsampled windows along some columns.
+    windows: dict[int, tuple[SerialStats, Residuals]]
 
     @classmethod
     def of(cls, at_fit: Residuals, samples: Samples, lack_of_fit: FTest, finished: Array) -> Self:
@@ -80,8 +80,11 @@ class Screen(NamedTuple):
     @property
     def window_correlations(self) -> dict[int, float]:
         """The lag-1 autocorrelation in each column's windows, where it is beyond chance."""
-        found = {position: (one.serial[0], n[0]) for position, (one, n) in self.windows.items()}
-        return {key: rho for key, (rho, n) in found.items() if rho * np.sqrt(n) > _WINDOW_SCORE}
+        return {
+            position: stats.serial[0]
+            for position, (stats, close) in self.windows.items()
+            if stats.serial[0] * np.sqrt(close.problem.batch.n_rows) > _WINDOW_SCORE
+        }
 
 
 def _scores(stats: SerialStats, n_rows: Array, lack_of_fit: Array) -> Array:
@@ -96,12 +99,12 @@ def _stand_out(scores: Array, limits: Array, margin: float) -> Array:
     return scores > limits + margin * is_rare
 
 
-def _windows(at_fit: Residuals, samples: Samples) -> dict[int, tuple[SerialStats, Array]]:
+def _windows(at_fit: Residuals, samples: Samples) -> dict[int, tuple[SerialStats, Residuals]]:
     found = {}
     for position, rows in samples.dense_windows().items():
         trial = Evaluation(at_fit.problem.curve, rows, at_fit.params)
         close = Residuals(at_fit.problem.on(rows), at_fit.loss, trial)
         residuals = close.downweighted.weighted(close.downweighted.y - close.working_fitted)
         stats = SerialStats.of(rows, residuals, trial.fitted, rows.along(position))
-        found[position] = stats, rows.sizes
+        found[position] = stats, close
     return found
