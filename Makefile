@@ -49,23 +49,32 @@ benchmark-all: benchmark
 	$(MEASURE)/formula.py linear
 	$(MEASURE)/formula.py generated
 	$(MEASURE)/formula.py coverage
+	$(MEASURE)/default_errors.py coverage
+	$(MEASURE)/default_errors.py coverage --rows 12
+	$(MEASURE)/default_errors.py coverage --rows 20
+	$(MEASURE)/default_errors.py growth
 	$(MEASURE)/formula_families.py conditions
 	$(MEASURE)/formula_families.py groups --seconds 1.2
 	$(MEASURE)/groups.py shared
 	$(MEASURE)/groups_coverage.py inverse ratio shared_ratio area f_test voigt
 	$(MEASURE)/noise_peers.py censored correlated orthogonal mixed speed
 	$(MEASURE)/noise_coverage.py censored errors_in_x correlated population
+	$(MEASURE)/noise_coverage.py counts combined --trials 400
 	$(MEASURE)/noise_coverage.py automatic --seed 200
 	$(MEASURE)/systems.py cops
 	$(MEASURE)/systems.py search
 	$(MEASURE)/systems.py coverage --draws 400
 	$(MEASURE)/systems.py speed
+	$(MEASURE)/systems.py growth
+	$(MEASURE)/systems_published.py solve
 	$(MEASURE)/discover_checks.py noise nist peaks units
 	$(MEASURE)/mixture.py auto real alarms rules small
 	$(MEASURE)/mixture_speed.py overlap exchange whole rest compile
 	$(MEASURE)/mixture_shapes.py
 	$(MEASURE)/cascade.py classes
 	$(MEASURE)/cascade.py $(KEPT_BACK) --models CatBoost good best compact --rows 1000
+	$(MEASURE)/cascade_claims.py
+	$(MEASURE)/cascade_text.py
 	$(MEASURE)/cascade_forecasts.py
 	$(MEASURE)/cascade_speed.py
 	$(MEASURE)/cascade_paper.py

@@ -38,7 +38,7 @@ class Model:
     """The base of every model. Its `fit` must call `_remember_columns`, and end with `_report`."""
 
     archive_kind: ClassVar[str]
-    archive_version: ClassVar[int] = 4
+    archive_version: ClassVar[int] = 5
 
     findings_: list[Finding]
     n_features_in_: int
