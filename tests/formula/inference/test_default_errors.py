@@ -147,6 +147,14 @@ def test_a_sigma_that_is_too_small_is_scaled_up(single, rng):
     assert kept.stderr_["k"] < fit.stderr_["k"] / 3
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_errors_keep_to_a_sigma_that_is_larger_than_the_scatter(kind, single, rng):
+    table = table_of(kind, rng)
+    found, textbook = (single(DECAY, table, sigma=5, loss=loss) for loss in (None, "squared"))
+    assert found.noise_["sigma"] == pytest.approx(5)
+    assert found.stderr_["a"] > textbook.stderr_["a"]
+
+
 def test_a_logarithm_on_the_left_of_even_noise_gets_bands_of_even_width(single, rng):
     x = np.linspace(0, 5, 200)
     table = pd.DataFrame({"x": x, "y": 10 * np.exp(-0.5 * x) + rng.normal(0, 0.05, 200)})

@@ -79,6 +79,10 @@ def with_errors_that_hold(fits: Fits, sandwich: Sandwich | None, is_pooled: bool
     uncertainty, quality = fits.uncertainty, fits.quality
     noise, deviation = fits.noise, quality.noise
     if sandwich is not None and (applies := sandwich.applies).any():
+        # A given sigma may hold errors that residuals cannot show, so the noise is never less.
+        shortfall = np.where(applies & (quality.chi2 >= 0), np.maximum(1 / sandwich.variance, 1), 1)
+        meat, variance = sandwich.meat * shortfall[:, None, None], sandwich.variance * shortfall
+        sandwich = sandwich._replace(meat=meat, variance=variance)
         uncertainty = sandwich.widen(uncertainty)
         noise = map_fields(lambda values: np.where(applies, values, 0), sandwich.noise)
         deviation = np.where(applies, np.sqrt(sandwich.variance), deviation)
