@@ -18,6 +18,8 @@ from steadfit.formula.noise.variance import QuasiLikelihood
 _LEAST_MEAN = 1e-10  # Keeps the weight of a bin that is expected to be empty finite.
 _MOST_COUNT = 1e12  # Well below 2⁵³, beyond which floats no longer hold every whole number.
 CERTAIN = 1e-8  # A probability this near 0 or 1 has no logit worth the name.
+#: Readings of less than this dispersion are hardly counts. Real counts that drift can show half.
+NARROW = 0.25
 _WHOLE = 1e-9  # A limit this near a whole number is that number.
 
 

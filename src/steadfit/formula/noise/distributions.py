@@ -51,6 +51,10 @@ class Distribution:
         """Return the distribution with its shape set by these values."""
         return self
 
+    def of_rows(self, rows: Array) -> Self:
+        """Return the distribution of only these rows."""
+        return self
+
     def cost(self, z: Array) -> Array:
         """Return the cost of exact readings. Near zero it is z²."""
         return z**2
@@ -65,9 +69,11 @@ class Distribution:
 
     def row_costs(self, z: Array, sides: Array | None) -> Array:
         """Return the cost of each reading, exact or censored."""
-        if sides is None:
-            return self.cost(z)
-        return np.where(sides == 0, self.cost(z), self.limit_cost(-sides * z))
+        costs = self.cost(z)
+        if sides is not None:
+            rows = np.flatnonzero(sides)
+            costs[..., rows] = self.of_rows(rows).limit_cost(-sides[rows] * z[..., rows])
+        return costs
 
     def deviance(self, z: Array, sides: Array | None) -> Array:
         """Return minus twice the log of each exact z's density, or of each limit's probability."""

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import special
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Evaluation
 from steadfit.formula.noise.correlated import Innovations
-from steadfit.formula.noise.distributions import NORMAL, Distribution
+from steadfit.formula.noise.counts import NARROW
+from steadfit.formula.noise.distributions import LOG_TWO_PI, NORMAL, Distribution
 from steadfit.formula.noise.newton import minimise
 from steadfit.formula.noise.parts import NoiseModel
 from steadfit.formula.noise.robust import LEAST_SCALE, OUTLIER_SCALES, robust_scale
@@ -118,39 +121,84 @@ class _NoiseLikelihood:
             z, logs = z / np.sqrt(variances), logs + np.log(variances)
         return distribution.deviance(z, sides) + (logs if sides is None else logs * (sides == 0))
 
-    def maximise(self, distribution: Distribution, held: NoiseValues) -> tuple[NoiseValues, Array]:
-        """Return the likeliest values of the parameters that are not `held`, and the deviance."""
-        model, size = self.model, self._size(held)
-        if distribution is NORMAL and not model.has_options:
-            values = held._replace(scale=size)
-            return values, self.deviance(distribution, values)
+    def concentrate(self, held: NoiseValues) -> tuple[Array, Array]:
+        """Return the likeliest scale of normal noise in y alone, and the deviance at that scale."""
+        values = held.per_row(self.pools)
+        noise = self.relative_sd(values)
+        squares, logs = self._squares / noise**2, 2 * np.log(noise)
+        if self.model.correlation:
+            lags = self.model.correlation.lags(self.trial.batch)
+            phi = lags.coefficients(values.correlation)
+            each = ((self.residuals - shift) / noise for shift in self.sigma_points)
+            total = sum((z - phi * z[..., lags.earlier]) ** 2 for z in each)
+            squares = total / len(self.sigma_points) / (1 - phi**2) + self._rounding / noise**2
+            logs = logs + np.log(1 - phi**2)
+        scale = self._root_mean(squares)
+        return scale, self._count * (2 * np.log(scale) + LOG_TWO_PI + 1 + self._mean(logs))
+
+    def maximise(
+        self, distribution: Distribution, held: NoiseValues, to_beat: Any = np.inf
+    ) -> tuple[NoiseValues, Array]:
+        """Return the likeliest values of the parameters that are not `held`, and the deviance.
+
+        They are rough where the deviance is clearly above the one `to_beat`.
+        """
+        model = self.model
+        if distribution is NORMAL and not (model.censoring or model.x_errors):
+            # A sigma that is wrong must not pass for drift, so ρ is judged by the residuals' size.
+            if model.correlation:
+                unknowns = [self._correlation()]
+                held = self._search(lambda at: self.concentrate(at)[1], held, unknowns)[0]
+            scale, least = self.concentrate(held)
+            return held._replace(scale=1.0 if model.is_known else scale), least
+        size = self._root_mean(self._squares / self.relative_sd(held.per_row(self.pools)) ** 2)
         if not (unknowns := self._unknowns(size)):
             return held, np.zeros(size.shape)
+        to_beat = np.inf if model.correlation or model.x_errors else to_beat  # They are not convex.
+        return self._search(partial(self.deviance, distribution), held, unknowns, to_beat)
+
+    def _search(
+        self,
+        deviance: Callable[[NoiseValues], Array],
+        held: NoiseValues,
+        unknowns: list[_Unknown],
+        to_beat: Any = np.inf,
+    ) -> tuple[NoiseValues, Array]:
+        """Return the `held` values with the `unknowns` at the least deviance, and that deviance."""
 
         def values_at(point: Array) -> NoiseValues:
             found = {one.name: one.transform(point[..., i]) for i, one in enumerate(unknowns)}
             return held._replace(**found)
 
-        ranges = np.array([np.broadcast_arrays(*one[2:], size)[:3] for one in unknowns])
+        each = np.empty(np.broadcast_shapes(np.shape(held.power), (len(self.pools),)))
+        ranges = np.array([np.broadcast_arrays(*one[2:], each)[:3] for one in unknowns])
         start, low, high = np.moveaxis(ranges, 0, -1)
-        point, least = minimise(
-            lambda at: self.deviance(distribution, values_at(at)), start, low, high
-        )
-        values = values_at(point)
-        return values._replace(scale=1.0) if model.is_known and not model.counts else values, least
+        point, least = minimise(lambda at: deviance(values_at(at)), start, low, high, to_beat)
+        return values_at(point), least
+
+    @cached_property
+    def _count(self) -> Array:
+        return self.pools.group_sum(self.trust)
 
     def _mean(self, values: Array) -> Array:
-        return self.pools.group_sum(self.trust * values) / self.pools.group_sum(self.trust)
+        return self.pools.group_sum(self.trust * values) / self._count
 
-    def _size(self, held: NoiseValues) -> Array:
-        """Return the residuals' root mean square: the scale of independent normal noise."""
-        residuals, noise = self.residuals, self.relative_sd(held.per_row(self.pools))
+    def _root_mean(self, squares: Array) -> Array:
+        size = np.sqrt(self._mean(squares))
+        return np.where(size > 0, size, _NO_NOISE)
+
+    @cached_property
+    def _rounding(self) -> Array:
+        """The squared noise below which each reading is taken to be exact."""
+        return (LEAST_SCALE * self.pools.y) ** 2
+
+    @cached_property
+    def _squares(self) -> Array:
+        """Each row's squared residual, averaged over the departures from the curve."""
+        residuals = self.residuals
         if self.model.censoring:
             residuals = self.model.censoring.nearest_readings(self.trial).y - self.trial.fitted
-        squares = residuals**2 + (self.sigma_points**2).mean(axis=0)
-        squares += (LEAST_SCALE * self.pools.y) ** 2
-        size = np.sqrt(self._mean(squares / noise**2))
-        return np.where(size > 0, size, _NO_NOISE)
+        return residuals**2 + (self.sigma_points**2).mean(axis=0) + self._rounding
 
     def _unknowns(self, size: Array) -> list[_Unknown]:
         """Return the parameters that the model's parts leave to be estimated."""
@@ -158,9 +206,11 @@ class _NoiseLikelihood:
         if model.counts and not model.counts.has_dispersion:
             unknowns.append(self._inverse_theta())
         elif model.counts and not model.independent_counts:
-            unknowns.append(_Unknown("scale", np.exp, np.log(size), 0.0, np.inf))
-        # A sigma that is wrong must not pass for drift, so ρ is judged by the residuals' own size.
-        elif not (model.is_known and (model.censoring or model.x_errors or not model.correlation)):
+            # Readings that vary too little would otherwise pass for strong drift.
+            is_narrow = (size**2 < NARROW) & (model.correlation is not None)
+            low = np.where(is_narrow, np.log(size), 0)
+            unknowns.append(_Unknown("scale", np.exp, np.log(size), low, np.inf))
+        elif not model.is_known:
             unknowns.append(_Unknown("scale", lambda log: size * np.exp(log), 0.0, *_LOG_SCALES))
         return unknowns + ([self._correlation()] if model.correlation else [])
 
@@ -193,20 +243,19 @@ def _choose_kind(likelihood: _NoiseLikelihood) -> NoiseValues:
     likelihood = replace(likelihood, trust=1.0 * (likelihood.residuals != 0))
     pools, table = likelihood.pools, np.array(CANDIDATES)
     peak = pools.group_max(np.abs(likelihood.trial.fitted)) + 1e-300
-    is_normal, length = (
-        np.isinf(NoiseValues.of(table).tails),
-        max(_CELLS_AT_ONCE // pools.n_rows, 1),
-    )
-    fits, deviances = [], []
+    is_normal = np.isinf(NoiseValues.of(table).tails)
+    length = max(_CELLS_AT_ONCE // pools.n_rows, 1)
+    fits, deviances, least = [], [], np.full(len(pools), np.inf)
     for distribution, own in (
         (NORMAL, table[is_normal]),
         (likelihood.model.distribution, table[~is_normal]),
     ):
         for first in range(0, len(own), length):
             held = NoiseValues(*own[first : first + length].T[..., None])._replace(peak=peak)
-            values, deviance = likelihood.maximise(distribution, held)
+            values, deviance = likelihood.maximise(distribution, held, least)
             fits.append(np.broadcast_arrays(*values))
             deviances.append(deviance + _PENALTY * count_choices(held))
+            least = np.fmin(least, np.fmin.reduce(deviances[-1]))
     best = np.nan_to_num(np.concatenate(deviances), nan=np.inf).argmin(axis=0)
     return NoiseValues(*np.concatenate(fits, axis=1)[:, best, np.arange(len(best))])
 

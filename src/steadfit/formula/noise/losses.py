@@ -158,7 +158,7 @@ class Loss(NoiseModel):
             limits = counts.limit_influence(batch, found.fitted, found.values, sides)
         else:
             limits = Influence.of_limits(
-                lambda change: distribution.limit_cost(change - sides * z), np.abs(z), sides
+                lambda change: distribution.row_costs(z - sides * change, sides), np.abs(z), sides
             )
         return Influence(*np.where(sides == 0, distribution.influence(z), limits))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -11,16 +12,18 @@ _DIFFERENCE = 1e-4  # This step balances rounding against truncation in a second
 _GAIN = 1e-9  # A step that promises less leaves the minimum right to about ten digits.
 _LONGEST_STEP, _MOST_STEPS = 2.0, 40
 _ROUNDING = 1e-13
+_HOPE = 4.0  # A convex function's minimum is taken to lie within so many of Newton's steps.
 _CREEPING = 0.7  # Steps that shrink no faster than this are on a plateau, and are lengthened.
 
 
 def minimise(
-    function: Callable[[Array], Array], start: Array, low: Array, high: Array
+    function: Callable[[Array], Array], start: Array, low: Array, high: Array, to_beat: Any = np.inf
 ) -> tuple[Array, Array]:
     """Return the minima (..., k) of a deviance within bounds, and its values there.
 
     The k variables must each be on a scale of about 1. `function` takes points with one more axis
-    in front, (m, ..., k), and gives its values (m, ...).
+    in front, (m, ..., k), and gives its values (m, ...). A search ends early if it clearly cannot
+    reach the value `to_beat`, which is safe only for a convex function.
     """
     size, unit = start.shape[-1], np.eye(start.shape[-1])
     pairs = list(combinations(range(size), 2))
@@ -39,7 +42,8 @@ def minimise(
         proposed = _newton_step(gradient * free, hessian * free[..., None] * free[..., None, :])
         proposed *= np.where(_dot(proposed, step) > _CREEPING * _dot(step, step), 2, 1)
         step = np.where(better, proposed, np.where(going, step / 4, step))
-        going &= np.abs(_dot(np.where(better, gradient, step), step)) > _GAIN
+        gain = np.abs(_dot(np.where(better, gradient, step), step))
+        going &= (gain > _GAIN) & ~(better & (least - _HOPE * gain > np.expand_dims(to_beat, -1)))
         if not going.any():
             break
     return np.clip(point + step * ~going, low, high), least[..., 0]

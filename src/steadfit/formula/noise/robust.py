@@ -186,6 +186,10 @@ class Student(HeavyTailed):
     def at(self, values: NoiseValues) -> Self:
         return replace(self, tails=np.minimum(values.tails, _NORMAL_TAILS))
 
+    def of_rows(self, rows: Array) -> Self:
+        is_by_row = np.ndim(self.tails) and self.tails.shape[-1] > 1
+        return replace(self, tails=self.tails[..., rows]) if is_by_row else self
+
     def cost(self, z: Array) -> Array:
         return self.tails * np.log1p(z * z / self.tails)
 

@@ -104,6 +104,7 @@ class Chosen(VarianceFunction):
 def kinds_of(values: NoiseValues) -> Array:
     """Return the name of each chosen kind of noise."""
     kinds = {
+        "": np.isnan(values.power),  # The group was not fitted.
         "heavy tails": values.tails < math.inf,
         "even plus proportional": values.floor > 0,
         "proportional": values.power == 1,
