@@ -8,8 +8,10 @@ from typing import Any, Literal, Self, cast
 import numpy as np
 import pandas as pd
 
+from steadfit.core.data.cells import numbers
 from steadfit.core.estimator import RegressionEstimator
 from steadfit.core.findings import emit, quietly
+from steadfit.core.model import named_column
 from steadfit.core.settings import check_level
 from steadfit.core.types import Array
 from steadfit.formula.inference.fits import Quantity
@@ -43,6 +45,32 @@ class _FormulaEstimator(FormulaModel, RegressionEstimator):
     max_steps: int | None = None
     random_state: Any = 0
     n_jobs: int | None = None
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R², the share of the target's variance that the predictions explain.
+
+        Parameters
+        ----------
+        X : DataFrame or array-like of shape (n, d)
+            The rows to predict.
+        y : array-like of shape (n,) or str
+            The observed values, or the name of their column in X, whose empty cells do not count.
+            For ``dead/total = ...``, they are the counts if X has the totals, or else proportions.
+        sample_weight : array-like of shape (n,) or str, optional
+            A weight for each row, or the name of their column in X.
+
+        Returns
+        -------
+        float
+            1 for perfect predictions, 0 for those no better than the mean, and less for worse.
+        """
+        spec = self.fitted.spec
+        if spec.noise.trials and isinstance(X, pd.DataFrame):
+            counts = numbers(
+                named_column(X, y, "the target") if isinstance(y, str) else pd.Series(y)
+            )
+            X, y = X.assign(**{spec.observed: spec.noise.proportions(X, counts)}), spec.observed
+        return super().score(X, y, sample_weight)
 
     @property
     def noise_(self) -> dict[str, Any]:

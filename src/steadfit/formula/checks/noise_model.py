@@ -7,15 +7,17 @@ import numpy as np
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import REPORT, setting
 from steadfit.core.text import counted, listed, number
-from steadfit.formula.checks.context import CheckContext, Flag, flag_groups
+from steadfit.formula.checks.context import CheckContext, Flag, flag_groups, flag_significant
+from steadfit.formula.inference.noise_size import noise_sums, pearson_dispersion
 from steadfit.formula.inference.noise_values import sigmas_by_response
 from steadfit.formula.noise.correlated import effective_dof
-from steadfit.formula.noise.counts import CERTAIN, Binomial, Poisson
+from steadfit.formula.noise.counts import CERTAIN, NARROW, Binomial, Poisson
 from steadfit.formula.noise.values import NoiseValues
 from steadfit.formula.noise.variance import kinds_of
 
 # Above this correlation, fewer degrees of freedom than this leave even the errors' size unknown.
 _SLOW, _LEAST_DOF = 0.8, 1.2
+_NARROW_LEVEL = 0.005  # The significance level at which counts are found to vary too little.
 _HELD = 0.5  # Rows that hold a curve back have a leverage of 1 between them, and a tail has none.
 
 
@@ -26,6 +28,7 @@ def check_noise_model(context: CheckContext) -> Iterator[Flag]:
         yield from _chosen_kind(context)
     if loss.counts:
         yield from _overdispersion(context)
+        yield from _underdispersion(context)
     if isinstance(loss.counts, Binomial):
         yield from _probability_limit(context)
     if loss.censoring:
@@ -78,21 +81,37 @@ def _overdispersion(context: CheckContext) -> Iterator[Flag]:
     yield from flag_groups(dispersion > 1, describe)
 
 
+def _underdispersion(context: CheckContext) -> Iterator[Flag]:
+    """Flag readings that vary too little to be counts, as a ratio of rounded measurements may."""
+    quality, sums = context.fits.quality, noise_sums(context.spec, context.residuals)
+    dispersion, p_values = pearson_dispersion(sums, quality.n_rows - quality.residual_dof)
+
+    def describe(group: int) -> Finding:
+        return note(
+            "underdispersion",
+            f"The rows vary only {number(dispersion[group], 2)} times as much as such counts do, "
+            "and the errors keep to the counts. If the readings are measurements, and not counts "
+            "of independent events, use " + setting("loss", "squared") + ".",
+        )
+
+    yield from flag_significant(
+        np.where(dispersion < NARROW, 1 - p_values, 1), _NARROW_LEVEL, describe
+    )
+
+
 def _probability_limit(context: CheckContext) -> Iterator[Flag]:
     """Flag a curve that is held back at 0 or 1, as against one that only tends to it."""
     trial, rows = context.residuals.trial, context.residuals.working.batch
     if not np.count_nonzero(at_limit := np.minimum(trial.fitted, 1 - trial.fitted) < CERTAIN):
         return
     root = rows.per_row(context.optimum.uncertainty.root)
-    leverage = (np.einsum("pn,npk->nk", rows.weighted(trial.derivatives[1:]), root) ** 2).sum(
-        axis=1
-    )
+    slopes = np.einsum("pn,npk->nk", rows.weighted(trial.derivatives[1:]), root)
     message = (
         "The curve is held back where it reaches a probability of 0 or 1, so some standard errors "
         "are too small. Rely on the profile intervals, or use a formula that stays between 0 and 1."
     )
-    is_held = rows.group_sum(np.where(at_limit, leverage, 0)) > _HELD
-    yield from flag_groups(is_held, note("probability_limit", message))
+    is_held = rows.group_sum(np.where(at_limit, (slopes**2).sum(axis=1), 0)) > _HELD
+    yield from flag_groups(is_held, warning("probability_limit", message))
 
 
 def _censoring(context: CheckContext) -> Iterator[Flag]:

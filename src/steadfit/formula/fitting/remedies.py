@@ -148,8 +148,9 @@ def _fit_extension(
     """Fit the formula with an addition, or return None if it is invalid or has too few rows."""
     old, curve = spec.equation, spec.curve
     try:
-        table = pd.DataFrame(columns=list(old.columns))
+        table = pd.DataFrame(columns=[*{*old.columns, *spec.noise.sigma_columns}])
         equation = parse_equation(f"{old.text.strip()} + {addition}", table, old.target)
+        equation = equation.as_proportion() if old.trials else equation
         # A second shape renames the first one's parameters, but they keep their order.
         names = dict(zip(old.parameters, equation.parameters, strict=False))
         limits = zip(curve.parameters, curve.lower, curve.upper, strict=True)

@@ -66,8 +66,9 @@ def residual_variance(
     if loss.is_gaussian:
         variance = squares / dof
     elif loss.counts:
-        variance = _dispersion(_PearsonSums(*sums), n_rows - dof)
-        variance = variance if loss.counts.has_dispersion else np.ones(len(dof))
+        dispersion, p_values = pearson_dispersion(sums, n_rows - dof)
+        is_clear = (p_values < _DISPERSION_LEVEL) & loss.counts.has_dispersion
+        variance = np.where(is_clear, dispersion, 1.0)
         is_known = loss.counts.has_dispersion and not loss.correlation
         dof = np.where(is_known & (variance == 1), np.inf, dof)
     else:
@@ -83,18 +84,16 @@ def residual_variance(
     return variance, dof
 
 
-def _dispersion(pearson: _PearsonSums, n_parameters: Array) -> Array:
-    """Return Pearson's statistic over its degrees of freedom if that is beyond chance, or else 1.
+def pearson_dispersion(sums: Array, n_parameters: Array) -> tuple[Array, Array]:
+    """Return Pearson's statistic over its degrees of freedom, and the chance of a larger one.
 
-    Small counts make the statistic vary more than χ², which Satterthwaite's scaling allows for.
+    `sums` are the `noise_sums` of counts. Small counts make the statistic vary more than χ², which
+    Satterthwaite's scaling allows for. The chance is NaN if there are no degrees of freedom.
     """
-    dof = pearson.n_rows - n_parameters
-    dispersion, effective = (
-        pearson.statistic / dof,
-        dof / (1 + pearson.kurtosis / pearson.n_rows / 2),
-    )
-    is_clear = special.chdtrc(effective, dispersion * effective) < _DISPERSION_LEVEL
-    return np.where(is_clear & (dof > 0), dispersion, 1.0)
+    statistic, n_rows, kurtosis = sums
+    dof = np.where(n_rows > n_parameters, n_rows - n_parameters, np.nan)
+    dispersion, effective = statistic / dof, dof / (1 + kurtosis / n_rows / 2)
+    return dispersion, special.chdtrc(effective, dispersion * effective)
 
 
 def shows_scatter(loss: Loss, sums: Array) -> Array | bool:

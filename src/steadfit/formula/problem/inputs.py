@@ -104,11 +104,12 @@ def read_inputs(settings: FormulaSettings, X: Any, y: Any, sample_weight: Any) -
         equation = equation.with_anchors(table.head.rename(columns={observed: equation.target}))
     noise = _resolve_noise(settings, sigma, x_sigma, table, equation, observed)
     settings = settings.resolved(formula=formula, leave_out=entries, **noise)
-    if proportion := find_proportion(table, equation, observed, settings, y is None or bool(named)):
-        settings, findings = settings.resolved(loss="binomial"), [*findings, proportion]
+    spec = specify(equation, observed, settings, weight, signature)
+    if proportion := find_proportion(table, spec, y is None or bool(named)):
+        spec = specify(equation, observed, settings.resolved(loss="binomial"), weight, signature)
+        findings.append(proportion)
     predicted = equation.targets if y is None else [named]
     given = [name for name in names if name not in predicted]
-    spec = specify(equation, observed, settings, weight, signature)
     return FitInputs(table, spec, by, given, findings, emptied)
 
 

@@ -11,17 +11,16 @@ from steadfit.core.messages import setting
 from steadfit.core.text import listed, quoted
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.settings import FormulaSettings
-from steadfit.formula.specification import count_trials
+from steadfit.formula.specification import Specification, count_trials
 
 
-def find_proportion(
-    table: Table, equation: Equation, observed: str, settings: FormulaSettings, is_column: bool
-) -> Finding | None:
+def find_proportion(table: Table, spec: Specification, is_column: bool) -> Finding | None:
     """Return a note that the response is a proportion, or None if it is not or the user has said.
 
-    A ratio counts only if the target `is_column` of the table. A caller who passes y as values
-    expects predictions in the units of y.
+    `spec` is the fit by least squares. A ratio counts only if the target `is_column` of the table.
+    A caller who passes y as values expects predictions in the units of y.
     """
+    equation, observed, settings = spec.equation, spec.observed, spec.settings
     is_left_open = settings.loss is None and settings.sigma is None
     if not is_left_open or settings.formula is None or equation.responses:
         return None
@@ -29,7 +28,7 @@ def find_proportion(
         equation = equation.as_proportion()
         if not (is_column and equation.trials and equation.trials.names("column")):
             return None
-    elif settings.censored is not None or _begins_with_other(table.head[observed]):
+    elif _begins_with_other(table.head[observed]) or not _suits_single_trials(spec):
         return None
     outcomes = partial(_outcomes, equation, observed, settings)
     if outcomes(table.head)["other"].any():  # That spares a pass over a stream.
@@ -45,6 +44,16 @@ def find_proportion(
         f"{cause}, so the noise is binomial and the curve is a probability. For least squares, use "
     )
     return note("proportion", message + setting("loss", "squared") + ".", columns=columns)
+
+
+def _suits_single_trials(spec: Specification) -> bool:
+    """Return whether readings of 0 and 1 could be fitted as single trials.
+
+    A line cannot stay between 0 and 1, so it is the linear probability model of least squares.
+    Weights only compare the rows, and the binomial would take them for numbers of trials.
+    """
+    is_line = spec.curve.is_linear and spec.curve.columns and not spec.fixed
+    return not (is_line or spec.noise.weight or spec.loss.censoring)
 
 
 def _begins_with_other(readings: pd.Series) -> bool:
