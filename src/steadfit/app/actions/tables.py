@@ -8,8 +8,9 @@ import pandas as pd
 from steadfit.app.actions.context import Context
 from steadfit.app.actions.excerpts import lines_view, rows_view
 from steadfit.app.actions.views import finding_view
+from steadfit.cascade.data.mixed import common_words, split_cells
 from steadfit.core.data.cells import kind_of, refuse_if_ambiguous
-from steadfit.core.data.censoring import censored_numbers
+from steadfit.core.data.censoring import bounds_in, censored_numbers
 from steadfit.core.data.origin import origin_of, reading_findings
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import warnings_first
@@ -40,10 +41,13 @@ def describe(request: Mapping[str, Any], context: Context) -> dict[str, Any]:
 def _column(column: pd.Series, context: Context) -> dict[str, Any]:
     kind, problem = kind_of(column), None
     try:
-        if kind == "number":
-            censored_numbers(column, {})
-        else:
+        if kind != "number":
             refuse_if_ambiguous(column)
+        elif (words := common_words(column)) is None:
+            censored_numbers(column, {})
+        else:  # A cascade takes these words, but one such as BLQ still needs its limit.
+            bounds_in(column, {})
+            split_cells(column, words)
     except SteadfitError as error:
         problem = context.refusal_view(error)
     few = kind == "number" and column.head(_FIRST_LOOK).nunique() <= 2

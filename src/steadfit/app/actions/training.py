@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,13 +43,17 @@ def _texts(request: Request, data: Data) -> dict[str, Any]:
     return texts | ({"drop": dropped} if dropped else {})
 
 
-def _fit_once(request: Request, context: Context) -> Outcome:
-    """Return the fitted model, cached in a file, as cancelling a job may kill this process."""
+def _fit_once(request: Request, context: Context, with_rows: bool = False) -> Outcome:
+    """Return the fitted model, cached in a file, as cancelling a job may kill this process.
+
+    A cascade that is wanted `with_rows` is fitted again if only its file is left.
+    """
     data = context.open(request["source"]).data()
     asked = json.dumps([request[name] for name in ("job", "source", "settings")])
     saved = context.uploads.folder / f"model-{hashlib.sha256(asked.encode()).hexdigest()}"
-    if not saved.exists():
-        fit = fit_cascade if request["job"] == "predict" else fit_mixture
+    is_cascade = request["job"] == "predict"
+    if not saved.exists() or (with_rows and is_cascade and saved not in _latest):
+        fit = fit_cascade if is_cascade else fit_mixture
         _latest.clear()
         _latest[saved] = fit(data, _texts(request, data)).model
         _latest[saved].save(saved)
@@ -102,4 +107,6 @@ def suggest(request: Request, context: Context) -> dict[str, Any]:
     }
 
 
+_WITH_ROWS = outcome_actions(partial(_fit_once, with_rows=True))
 ACTIONS = {"train": train, "suggest": suggest, **outcome_actions(_fit_once)}
+ACTIONS |= {name: _WITH_ROWS[name] for name in ("results", "plot")}
