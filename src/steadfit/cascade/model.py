@@ -46,6 +46,8 @@ from steadfit.core.progress import task
 from steadfit.core.summary import Summary
 
 _PLOTTED_ROWS = 2_000
+# In a column with one of these notes, the reader's note on similar labels is untrue.
+_ANY_SPELLING = ("labels_merged", "free_text", "numbers_and_words")
 # These attributes may hold training rows, so not even a subclass is pickled with them as they are.
 _WITH_ROWS = {"_fit", "_typical", "_pairs", "_distillation", "_held_out_rows"}
 _WITH_ROWS |= {"held_out_", "base_", "findings_"}
@@ -113,9 +115,9 @@ class CascadeModel(Supervised, Estimator):
         used = [name for name in data.frame.columns if name in wanted]
         self._remember_columns(data.frame.columns, used, data.named)
         # A later time or a new subject alone does not make a row unfamiliar.
-        measures = [column.name for column in fit.settled.measures(data.time)]
-        judged = data.frame[[*measures, *fit.settled.categories]]
-        self._learn_inputs(RangeDetector.of(judged, fit.settled.categories), judged)
+        settled, judged = fit.settled.without_words(data.frame)
+        judged = judged[[*(own.name for own in settled.measures(data.time)), *settled.categories]]
+        self._learn_inputs(RangeDetector.of(judged, settled.categories), judged)
         self._labels = data.classes
         # Neither a model file nor a pickle holds these rows.
         sample = data.frame[used].take(sample_positions(len(data.y), MATCHED_ROWS))
@@ -126,8 +128,8 @@ class CascadeModel(Supervised, Estimator):
         pairs = np.column_stack([data.y, result.held_out[data.kept]])
         self._set_fit(fit, result.record, pairs[~np.isnan(pairs[:, 1])])
         read = reading_findings(table.head, [*used, data.target])
-        merged = {own.columns for own in result.findings if own.code == "labels_merged"}
-        read = [own for own in read if own.code != "similar_labels" or own.columns not in merged]
+        merged = {c for own in result.findings if own.code in _ANY_SPELLING for c in own.columns}
+        read = [own for own in read if own.code != "similar_labels" or own.columns[0] not in merged]
         self._report([*read, *result.findings])
         return self
 
@@ -235,8 +237,8 @@ class CascadeModel(Supervised, Estimator):
         return self._held_out_rows.written_into(table, rows, columns_for)
 
     def _reasons(self, frame: pd.DataFrame) -> np.ndarray:
-        reasons, gaps = super()._reasons(frame), self._fit.gaps
-        return gaps.marked(reasons, frame) if gaps else reasons
+        reasons = super()._reasons(self._fit.settled.without_words(frame)[1])
+        return self._fit.gaps.marked(reasons, frame) if self._fit.gaps else reasons
 
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, np.ndarray]:
         emit(column_warnings(self._fit.encoding, self._reliance, frame), stacklevel=6)
@@ -255,7 +257,8 @@ class CascadeModel(Supervised, Estimator):
         emit(column_warnings(fit.encoding, self._reliance, frame), stacklevel=6)
         self._warn_of_missing_history(frame, stacklevel=6)
         if fit.base is None:  # Going beyond the data is what a base is for.
-            emit(extrapolation_warnings(fit.settled.measures(self._record["time"]), frame), 6)
+            settled, judged = fit.settled.without_words(frame)
+            emit(extrapolation_warnings(settled.measures(self._record["time"]), judged), 6)
         return fit.predict(fit.encode(frame), self.n_jobs, scores)
 
     def _explain(self, X: Any, output: int | None) -> pd.DataFrame:

@@ -17,7 +17,7 @@ import pytest
 from scipy.spatial import KDTree
 from scipy.stats import ortho_group
 
-from steadfit import CascadeClassifier, CascadeRegressor, FormulaRegressor, load
+from steadfit import CascadeClassifier, CascadeRegressor, FormulaRegressor, load, read_table
 from steadfit.core.findings import quietly
 
 pytestmark = pytest.mark.slow
@@ -228,6 +228,27 @@ def test_a_saved_finding_neither_names_a_row_nor_gives_its_target(fit, tmp_path)
         [finding.code for finding in one.findings_] for one in (model, load(tmp_path / "model"))
     ]
     assert codes[0] == codes[1]
+
+
+def test_a_saved_finding_gives_no_id_that_is_a_number(fit, tmp_path):
+    X, y = customers(0)
+    X, y = X[MEASURES].set_axis(np.arange(N) + 7_770_000), X.age.to_numpy() + y / 100
+    y[5] += 30
+    base = FormulaRegressor("y = a + b*age", loss="squared")
+    model = fit(X, y, 1.0 * (np.arange(N) != 9), recipe="linear", base=base)
+    assert {7_770_005, 7_770_009} <= {row for own in model.findings_ for row in own.rows}
+    contents = Contents(model, tmp_path / "model")
+    assert "7770005" not in contents.text and "7770009" not in contents.text
+    assert not is_among(np.array([7_770_005.0]), contents.arrays).any()
+
+
+def test_the_readers_note_on_similar_labels_saves_no_rare_cell(fit, tmp_path):
+    X, y = customers(0)
+    X.iloc[:2, -2:] = [["Jane Roe", "Jane Roe is ill"], ["jane roe", "jane roe is ill."]]
+    X.assign(y=y).to_csv(tmp_path / "table.csv", index=False)
+    model = fit(read_table(tmp_path / "table.csv"), "y", recipe="linear")
+    assert [own.columns for own in model.findings_ if own.code == "similar_labels"] == [("town",)]
+    assert "jane roe" not in Contents(model, tmp_path / "model").text.lower()
 
 
 @pytest.mark.parametrize("name", ["cascade.steadfit", "pickles/cascade.pickle"])

@@ -4,7 +4,7 @@ import datetime
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from steadfit.core.data.cells import (
     refuse_if_ambiguous,
 )
 from steadfit.core.data.disclosure import LEAST_COUNT, coarse_range
+from steadfit.core.data.origin import origin_of
 from steadfit.core.data.spelling import merged_note, usual_spellings
 from steadfit.core.findings import Finding
 from steadfit.core.novelty import match_labels
@@ -247,6 +248,19 @@ class Encoding:
         """Return the numeric columns that are neither the `time` nor a time of day."""
         numeric = [column for column in self.columns if isinstance(column, NumberColumn)]
         return [column for column in numeric if not column.time_of_day and column.name != time]
+
+    def without_words(self, frame: pd.DataFrame) -> tuple["Encoding", pd.DataFrame]:
+        """Return the encoding and the table with only the numbers of each `MixedColumn`."""
+        if not (mixed := {own.name: own for own in self.columns if isinstance(own, MixedColumn)}):
+            return self, frame
+        table = frame.copy(deep=False)
+        for name, column in mixed.items():
+            table[name] = split_cells(frame[name], column.known)[0]
+        if origin := origin_of(frame):  # The reader refused those words.
+            others = {name: why for name, why in origin.refusals.items() if name not in mixed}
+            replace(origin, refusals=others).attach(table)
+        columns = [own.number if isinstance(own, MixedColumn) else own for own in self.columns]
+        return Encoding(columns), table
 
     def matrix(self, frame: pd.DataFrame) -> np.ndarray:
         """Encode the table as a float32 matrix (rows, features). An empty number is NaN."""
