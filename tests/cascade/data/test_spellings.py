@@ -9,6 +9,7 @@ import pytest
 import steadfit
 from steadfit import SteadfitError
 from steadfit.cascade.data.mixed import common_words, split_cells
+from steadfit.cascade.serving.effects import column_effects
 from steadfit.core.data.spelling import usual_spellings
 
 ROWS = 400
@@ -96,6 +97,8 @@ def test_case_is_ignored_unless_it_is_a_code(texts, expected):
         ("< -0.5", 1, -0.5),
         ("10 or more", 1, 10),
         ("20-24", 3, 22),
+        ("<1e-3", 3, 0.001),
+        ("<0,005", 1, 0.005),
         ("1,000+", 3, np.nan),
         ("Refused", 3, np.nan),
     ],
@@ -116,7 +119,28 @@ def test_a_slip_is_still_refused(fit, slips):
 
 def test_one_row_is_predicted_as_in_a_table(fit):
     model = fit(pd.DataFrame(TABLES["word"]), "y", recipe="linear")
-    cells = [3, "3", "Other", "refused", "20+"]
+    cells = [3, "3", "Other", "refused", "16+"]
     alone = [model.predict({"x": cell})[0] for cell in cells]
     assert alone == pytest.approx(model.predict({"x": cells}))
     assert alone[:3] == pytest.approx([3, 3, -5], abs=0.1)
+
+
+def test_a_number_far_beyond_those_among_the_words_is_unfamiliar(fit, tmp_path):
+    pd.DataFrame(TABLES["word"]).assign(z=NOISE).to_csv(tmp_path / "t.csv", index=False)
+    model = fit(steadfit.read_table(tmp_path / "t.csv"), "y", recipe="linear")
+    (tmp_path / "new.csv").write_text("x,z\n900,0\n800,0\n700,0\n5,0\nother,0\n")
+    new = steadfit.read_table(tmp_path / "new.csv")
+    with pytest.warns(steadfit.FitWarning, match="table_moved"):
+        assert model.predict_table(new)["unfamiliar"].tolist() == [True] * 3 + [False] * 2
+    with pytest.warns(steadfit.FitWarning, match="flat_beyond_data"):
+        model.predict(new)
+
+
+def test_labels_whose_case_is_kept_have_an_effect_each(fit):
+    X = pd.DataFrame({"gene": np.array(["AA", "Aa", "aa"])[COUNT % 3]})
+    X.loc[:5, "gene"] += " "
+    model = fit(X, y := COUNT % 3 + NOISE, recipe="linear")
+    (effect,) = column_effects(model.fitted, model.summary()["importance"], X, y, 0)
+    assert effect.values.tolist() == ["AA", "Aa", "aa"]
+    assert [*effect.means[0], *effect.actual] == pytest.approx([0, 1, 2] * 2, abs=0.05)
+    assert len(model.partial_dependence(X)[0].values) == 3

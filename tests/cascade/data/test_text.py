@@ -14,7 +14,7 @@ import steadfit
 from steadfit.cascade.data.encoding import learn_encoding
 from steadfit.cascade.data.folds import make_folds
 from steadfit.cascade.data.text_scores import _PENALTY, _ridge, learn_texts
-from steadfit.cascade.data.words import Vocabulary, is_free_text
+from steadfit.cascade.data.words import Vocabulary, is_free_text, text_size
 from steadfit.cascade.export.c import c_source
 
 FILLER = ["the", "parcel", "came", "on", "a", "van", "and", "was", "left", "by", "our", "door"]
@@ -132,6 +132,17 @@ def test_pieces_are_counted_as_if_each_text_were_cut_up():
     plain = (counts > 0) * (1 + np.log(counts.clip(1))) * (1 + np.log(40 / (counts > 0).sum(0)))
     plain /= np.linalg.norm(plain, axis=1, keepdims=True)
     assert vocabulary.tfidf(texts).toarray()[:, first:] == pytest.approx(plain, abs=1e-6)
+
+
+def test_pieces_are_sought_in_the_commonest_words_first(monkeypatch):
+    monkeypatch.setattr("steadfit.cascade.data.words._MOST_LETTERS", 100)
+    pieces = Vocabulary.of([*remarks()[0].remark, "x" * 5_000]).pieces
+    assert "plend" in pieces and " zq1" not in pieces
+
+
+def test_only_free_text_counts_in_the_size_of_a_row():
+    X, _, moods = remarks()
+    assert text_size(X.assign(mood=moods)) == pytest.approx(X.remark.str.len().mean())
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from steadfit import load, report
 from steadfit.cascade.data.encoding import learn_encoding
-from steadfit.cascade.data.ties import find_ties
+from steadfit.cascade.data.ties import Ties, find_ties
 from steadfit.cascade.serving import inspection
 from steadfit.cascade.serving.effects import column_effects
 
@@ -117,3 +117,8 @@ def test_the_command_gives_tied_columns_one_reason(saved, steadfit_command, tmp_
     reasons = pd.read_csv(tmp_path / "o.csv").filter(like="reason_").stack().str.split(":").str[0]
     groups = {frozenset(reason.split(" + ")) for reason in reasons}
     assert groups == set(map(frozenset, [PLAN, {"months", "total"}, {"age"}]))
+
+
+def test_a_tied_column_that_was_not_measured_is_not_relied_on():
+    importance = {"a": 0.5, "b": 0.5, "c": None, "d": np.nan}
+    assert Ties([["a", "b"], ["c", "d"]]).reliance(importance) == {"a": 1, "b": 1, "c": 0, "d": 0}

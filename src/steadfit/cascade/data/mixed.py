@@ -16,7 +16,9 @@ from steadfit.core.data.spelling import spelling_key
 
 _EMPTY = {spelling_key(text) for text in (*MISSING_ANYWHERE, *MISSING_AMONG_VALUES)}
 # A dash after a number is that of a range, and no minus sign.
-_NUMBER = re.compile(r"(?:(?<!\w)(?<!\w )-)?\d*\.?\d+(?:,\d+)*")
+_NUMBER = re.compile(r"(?:(?<!\w)(?<!\w )-)?\d*\.?\d+(?:,\d+)*(?:e[-+]?\d+)?")
+# A comma before three digits may be that of thousands or of decimals.
+_AMBIGUOUS = re.compile(r"(?<!\b0),\d{3}\b")
 # With each number written as 0, these state a bound, and are no slip even in a single cell.
 _BOUND = re.compile(
     r"([<>≤≥]=?|under|over|(less|more) than|at least|up to) ?0|0 ?(\+|or (more|less|over))"
@@ -78,7 +80,8 @@ def _is_bound(text: str) -> bool:
 
 
 def _stated_number(text: str) -> float:
-    """Return the number in a bound, or the middle of a range. One with a comma is ambiguous."""
-    found = _NUMBER.findall(text)
-    is_clear = 1 <= len(found) <= 2 and "," not in "".join(found)
-    return float(np.mean([float(one) for one in found])) if is_clear else np.nan
+    """Return the number in a bound, or the middle of a range."""
+    found = [one.replace(",", ".") for one in _NUMBER.findall(text)]
+    if not 1 <= len(found) <= 2 or _AMBIGUOUS.search(text):
+        return np.nan
+    return float(pd.to_numeric(found, errors="coerce").mean())

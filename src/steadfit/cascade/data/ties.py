@@ -75,8 +75,10 @@ class Ties:
 
     def reliance(self, importance: Mapping[str, float]) -> dict[str, float]:
         """Return each column's importance, where a tied column has that of its whole group."""
-        whole = {name: len(group) * importance[name] for group in self.groups for name in group}
-        return {name: whole.get(name, share) or 0.0 for name, share in importance.items()}
+        sizes = {name: len(group) for group in self.groups for name in group}
+        # A column that was not measured has NaN, or in a summary None.
+        shares = np.nan_to_num(np.array(list(importance.values()), float)).tolist()
+        return {c: sizes.get(c, 1) * share for c, share in zip(importance, shares, strict=True)}
 
 
 NO_TIES = Ties()

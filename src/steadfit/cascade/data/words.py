@@ -12,7 +12,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.preprocessing import normalize
 
 from steadfit.core.compute.caching import cached_property
-from steadfit.core.data.cells import distinct_labels
+from steadfit.core.data.cells import distinct_labels, labels
 from steadfit.core.data.disclosure import LEAST_COUNT
 
 #: A term is kept only if this many different texts have it. Rarer ones, such as surnames, may
@@ -21,6 +21,8 @@ LEAST_TEXTS = 5
 _MOST_TERMS = 30_000
 _PIECE_LETTERS = (3, 5)
 _CHUNK_TEXTS = 2_000
+# Pieces are sought in the commonest words, up to this many letters, which take about 300 MB.
+_MOST_LETTERS = 300_000
 
 # Japanese, Chinese and Thai have no spaces, so each of their characters counts as a word.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
@@ -52,6 +54,13 @@ def is_free_text(counts: pd.Series) -> bool:
     return bool(lengths.mean() >= _SENTENCE or lengths.std() > spread)
 
 
+def text_size(frame: pd.DataFrame) -> float:
+    """Return about how many characters of free text a row of the table has."""
+    some = frame.iloc[:: len(frame) // _TRIAL_TEXTS + 1]
+    counts = (labels(cells).value_counts() for _, cells in some.items() if cells.dtype.kind == "O")
+    return sum(own @ own.index.str.len() / len(some) for own in counts if is_free_text(own))
+
+
 def _phrase_counter(**options: Any) -> CountVectorizer:
     return CountVectorizer(token_pattern=_TOKEN, ngram_range=(1, 2), dtype=np.float32, **options)
 
@@ -80,7 +89,9 @@ class Vocabulary:
         phrases, pieces = _phrase_counter(), _piece_counter()
         by_phrase = phrases.fit_transform(texts)
         words, by_word = _count_words(texts)
-        by_piece = by_word @ pieces.fit_transform(words)
+        order = np.argsort(-by_word.getnnz(axis=0), kind="stable")
+        cut = order[np.cumsum([len(word) for word in words[order]]) <= _MOST_LETTERS]
+        by_piece = by_word[:, cut] @ pieces.fit_transform(words[cut])
         terms, frequencies = [], []
         for counter, counts in ((phrases, by_phrase), (pieces, by_piece)):
             n_texts = counts.getnnz(axis=0)
@@ -113,7 +124,7 @@ class Vocabulary:
 
 def _count_words(texts: Sequence[str]) -> tuple[np.ndarray, sparse.csr_matrix]:
     """Return the distinct words and each text's counts, so that a word is cut up only once."""
-    counter = CountVectorizer(token_pattern=r"\S+", dtype=np.float32)
+    counter = CountVectorizer(token_pattern=r"\S{1,1000}", dtype=np.float32)
     counts = counter.fit_transform([*texts, "a"])[:-1]  # It refuses texts without any word.
     return counter.get_feature_names_out(), counts
 
@@ -123,7 +134,7 @@ class TextColumn:
     """Encodes free text as linear functions of its TF-IDF, and last its length.
 
     The first columns of `loadings` (terms, k) predict the target. The rest are the leading
-    singular vectors, which is latent semantic analysis. `text_models.learn_texts` fits both.
+    singular vectors, which is latent semantic analysis. `text_scores.learn_texts` fits both.
     """
 
     name: str

@@ -95,7 +95,7 @@ def typical_rows(
     for at, name in enumerate(raw, width):
         places[name] = np.append(places.get(name, []), at).astype(int)
     # A column that counts for little is still matched a little, as its share is reported too.
-    shares = {name: np.nan_to_num(share) for name, share in ties.reliance(importance).items()}
+    shares = ties.reliance(importance)
     main = [*raw, *shares]
     sizes = {places[c][0]: np.sqrt(shares.get(c, 0) + 1 / _PROFILED_COLUMNS) for c in main}
     sizes = dict(list(sizes.items())[:_PROFILED_COLUMNS])

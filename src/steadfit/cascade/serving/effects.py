@@ -10,10 +10,8 @@ import pandas as pd
 from steadfit.cascade.data.dates import hours, is_date, is_time_of_day
 from steadfit.cascade.data.encoding import CategoryColumn, DateColumn, NumberColumn
 from steadfit.cascade.serving.prediction import FittedCascade
-from steadfit.core.data.cells import as_dates, kind_of, labels, numbers
+from steadfit.core.data.cells import as_dates, kind_of, numbers
 from steadfit.core.data.chunks import sample_indices
-from steadfit.core.data.spelling import spelling_key
-from steadfit.core.novelty import match_labels
 
 _PLOTTED_COLUMNS, _PLOTTED_CATEGORIES = 6, 10
 # Each mean is taken over this many rows, at each of this many values of the column.
@@ -64,7 +62,7 @@ def column_effects(
     frame, predict = frame.take(rows).reset_index(drop=True), partial(_predict, fit, output)
     predicted = predict(frame)
     for name, values, discrete in _grids(fit, importance, frame):
-        nearest = _nearest_values(frame[name], values, discrete)
+        nearest = _nearest_values(frame[name], values, _category(fit, name))
         used = np.unique(nearest[nearest >= 0])
         means = predicted.groupby(nearest).mean().loc[used]
         if discrete and len(used) > 2:  # Steps between labels that are alike stay near the data.
@@ -150,15 +148,22 @@ def _grids(
         wanted += [group[0], max(group, key=lambda name: frame[name].nunique())]
     names = [c for c in dict.fromkeys(wanted) if c not in others and frame[c].notna().any()]
     for name in names[:_PLOTTED_COLUMNS]:
-        values = _grid_values(frame[name], is_category := name in fit.encoding.categories)
-        yield name, values, is_category or kind_of(values) == "boolean"
+        values = _grid_values(frame[name], category := _category(fit, name))
+        if len(values):
+            yield name, values, category is not None or kind_of(values) == "boolean"
 
 
-def _nearest_values(column: pd.Series, values: pd.Series, discrete: bool) -> np.ndarray:
+def _category(fit: FittedCascade, name: str) -> CategoryColumn | None:
+    found = (own for own in fit.encoding.columns if isinstance(own, CategoryColumn))
+    return next((own for own in found if own.name == name), None)
+
+
+def _nearest_values(
+    column: pd.Series, values: pd.Series, category: CategoryColumn | None
+) -> np.ndarray:
     """Return the position among the sorted `values` that is nearest each cell, or else −1."""
-    if discrete:
-        shown = labels(values).tolist()
-        return pd.Index(shown).get_indexer(match_labels(column, shown))
+    if category:
+        return pd.Index(category.encode(values)[0]).get_indexer(category.encode(column)[0])
     cells, grid = axis_positions(column), axis_positions(values)
     nearest = np.searchsorted(grid[:-1] + np.diff(grid) / 2, cells)
     return np.where(pd.isna(cells), -1, nearest)
@@ -171,11 +176,12 @@ def axis_positions(column: pd.Series) -> np.ndarray:
     return hours(column) if is_time_of_day(column) else numbers(column)
 
 
-def _grid_values(column: pd.Series, is_category: bool) -> pd.Series:
+def _grid_values(column: pd.Series, category: CategoryColumn | None) -> pd.Series:
     filled = column.dropna()
-    if is_category:
+    if category:  # One spelling of each label that the model knows.
         common = pd.Series(filled.value_counts().index)
-        return common[~labels(common).map(spelling_key).duplicated()][:_PLOTTED_CATEGORIES]
+        codes = pd.Series(category.encode(common)[0])
+        return common[~codes.duplicated() & (codes < len(category.seen))][:_PLOTTED_CATEGORIES]
     if is_date(filled):
         first, last = as_dates(filled).agg(["min", "max"])
         weeks = (last - first).days // (7 * _VALUES)
