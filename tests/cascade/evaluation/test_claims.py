@@ -100,7 +100,7 @@ def test_house_prices_of_later_years(fit, rmse):
     assert claims(model)["known subjects on dates within the span"] < 11_000
     # Prices rose faster after 2012 than in any stretch that could be held out.
     assert rmse(later["median"], model.predict(later)) < 1.8 * model.summary()["scores"]["rmse"]
-    assert 0.8 < covered(model, later, later["median"]).mean() < 0.97
+    assert 0.82 < covered(model, later, later["median"]).mean() < 0.97
     widths = np.ptp(model.predict_interval({"city": ["Waco"] * 2, "date": [2010, 2030]}), axis=1)
     assert widths[1] > 3 * widths[0]
 

@@ -13,6 +13,8 @@ from steadfit.cascade.nodes.base import Cascade
 from steadfit.cascade.training.conformal import ConformalIntervals, ConformalSets
 from steadfit.cascade.training.offsets import Trend
 
+# Three stretches of the past fix the drift roughly: Student's t then asks for twice its variance.
+_DRIFT_MARGIN = 2.0
 # Gaps in this share of the training rows are usual, and in this many their cost has been learned.
 _USUAL_SHARE, _ROWS_TO_LEARN = 0.01, 30
 # A gap that adds a smaller share to the squared error changes no interval by more than 5%.
@@ -37,7 +39,6 @@ def with_drift(cases: Sequence[Case], oofs: Sequence[OutOfFold]) -> list[Case]:
     """Return the cases with intervals that widen after the table's last date, if that is a case.
 
     What forecasts miss beyond the errors within the span is taken to grow as a random walk does.
-    That is added to the forecasts' own calibration, as three stretches of the past understate it.
     """
     if len(cases) == 1 or (times := oofs[1].data.times) is None:
         return list(cases)
@@ -49,7 +50,7 @@ def with_drift(cases: Sequence[Case], oofs: Sequence[OutOfFold]) -> list[Case]:
     widened, end = [cases[0]], cases[1]
     for case, oof in zip(cases[1:], oofs[1:], strict=True):
         if isinstance(intervals := case.intervals, ConformalIntervals):
-            drift = excess / (_mean_square(oof) or 1.0) / reach
+            drift = _DRIFT_MARGIN * excess / (_mean_square(oof) or 1.0) / reach
             intervals = replace(intervals, time=end.column, latest=end.above, drift=drift)
         widened.append(replace(case, intervals=intervals))
     return widened
