@@ -6,6 +6,7 @@ separately or jointly, gather their findings, and look for a remedy for a patter
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from steadfit.formula.checks.context import Flag
 from steadfit.formula.checks.goodness_of_fit import outlier_findings
 from steadfit.formula.checks.misspelling import EULERS_NUMBER, check_names, is_eulers_number
 from steadfit.formula.checks.sigmoids import refuse_negative_doses
-from steadfit.formula.fitting.batch import probe_curve
+from steadfit.formula.fitting.batch import BatchFit, probe_curve
 from steadfit.formula.fitting.rate_constants import (
     bound_at_zero,
     boundable_rates,
@@ -32,6 +33,7 @@ from steadfit.formula.groups.mixed_effects import fit_mixed_effects
 from steadfit.formula.groups.separate import Solution, fit_separately
 from steadfit.formula.groups.shared import fit_shared
 from steadfit.formula.inference.goodness import MOST_OUTLIERS
+from steadfit.formula.inference.noise_covariance import PRICE
 from steadfit.formula.problem.inputs import FitInputs
 from steadfit.formula.problem.roles import ParameterRoles, assign_roles
 from steadfit.formula.problem.rows import FitRows, read_rows
@@ -41,6 +43,15 @@ from steadfit.formula.solvers.noise_levels import ResponseCells, weight_by_sprea
 from steadfit.formula.specification import Specification
 
 
+class _Attempt(NamedTuple):
+    """A fit under one set of settings. `found` is the solution with its batches put together."""
+
+    spec: Specification
+    rows: FitRows
+    solution: Solution
+    found: BatchFit
+
+
 @np.errstate(all="ignore")
 def fit_formula(inputs: FitInputs) -> tuple[FormulaFit, list[Finding], Array]:
     """Fit the formula to a table, or to each of its groups.
@@ -48,19 +59,14 @@ def fit_formula(inputs: FitInputs) -> tuple[FormulaFit, list[Finding], Array]:
     Return the fit, its findings, and the formula's columns (n, d) in the fitted rows or, for a
     streamed table, in a sample of them.
     """
-    spec, seed = inputs.spec, seed_of(inputs.spec.settings.random_state)
-    roles = assign_roles(spec) if inputs.by else None
-    with read_rows(inputs, roles.count_own(spec.curve) if roles else 1, seed) as rows:
-        refuse_negative_doses(spec, rows.batch)
-        spec = probe_curve(spec, rows.largest_group)
-        if roles and not roles.own.all():
-            solution = _fit_jointly(spec, rows, roles, seed)
-        else:
-            solution = fit_separately(spec, rows, seed)
-    found = gather_groups(solution.parts, rows) if rows.keys else solution.parts[0]
-    fits, is_joint = found.fits, bool(solution.test or solution.population)
-    if is_eulers_number(spec, fits):
-        return fit_formula(_with_eulers_number(inputs))
+    seed = seed_of(inputs.spec.settings.random_state)
+    roles = assign_roles(inputs.spec) if inputs.by else None
+    attempt = _solve(inputs, roles, seed)
+    if is_eulers_number(attempt.spec, attempt.found.fits):
+        fixed = {**(attempt.spec.settings.fixed or {}), "e": np.e}
+        return fit_formula(_with_settings(inputs, EULERS_NUMBER, fixed=fixed))
+    spec, rows, solution, found = _weight_if_uneven(attempt, inputs, roles, seed)
+    fits, is_joint = found.fits, solution.is_joint
     flags = [_with_remedy(flag, spec, rows, fits.params, seed, is_joint) for flag in found.flags]
     flags = [_with_rows(flag, solution, rows) for flag in flags]
     outliers = rows.index_labels(found.outliers if rows.keys else found.outliers[:MOST_OUTLIERS])
@@ -94,11 +100,45 @@ def fit_formula(inputs: FitInputs) -> tuple[FormulaFit, list[Finding], Array]:
     return fit, findings, seen.x[: len(spec.curve.columns)].T
 
 
-def _with_eulers_number(inputs: FitInputs) -> FitInputs:
+def _solve(inputs: FitInputs, roles: ParameterRoles | None, seed: int) -> _Attempt:
     spec = inputs.spec
-    settings = spec.settings.resolved(fixed={**(spec.settings.fixed or {}), "e": np.e})
-    spec = specify(spec.equation, spec.observed, settings, spec.noise.weight)
-    return inputs._replace(spec=spec, findings=[*inputs.findings, EULERS_NUMBER])
+    with read_rows(inputs, roles.count_own(spec.curve) if roles else 1, seed) as rows:
+        refuse_negative_doses(spec, rows.batch)
+        spec = probe_curve(spec, rows.largest_group)
+        if roles and not roles.own.all():
+            solution = _fit_jointly(spec, rows, roles, seed)
+        else:
+            solution = fit_separately(spec, rows, seed)
+    found = gather_groups(solution.parts, rows) if rows.keys else solution.parts[0]
+    return _Attempt(spec, rows, solution, found)
+
+
+def _weight_if_uneven(
+    even: _Attempt, inputs: FitInputs, roles: ParameterRoles | None, seed: int
+) -> _Attempt:
+    """Fit again with a variance function, if the noise seems uneven and the user chose no loss.
+
+    Least squares never comes here, as its errors are corrected instead. With limits or errors in x,
+    taking the noise for even would bias the values too.
+    """
+    others = [flag for flag in even.found.flags if flag.finding.code != "uneven_noise"]
+    if not even.spec.finds_noise or len(others) == len(even.found.flags):
+        return even
+    with suppress(SteadfitError):
+        weighted = _solve(_with_settings(inputs, loss="auto"), roles, seed)
+        noises = 1 if even.solution.is_joint else even.found.fits.fitted.sum()
+        is_whole = np.array_equal(weighted.found.fits.fitted, even.found.fits.fitted)
+        if is_whole and _deviance(even.solution) - _deviance(weighted.solution) > PRICE * noises:
+            return weighted
+        return even._replace(found=even.found._replace(flags=others))
+    return even
+
+
+def _with_settings(inputs: FitInputs, *findings: Finding, **changes: Any) -> FitInputs:
+    spec = inputs.spec
+    settings = spec.settings.resolved(**changes)
+    spec = specify(spec.equation, spec.observed, settings, spec.noise.weight, spec.signature)
+    return inputs._replace(spec=spec, findings=[*inputs.findings, *findings])
 
 
 def _fit_jointly(spec: Specification, rows: FitRows, roles: ParameterRoles, seed: int) -> Solution:
@@ -128,7 +168,7 @@ def _fit_jointly(spec: Specification, rows: FitRows, roles: ParameterRoles, seed
 def _deviance(solution: Solution) -> float:
     if solution.population:
         return solution.population.deviance
-    return solution.parts[0].fits.quality.deviance.sum()
+    return sum(part.fits.quality.deviance.sum() for part in solution.parts)
 
 
 def _with_rows(flag: Flag, solution: Solution, rows: FitRows) -> Flag:

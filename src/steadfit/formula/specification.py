@@ -183,9 +183,14 @@ class Specification:
         return self.loss.is_known
 
     @property
+    def finds_noise(self) -> bool:
+        """Return whether the kind of noise is left to the data. A population's is taken as even."""
+        return self.settings.loss is None and not self.settings.random
+
+    @property
     def chooses_errors(self) -> bool:
         """Return whether the fit is least squares, and leaves the kind of noise to the data."""
-        return self.settings.loss is None and self.loss.is_plain and not self.settings.random
+        return self.finds_noise and self.loss.is_plain
 
     @cached_property
     def has_start(self) -> bool:

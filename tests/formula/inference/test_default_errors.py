@@ -167,3 +167,16 @@ def test_an_error_that_each_level_of_a_second_column_shares_is_found(single, rng
     y = 2 * x + 0.1 * day + rng.normal(size=20)[day] + 0.3 * rng.normal(size=200)
     fit = single("y = a + b*x + c*day", pd.DataFrame({"x": x, "day": day, "y": y}))
     assert fit.stderr_["c"] == pytest.approx(1 / np.sqrt(20 * np.var(day)), rel=0.35)
+
+
+@pytest.mark.parametrize("kind", ["proportional", "even"])
+def test_readings_with_limits_are_weighted_only_if_their_noise_is_uneven(kind, single, rng):
+    table = table_of(kind, rng, 100)
+    table["y"] = table["y"].astype(object).mask(table["y"] < 1.3, "<1.3")
+    fit = single(DECAY, table)
+    named = single(DECAY, table, loss="auto" if kind == "proportional" else "squared")
+    assert (fit.params_, fit.stderr_) == (named.params_, named.stderr_)
+    assert "uneven_noise" not in {one.code for one in fit.findings_}
+    copy = pickle.loads(pickle.dumps(fit))
+    assert_allclose(copy.predict_interval(table), named.predict_interval(table))
+    assert copy.get_params()["loss"] is None

@@ -81,7 +81,7 @@ def _test_groups(context: CheckContext, groups: Array, poor: Array) -> Array:
         basis[:, rows] = found.swapaxes(0, 1)
     # A misfit where the curve is large also passes for uneven noise, but not in the screen, which
     # looks at second differences.
-    uneven = context.screen.uneven[groups]
+    uneven = context.screen.uneven[groups] & (not at_fit.loss.censoring)
     if context.sandwich and (uneven & (context.sandwich.noise.power[groups] > 0)).any():
         sizes = sizes_of_rows(context.spec, at_fit, context.fits.quality, groups)
         each = select_groups(context.sandwich.noise, groups[batch.row_groups])
@@ -219,7 +219,8 @@ def _pattern_flags(context: CheckContext, p_values: Array, along: Array) -> Iter
         way = f"along {listed(named)}" if named else f"across {listed(columns)}"
         seen, is_allowed = f"The residuals follow a pattern {way}", noise.share[group] > 0
         if is_drift[group]:
-            message = f"{seen}. It looks like noise that drifts, and the errors allow for that."
+            message = f"{seen}. It looks like noise that drifts, and the errors allow for that. "
+            message += "If the noise cannot drift, the formula lacks a term."
             return note("correlated_noise", message, columns=named or columns)
         if share[group] < _SLIGHT:
             message = (

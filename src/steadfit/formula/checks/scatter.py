@@ -28,6 +28,7 @@ _SHARED_ERROR = note(
     f"{_MISSES_MEANS}, in no clear pattern. The errors allow for that as an error that replicates "
     "share, as repeated readings of one sample do. If they share none, the formula is not exact.",
 )
+_SEEMS_UNEVEN = note("uneven_noise", "The residuals seem to grow with the curve. " + _LOOK)
 
 
 def check_lack_of_fit(context: CheckContext) -> Iterator[Flag]:
@@ -86,7 +87,12 @@ def check_heteroscedasticity(context: CheckContext, eligible: Array) -> Iterator
         return
     # The best of a few alternatives passes a likelihood ratio about a tenth as often as Markov's
     # bound on one of them allows.
-    p_values = np.where(eligible & (sandwich.noise.ratio > 1), 0.1 * np.exp(-sandwich.gain / 2), 1)
+    p_values = np.where(sandwich.noise.ratio > 1, 0.1 * np.exp(-sandwich.gain / 2), 1)
+    if context.spec.finds_noise:  # The driver answers this by fitting again.
+        yield from flag_significant(p_values, _GROWTH_LEVEL, _SEEMS_UNEVEN)
+        return
+    # A reading that is only a limit has a small residual, and so passes for small noise.
+    p_values = np.where(eligible & (not context.spec.loss.censoring), p_values, 1)
     excess = np.fmax.reduce(sandwich.widen(errors).stderr / errors.stderr, axis=1, initial=0)
     material, seen = excess > _MATERIAL, "The residuals grow with the curve"
     advice = "Use " + setting("loss", "auto") + ", which weights the rows for that."

@@ -45,6 +45,10 @@ class Solution(NamedTuple):
     test: FTest | None = None
     population: Population | None = None
 
+    @property
+    def is_joint(self) -> bool:
+        return bool(self.test or self.population)
+
 
 def fit_separately(spec: Specification, rows: FitRows, seed: int) -> Solution:
     """Fit each group by itself. Workers share out the groups, or the rows of a single fit."""

@@ -25,7 +25,7 @@ POWERS = np.array([1.0, 2.0])
 
 # What a parameter must take off the deviance. Even noise pays the first price by chance in about
 # one fit of 60. The second is for a refinement of what was found, and for noise that shrinks.
-_PRICE, _SECOND_PRICE = 4.5, 3.0
+PRICE, _SECOND_PRICE = 4.5, 3.0
 # The columns of a candidate: its place in `POWERS`, the log of the ratio of the variances at the
 # curve's top and bottom, the logit of the common share, and the log of the drift's length.
 _POWER, _RATIO, _SHARE, _LENGTH = range(4)
@@ -147,7 +147,7 @@ def _price_of(candidates: Array) -> Array:
     firsts = 1.0 * (ratio != 0) + (share > -np.inf)
     seconds = 1.0 * (ratio < 0) + (np.isfinite(share) & np.isfinite(length))
     is_slight = (ratio != 0) & (np.abs(ratio) < _SLIGHT)
-    return np.where(is_slight, np.inf, _PRICE * firsts + _SECOND_PRICE * seconds)
+    return np.where(is_slight, np.inf, PRICE * firsts + _SECOND_PRICE * seconds)
 
 
 def choose_noise(layouts: Sequence[LinearisedFit], correlated: Array) -> tuple[Array, Array]:
@@ -198,7 +198,7 @@ def slow_drift_fits(fit: LinearisedFit, chosen: Array) -> Array:
     deviances = fit.evaluate(candidates)[0]
     own, slow = deviances[:, 0], deviances[:, 1::2].min(axis=1)
     none = np.where(chosen[:, _LENGTH] == -np.inf, own, deviances[:, 2::2].min(axis=1))
-    return (slow < own + _AS_LIKELY) & (slow < none - _PRICE)
+    return (slow < own + _AS_LIKELY) & (slow < none - PRICE)
 
 
 def _search(

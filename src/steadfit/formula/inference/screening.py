@@ -53,7 +53,7 @@ class Screen(NamedTuple):
         suspect, uneven = judged & (unclear | patterns.any(axis=0)), unclear | grows | shrinks
         # The order of replicates moves the scores, and must not move the errors.
         uneven |= has_replicates & (len(batch) <= THOROUGH_GROUPS)
-        uneven &= judged & (not (at_fit.loss.counts or at_fit.loss.censoring))
+        uneven &= judged & (not at_fit.loss.counts)
         return cls(judged, suspect, uneven, correlated[None], _windows(at_fit, samples))
 
     def in_every_order(self, at_fit: Residuals, is_pooled: bool) -> Self:

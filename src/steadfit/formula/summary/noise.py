@@ -25,7 +25,7 @@ def describe_noise(fit: FormulaFit) -> str:
     if len(fit.fits) == 1 or spec.settings.shared:
         fold = np.fmax.reduce(np.abs(np.log(np.where(noise.power > 0, noise.ratio, 1)))) / 2
         share, serial = np.nanmax(noise.share), np.nanmax(noise.share * noise.autocorrelation)
-        times = f"{number(np.exp(fold), 2)}-fold"
+        times = f"about {float(f'{np.exp(fold):.2g}'):,g}-fold"
         excess = f"{number(np.nanmax(noise.excess), 2)}-fold"
         figures = [excess, times, times, f"correlation {serial:.2f}", f"correlation {share:.2f}"]
     else:
