@@ -12,6 +12,7 @@ import pandas as pd
 
 from steadfit.cascade.budget import Budget, CountingWorkers, Resources
 from steadfit.cascade.data.dataset import dense, read_dataset
+from steadfit.cascade.data.encoding import CategoryColumn
 from steadfit.cascade.data.features import sample_positions
 from steadfit.cascade.evaluation.summary import summarise
 from steadfit.cascade.pipeline import train
@@ -297,7 +298,9 @@ class CascadeModel(Supervised, Estimator):
         return settings
 
     def _learned_state(self) -> State:
-        findings = [anonymous_finding(finding).to_state() for finding in self.findings_]
+        columns = self._fit.encoding.columns
+        rare = [own.name for own in columns if isinstance(own, CategoryColumn) and own.rare]
+        findings = [anonymous_finding(finding, rare).to_state() for finding in self.findings_]
         return super()._learned_state() | {"findings": findings}
 
     def _fitted_state(self) -> State:

@@ -242,9 +242,10 @@ def test_a_saved_finding_gives_no_id_that_is_a_number(fit, tmp_path):
     assert not is_among(np.array([7_770_005.0]), contents.arrays).any()
 
 
-def test_the_readers_note_on_similar_labels_saves_no_rare_cell(fit, tmp_path):
+def test_a_note_on_labels_saves_no_rare_cell(fit, tmp_path):
     X, y = customers(0)
     X.iloc[:2, -2:] = [["Jane Roe", "Jane Roe is ill"], ["jane roe", "jane roe is ill."]]
+    X["children"] = ["Jane Roe's twins", *(np.arange(1, N) % 3)]
     X.assign(y=y).to_csv(tmp_path / "table.csv", index=False)
     model = fit(read_table(tmp_path / "table.csv"), "y", recipe="linear")
     assert [own.columns for own in model.findings_ if own.code == "similar_labels"] == [("town",)]

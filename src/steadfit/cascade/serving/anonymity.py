@@ -1,23 +1,29 @@
 """Taking what they say of single rows out of a cascade's findings and its base, for saving."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from steadfit.cascade.training.offsets import Base
 from steadfit.core.findings import Finding
 from steadfit.core.model import Model
 
-# These findings quote a row's target, or cells that may be a single row's.
-_QUOTING = ("wild_row", "similar_labels")
+_QUOTING_LABELS = ("similar_labels", "codes_as_category")
 _WITHHELD = "This is about single rows, which a saved model does not hold. Fit again to read it."
 
 
-def anonymous_finding(finding: Finding) -> Finding:
-    """Return the finding without its rows' labels, as even a number may be a person's ID."""
+def anonymous_finding(finding: Finding, rare: Collection[str] = ()) -> Finding:
+    """Return the finding without its rows' labels, as even a number may be a person's ID.
+
+    `rare` names the columns that have labels too rare to store.
+    """
     names = (row if isinstance(row, str) else f"row {row}" for row in finding.rows)
-    quotes_a_row = finding.code in _QUOTING or any(name in finding.message for name in names)
-    return replace(
-        finding, message=_WITHHELD if quotes_a_row else finding.message, rows=(), cell=None
+    quotes_a_row = (
+        finding.code == "wild_row"
+        or (finding.code in _QUOTING_LABELS and any(name in rare for name in finding.columns))
+        or any(name in finding.message for name in names)
     )
+    message = _WITHHELD if quotes_a_row else finding.message
+    return replace(finding, message=message, rows=(), cell=None)
 
 
 def anonymous_base(base: Base) -> Base:
