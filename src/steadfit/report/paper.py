@@ -2,6 +2,7 @@
 
 import html
 import re
+import textwrap
 import unicodedata
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
@@ -134,7 +135,7 @@ def _draw_figure(chart: Chart, x_label: str, y_label: str) -> Figure:
     draw_residuals(below, chart, max_ticks=7, markersize=2.5)
     above.set(xlabel="", ylabel=label(y_label, LONGEST_AXIS_LABEL))
     below.set_xlabel(label(x_label, LONGEST_AXIS_LABEL))
-    below.set_ylabel(label(chart.series[0].readings.short_residual_name, 20))
+    below.set_ylabel(textwrap.fill(label(chart.series[0].readings.short_residual_name, 32), 16))
     below.locator_params("y", nbins=4)
     handles, names = legend_keys(chart)
     if handles:
