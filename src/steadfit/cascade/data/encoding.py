@@ -259,8 +259,9 @@ class Encoding:
         if origin := origin_of(frame):  # The reader refused those words.
             others = {name: why for name, why in origin.refusals.items() if name not in mixed}
             replace(origin, refusals=others).attach(table)
-        columns = [own.number if isinstance(own, MixedColumn) else own for own in self.columns]
-        return Encoding(columns), table
+        return Encoding(
+            [mixed[c.name].number if c.name in mixed else c for c in self.columns]
+        ), table
 
     def matrix(self, frame: pd.DataFrame) -> np.ndarray:
         """Encode the table as a float32 matrix (rows, features). An empty number is NaN."""
