@@ -22,6 +22,7 @@ from steadfit.cascade.data.folds import (
     make_folds,
     require_usable,
 )
+from steadfit.cascade.data.words import text_size
 from steadfit.cascade.settings import LEAST_ROWS, CascadeSettings, as_list
 from steadfit.core.compute.threads import thread_count
 from steadfit.core.data.cells import MOST_CODES, is_coded, labels, numbers, refuse_if_ambiguous
@@ -44,6 +45,8 @@ from steadfit.core.text import counted, listed, quoted
 _BYTES_A_CELL, _BYTES_A_CELL_AND_THREAD, _BYTES_A_ROW = 24, 10, 700
 # One second of a time limit can bin and boost so many cells. More would leave no time to learn.
 _CELLS_A_SECOND, _LEAST_TIMED_ROWS = 500_000, 5_000
+# A character of free text costs about one cell. Counted as three, words take a third of the time.
+_CELLS_A_CHARACTER, _LEAST_TIMED_TEXTS = 3, 1_000
 # With more cells a second than this, the time is better spent on two folds, if they are large.
 _CELLS_A_SECOND_FOR_ALL_FOLDS, _ROWS_FOR_TWO_FOLDS = 100_000, 1_000
 # From this many rows on, a "fast" fit takes two folds: nearly as good, at a quarter of the cost.
@@ -235,7 +238,9 @@ def _load_rows(
     n_rows, width = table.n_rows, table.head.shape[1]
     limit, cause = settings.sample or n_rows, "as " + setting("sample") + " asks"
     if settings.time_limit is not None:
-        in_time = max(int(settings.time_limit * _CELLS_A_SECOND / width), _LEAST_TIMED_ROWS)
+        text = _CELLS_A_CHARACTER * text_size(table.head)
+        least = _LEAST_TIMED_TEXTS if text else _LEAST_TIMED_ROWS
+        in_time = max(int(settings.time_limit * _CELLS_A_SECOND / (width + text)), least)
         if in_time < limit:
             limit, cause = in_time, "as " + setting("time_limit") + " leaves no time for more"
     _require_memory(min(limit, n_rows), width, thread_count(settings.n_jobs))

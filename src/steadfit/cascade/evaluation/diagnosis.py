@@ -214,12 +214,13 @@ def _numeric_leak(oof: OutOfFold) -> list[str]:
 
     If the user gave a base model, an exact law is expected, so only a plain sum or mean counts.
     """
-    data, names = oof.data, [column.name for column in oof.encoding.measures(oof.data.time)]
-    rows = sample_positions(len(data.y), _NUMERIC_ROWS)
+    data, rows = oof.data, sample_positions(len(oof.data.y), _NUMERIC_ROWS)
+    encoding, frame = oof.encoding.without_words(data.frame.iloc[rows])
+    names = [column.name for column in encoding.measures(data.time)]
     y, has_law = data.y[rows], oof.offsets.base is not None
     if not names or len(y) < _LEAST_ROWS or np.ptp(y) == 0:
         return []
-    X = np.column_stack([numbers(data.frame[name].iloc[rows]) for name in names])
+    X = np.column_stack([numbers(frame[name]) for name in names])
     found = _sum_of_columns(X, y, exact=not has_law)
     if not (found or has_law):
         found = _monotone_copy(X, y) or _product_of_columns(X, y)
