@@ -15,6 +15,7 @@ from steadfit.formula.inference.covariance import lengths
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.inference.sandwich import curve_sizes
 from steadfit.formula.language.processes import columns_in, process_nodes
+from steadfit.formula.noise.values import NoiseValues
 from steadfit.formula.solvers.records import map_fields
 from steadfit.formula.specification import Specification
 
@@ -66,13 +67,18 @@ class Prediction:
         if spec.equation.transformed:
             sigmas = sigmas * spec.stretch(spec.in_target_units(fitted, self.x), self.x)
         sigmas = np.where(np.isnan(sigmas), 1 / self._of_rows(quality.usual_weight), sigmas)
-        loss = spec.loss.with_estimates(self._of_rows(quality.nuisance))
         noise = (self._of_rows(quality.noise) * sigmas) ** 2
         if np.count_nonzero(self.fits.noise.power > 0):
             sizes = curve_sizes(spec, fitted, self.x, self._of_rows(quality.usual_weight))
             noise = noise * map_fields(self._of_rows, self.fits.noise).relative_variance(sizes)
         quantile = self._of_rows(self.fits.uncertainty.quantile(level))
-        return self._in_target_units(loss.band(fitted, error**2, noise, quantile))
+        loss, values = spec.loss, NoiseValues.of(self._of_rows(quality.nuisance))
+        if loss.counts:
+            return loss.counts.band(fitted, error**2, noise, values, quantile)
+        widening = loss.distribution.at(values).quantile(quantile) / quantile
+        spread = widening * loss.variance.relative_sd(fitted, values)
+        reach = quantile * np.sqrt(error**2 + noise * spread**2)
+        return self._in_target_units(np.column_stack([fitted - reach, fitted + reach]))
 
     def beyond_range(self) -> dict[str, Array]:
         """Return for each column the rows outside the range that their group was fitted on."""

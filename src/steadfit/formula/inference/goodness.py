@@ -15,6 +15,7 @@ from steadfit.formula.curves.batch import Batch, Stream
 from steadfit.formula.inference import noise_size
 from steadfit.formula.inference.replicates import FTest, lack_of_fit_f_test
 from steadfit.formula.noise.losses import Likelihood, Loss
+from steadfit.formula.noise.robust import OUTLIER_SCALES
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.noise_levels import ResponseCells
 from steadfit.formula.solvers.residuals import Residuals, Squares
@@ -58,7 +59,7 @@ class Totals(NamedTuple):
             # With the stretch, likelihoods compare across left sides such as y and log(y).
             log_stretch = np.log(spec.stretch(observed, batch.x))
             logs = logs + batch.group_sum(log_stretch * loss.is_exact(batch))
-        outlying = loss.outlier_rows(trial)
+        outlying = _outlier_rows(fit)
         before = outlying.searchsorted(batch.edges)
         return cls(
             batch.sizes,
@@ -90,6 +91,20 @@ def _merge(first: Totals, second: Totals) -> Totals:
         mean=first.mean + shift * share,
         outliers=np.concatenate([first.outliers, second.outliers])[:MOST_OUTLIERS],
     )
+
+
+def _outlier_rows(fit: Residuals) -> Array:
+    """Return the positions of the rows that a robust loss takes for outliers."""
+    loss, trial = fit.loss, fit.trial
+    if not loss.is_robust:
+        return np.empty(0, np.intp)
+    z, sides = loss.standardise(trial).z, loss.sides(trial.batch)
+    distances = np.abs(z) if sides is None else np.where(sides == 0, np.abs(z), sides * z)
+    is_far = distances > OUTLIER_SCALES
+    if loss.correlation:  # The row after an outlier is predicted from it, and so seems far too.
+        sizes = np.abs(trial.residuals)
+        is_far &= sizes >= sizes[loss.correlation.lags(trial.batch).earlier] / 2
+    return np.flatnonzero(is_far)
 
 
 def noise_variance(
@@ -148,10 +163,8 @@ class Quality:
         if spec.responses:  # Their units differ, so each counts alike.
             each = by_response[..., OF_RESPONSE.index("r2")]
             r2 = np.nansum(each, axis=1) / np.isfinite(each).sum(axis=1)
-        noise, is_test = (
-            noise_size.noise_sd(loss, variance),
-            noise_size.shows_scatter(loss, totals.loss_sums),
-        )
+        noise = noise_size.noise_sd(loss, variance)
+        is_test = noise_size.shows_scatter(loss, totals.loss_sums)
         nuisance = np.empty((len(n_rows), 0))
         if not loss.is_plain:
             is_estimated = loss.adapted is not None and not loss.counts
@@ -194,9 +207,7 @@ class Quality:
         variances = levels * (1 if pooled else int(fitted.sum()))
         counted = n_rows - float(self.residual_dof[fitted].sum()) + variances
         nuisance = self.nuisance[fitted][: 1 if pooled else None]
-        counted += noise_size.count_noise_parameters(
-            spec.loss.with_estimates(nuisance), len(nuisance)
-        )
+        counted += noise_size.count_noise_parameters(spec.loss, nuisance)
         dof = n_rows - counted - 1
         return {
             "aic": deviance + 2 * counted,

@@ -10,6 +10,7 @@ from steadfit.formula.noise.correlated import effective_dof
 from steadfit.formula.noise.counts import Binomial
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.noise.robust import HeavyTailed
+from steadfit.formula.noise.values import NoiseValues
 from steadfit.formula.noise.variance import count_choices
 from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.specification import Specification
@@ -126,11 +127,11 @@ def noise_sd(loss: Loss, variance: Array) -> Array:
     return np.where(is_heavy & ~np.isnan(variance), loss.values.scale, np.sqrt(variance))
 
 
-def count_noise_parameters(loss: Loss, count: int) -> float:
-    """Return how many parameters the noise of `count` groups adds to an AIC, beside its size."""
-    shapes = np.floor(count_choices(loss.values)).sum() if loss.is_chosen else 0
+def count_noise_parameters(loss: Loss, nuisance: Array) -> float:
+    """Return how many parameters these noise values (groups, k) add to an AIC, beside its size."""
+    shapes = np.floor(count_choices(NoiseValues.of(nuisance))).sum() if loss.is_chosen else 0
     has_theta = loss.counts is not None and not loss.counts.has_dispersion
-    return float(shapes + count * (has_theta + (loss.correlation is not None)))
+    return float(shapes + len(nuisance) * (has_theta + (loss.correlation is not None)))
 
 
 def information_loss(fit: Residuals) -> Array | None:

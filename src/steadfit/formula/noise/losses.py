@@ -6,7 +6,7 @@ the rows, errors in x shift them, correlation filters them, and the distribution
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -17,11 +17,9 @@ from steadfit.formula.noise.correlated import Innovations
 from steadfit.formula.noise.distributions import LOG_TWO_PI, Influence
 from steadfit.formula.noise.estimation import estimate_noise
 from steadfit.formula.noise.parts import NoiseModel
-from steadfit.formula.noise.robust import CAUCHY, OUTLIER_SCALES, HeavyTailed, robust_scale
+from steadfit.formula.noise.robust import CAUCHY, HeavyTailed, robust_scale
 from steadfit.formula.noise.values import NoiseValues
 from steadfit.formula.noise.variance import EVEN, QuasiLikelihood, kinds_of
-
-_CLIP_SCALES = 2.0  # In a test, an outlier counts as if it lay only so many scales from the curve.
 
 
 class Likelihood(NamedTuple):
@@ -72,10 +70,6 @@ class Loss(NoiseModel):
             return self
         adapted = self.adapted and replace(self.adapted, params=self.adapted.params[groups])
         return replace(self, values=self.values.take(groups), adapted=adapted)
-
-    def with_estimates(self, nuisance: Array) -> Self:
-        """Return the loss with these values (m, k): one set in all, or one set for each row."""
-        return replace(self, values=NoiseValues.of(nuisance))
 
     def common_loss(self, *trials: Evaluation) -> Self:
         """Return one loss under which the costs of different minima compare fairly.
@@ -211,47 +205,6 @@ class Loss(NoiseModel):
         if not self.is_gaussian:
             return -2 * log_factors
         return (cost if is_known else n_rows * (np.log(squares / n_rows) + 1)) - 2 * log_factors
-
-    def outlier_rows(self, trial: Evaluation) -> Array:
-        """Return the positions of the rows that a robust loss takes for outliers."""
-        if not self.is_robust:
-            return np.empty(0, np.intp)
-        z, sides = self.standardise(trial).z, self.sides(trial.batch)
-        is_far = (
-            np.abs(z) if sides is None else np.where(sides == 0, np.abs(z), sides * z)
-        ) > OUTLIER_SCALES
-        if self.correlation:  # The row after an outlier is predicted from it, and so seems far too.
-            sizes = np.abs(trial.residuals)
-            is_far &= sizes >= sizes[self.correlation.lags(trial.batch).earlier] / 2
-        return np.flatnonzero(is_far)
-
-    def downweighted(self, trial: Evaluation, working: Batch) -> Batch:
-        """Return the working rows with outliers downweighted, for the tests of the residuals."""
-        if not self.is_robust:
-            return working
-        found = self.standardise(trial)
-        clipped = found.rows.weighted(1 / np.maximum(np.abs(found.z) / _CLIP_SCALES, 1))
-        return working.reweighted(np.minimum(working.weighted(1.0), clipped))
-
-    def nearly_normal(self, trial: Evaluation) -> Array:
-        """Return a mask of the rows whose noise is normal enough for the tests of the residuals."""
-        batch, kept = trial.batch, np.ones(trial.batch.n_rows, bool)
-        if self.counts:
-            kept &= self.counts.count_variance(batch, trial.fitted) > 1
-        if self.censoring:
-            values = self.values.per_row(batch)
-            noise = values.scale * self.variance.relative_sd(trial.fitted, values)
-            kept &= self.censoring.is_safely_inside(trial, noise / batch.weighted(1.0))
-        return kept
-
-    def band(self, fitted: Array, curve_variance: Array, noise: Array, quantile: Any) -> Array:
-        """Return prediction intervals (n, 2), from the variances of the curve and of the noise."""
-        if self.counts:
-            return self.counts.band(fitted, curve_variance, noise, self.values, quantile)
-        widening = self.distribution.at(self.values).quantile(quantile) / quantile
-        spread = widening * self.variance.relative_sd(fitted, self.values)
-        reach = quantile * np.sqrt(curve_variance + noise * spread**2)
-        return np.column_stack([fitted - reach, fitted + reach])
 
     def named_estimates(self, nuisance: Array) -> dict[str, Array]:
         """Return the values (groups, k) that a table of results shows, by name."""

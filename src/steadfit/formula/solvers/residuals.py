@@ -19,6 +19,7 @@ from steadfit.formula.solvers.records import replace_groups
 
 _FEW_MOVED = 0.6  # If fewer than this share of the groups changed, only those are recomputed.
 _UNUSUAL = 5.0  # A variance so many standard deviations above the other groups' is anomalous.
+_CLIP_SCALES = 2.0  # In a test, an outlier counts as if it lay only so many scales from the curve.
 _FEWEST_BLOCKS, _SHORTEST_BLOCK = 8, 2
 _LEAST_VARIANCE_RATIO = 1.4  # Autocorrelation matters once it multiplies a variance by this.
 # Sums may be taken in any order, so that they run on vector lanes.
@@ -219,7 +220,13 @@ class Residuals:
 
     @cached_property
     def downweighted(self) -> Batch:
-        return self.loss.downweighted(self.trial, self.working.batch)
+        """The working rows with outliers downweighted, for the tests of the residuals."""
+        working = self.working.batch
+        if not self.loss.is_robust:
+            return working
+        found = self.loss.standardise(self.trial)
+        clipped = found.rows.weighted(1 / np.maximum(np.abs(found.z) / _CLIP_SCALES, 1))
+        return working.reweighted(np.minimum(working.weighted(1.0), clipped))
 
     @cached_property
     def downweighted_squares(self) -> Squares:
