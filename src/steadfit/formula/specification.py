@@ -32,6 +32,7 @@ from steadfit.formula.language.expression import (
 )
 from steadfit.formula.language.parsing import parse_expression
 from steadfit.formula.language.processes import columns_in, process_nodes
+from steadfit.formula.language.statements import quote_name
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.settings import FormulaSettings
 from steadfit.formula.solvers.irls import STEP_LIMIT
@@ -283,6 +284,13 @@ class Specification:
             if censoring := self.loss.censoring:
                 auxiliary = censoring.flip_sides(auxiliary, self._slope(observed, x.T) > 0)
             undefined = usable & ~np.isfinite(y)
+            if undefined.any() and set(observed[usable].tolist()) == {0, 1}:
+                raise SteadfitError(
+                    f"Column {quoted(self.observed)} is always 0 or 1, where the formula's left "
+                    "side is not defined. Fit its probability, as in the logistic regression "
+                    f"{quote_name(self.observed)} = 1/(1+exp(-(a + b*x))).",
+                    columns=[self.observed],
+                )
             self._refuse(frame, undefined, "the formula's left side is not defined there")
         refused, reason = self.loss.variance.invalid_readings(y)
         if reason:

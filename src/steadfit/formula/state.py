@@ -17,7 +17,7 @@ from steadfit.formula.curves.python_functions import Signature
 from steadfit.formula.groups.population import Population
 from steadfit.formula.inference.covariance import Uncertainty
 from steadfit.formula.inference.fits import Fits
-from steadfit.formula.inference.goodness import Quality
+from steadfit.formula.inference.goodness import OF_RESPONSE, Quality
 from steadfit.formula.inference.noise_covariance import NoiseCovariance
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.language.equation import linear_equation, parse_equation
@@ -140,15 +140,19 @@ def _restore_fields(state: State, spec: Specification) -> dict[str, Any]:
     quality = {_FIELD[key]: array(key) for key in _QUALITY}
     if spec.loss.x_errors and (older := array("of_noise", "k")).shape[1] == 1:
         errors["variance"] = errors["variance"] * older[:, 0] ** 2  # Its weights held the scale.
+    by_response = array("by_response", "rk")
+    if by_response.shape[2] == len(OF_RESPONSE) - 1:  # An older model has no unit of the curve.
+        by_response = np.pad(by_response, [(0, 0), (0, 0), (0, 1)], constant_values=np.nan)
     fits = Fits(
         array("params", "p"),
         array("ranges", "c2"),
         Uncertainty(**errors, held=array("held", "p", "b")),
         Quality(
             **quality,
+            curve_unit=1 / quality["usual_weight"],
             lack_of_fit=FTest(*array("lack_of_fit", "4").T),
             nuisance=_upgrade_noise(array("of_noise", "k"), spec.loss, quality["noise"]),
-            by_response=array("by_response", "r4"),
+            by_response=checked_array(by_response, (count, lengths["r"], len(OF_RESPONSE))),
         ),
         array("has_profile", kind="b"),
         NoiseCovariance(*array("noise_covariance", "n").T),

@@ -85,6 +85,8 @@ FINDINGS = [
     ("slight_pattern", case(LINE, X + 1e-4 * X**2), {"formula": f"{LINE} + c*x^2"}),
     ("misfit", case(sigma=0.002), {"absolute_sigma": False}),
     ("overdispersion", case(LINE, 9 * RNG.poisson(9, 40), loss="poisson"), {"loss": "negative_binomial"}),
+    ("no_overdispersion", case(LINE, np.rint(50 + 9 * X), loss="negative_binomial"), {"loss": "poisson"}),
+    ("impossible_reading", case("y = x/(k+x)", 1 * (np.arange(40) % 3 < 2), np.arange(40.0)), {"formula": "y = c + (1-c)*x/(k+x)"}),
     ("underdispersion", case(LINE, np.rint(50 + 9 * X), loss="poisson"), {"loss": "squared"}),
     ("proportion", case("y = 1/(1+exp(a*x+b))", 1 * (X + 2 * NOISE > 5)), {"loss": "squared"}),
     ("probability_limit", case(LINE, 1 * (X + 2 * NOISE > 5), loss="binomial"), {"formula": "y = 1/(1+exp(a*x+b))"}),

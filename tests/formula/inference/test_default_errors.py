@@ -155,6 +155,21 @@ def test_the_errors_keep_to_a_sigma_that_is_larger_than_the_scatter(kind, single
     assert found.stderr_["a"] > textbook.stderr_["a"]
 
 
+@pytest.mark.parametrize("share", [0, 0.02])
+def test_errors_hold_for_responses_whose_noise_differs(share, grouped, rng, tmp_path):
+    t = np.tile(np.linspace(0.1, 8, 40), 200)
+    curves = np.column_stack([10 * np.exp(-t / 2), 1e4 * (1 - np.exp(-t / 2))])
+    sd = curves * [0.05, share] + [0, 30 * (share == 0)]
+    old, new = curves + sd * rng.normal(size=(2, *curves.shape))
+    table = pd.DataFrame({"g": np.arange(len(t)) // 40, "t": t, "A": old[:, 0], "B": old[:, 1]})
+    grouped("A = a*exp(-k*t); B = b*(1-exp(-k*t))", table, "g").save(tmp_path / "model")
+    fits = load(tmp_path / "model")
+    ends, bands = fits.intervals(method="linear"), fits.predict_interval(table)
+    assert np.mean((ends["a_lower"] < 10) & (ends["a_upper"] > 10)) > 0.87
+    inside = (bands[..., 0] < new) & (new < bands[..., 1])
+    assert inside.reshape(200, 4, 10, 2).mean(axis=(0, 2)).min() > 0.88
+
+
 def test_a_logarithm_on_the_left_of_even_noise_gets_bands_of_even_width(single, rng):
     x = np.linspace(0, 5, 200)
     table = pd.DataFrame({"x": x, "y": 10 * np.exp(-0.5 * x) + rng.normal(0, 0.05, 200)})

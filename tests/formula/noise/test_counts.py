@@ -162,6 +162,22 @@ def test_counts_that_vary_too_little_do_not_pass_for_drift(single, rng):
     assert abs(model.noise_["autocorrelation"]) < 0.25
 
 
+@pytest.mark.parametrize("dead", [0, 3])
+def test_a_control_at_a_curve_of_zero_changes_nothing(dead, finney, single):
+    control = pd.DataFrame({"dose": [0], "total": 49, "affected": dead}, index=[9])
+    model, without = single(LD50, pd.concat([finney, control])), single(LD50, finney)
+    assert values(model) == pytest.approx(values(without), 1e-5)
+    assert model.intervals()["ed50"] == pytest.approx(without.intervals()["ed50"], 1e-4)
+    assert (model.loglik_, model.bic_) == pytest.approx((without.loglik_, without.bic_))
+    assert [one.rows for one in model.findings_ if one.severity == "warning"] == [(9,)] * (dead > 0)
+
+
+def test_the_logit_of_0_and_1_is_sent_to_logistic_regression(outcomes, single):
+    with pytest.raises(SteadfitError) as caught:
+        single("log(y/(1-y)) = a + b*x", outcomes)
+    assert LOGISTIC in str(caught.value)
+
+
 def test_a_curve_that_is_held_at_a_limit_says_so(outcomes, single, codes):
     model = single("y = a + b*x", outcomes, loss="binomial")
     assert "probability_limit" in codes(model)

@@ -11,13 +11,14 @@ from steadfit.formula.checks.context import CheckContext, Flag, flag_groups, fla
 from steadfit.formula.inference.noise_size import noise_sums, pearson_dispersion
 from steadfit.formula.inference.noise_values import sigmas_by_response
 from steadfit.formula.noise.correlated import effective_dof
-from steadfit.formula.noise.counts import CERTAIN, NARROW, Binomial, Poisson
+from steadfit.formula.noise.counts import CERTAIN, NARROW, Binomial, NegativeBinomial, Poisson
 from steadfit.formula.noise.values import NoiseValues
 from steadfit.formula.noise.variance import kinds_of
 
 # Above this correlation, fewer degrees of freedom than this leave even the errors' size unknown.
 _SLOW, _LEAST_DOF = 0.8, 1.2
 _NARROW_LEVEL = 0.005  # The significance level at which counts are found to vary too little.
+_NO_EXCESS = 1e-3  # The share by which a negative binomial's variance exceeds Poisson's, at most.
 _HELD = 0.5  # Rows that hold a curve back have a leverage of 1 between them, and a tail has none.
 
 
@@ -31,6 +32,7 @@ def check_noise_model(context: CheckContext) -> Iterator[Flag]:
         yield from _underdispersion(context)
     if isinstance(loss.counts, Binomial):
         yield from _probability_limit(context)
+        yield from _impossible_readings(context)
     if loss.censoring:
         yield from _censoring(context)
     if loss.correlation:
@@ -68,8 +70,9 @@ def _overdispersion(context: CheckContext) -> Iterator[Flag]:
 
     def describe(group: int) -> Finding:
         message = (
-            f"The rows vary {number(dispersion[group], 2)} times as much as such counts do, so the "
-            f"errors are widened {number(dispersion[group] ** 0.5, 2)}-fold. A formula that misses "
+            f"The rows scatter more than chance alone makes counts do: their variance is "
+            f"{number(dispersion[group], 2)} times as large. So the errors are widened "
+            f"{number(dispersion[group] ** 0.5, 2)}-fold. A formula that misses "
             "something has the same effect, so look at the residuals (" + REPORT + ")."
         )
         if isinstance(context.spec.loss.counts, Poisson):
@@ -79,6 +82,12 @@ def _overdispersion(context: CheckContext) -> Iterator[Flag]:
         return note("overdispersion", message)
 
     yield from flag_groups(dispersion > 1, describe)
+    if isinstance(context.spec.loss.counts, NegativeBinomial):
+        trial, values = context.residuals.trial, NoiseValues.of(context.fits.quality.nuisance)
+        excess = values.inverse_theta * trial.batch.group_max(trial.fitted)
+        message = "The counts scatter no more than Poisson ones, so θ is in effect infinite. Use "
+        advice = setting("loss", "poisson") + ", which gives the same fit."
+        yield from flag_groups(excess < _NO_EXCESS, note("no_overdispersion", message + advice))
 
 
 def _underdispersion(context: CheckContext) -> Iterator[Flag]:
@@ -89,8 +98,9 @@ def _underdispersion(context: CheckContext) -> Iterator[Flag]:
     def describe(group: int) -> Finding:
         return note(
             "underdispersion",
-            f"The rows vary only {number(dispersion[group], 2)} times as much as such counts do, "
-            "and the errors keep to the counts. If the readings are measurements, and not counts "
+            f"The rows scatter less than chance alone makes counts do: their variance is "
+            f"{number(dispersion[group], 2)} times as large, so the errors may be too wide. If the "
+            "readings are measurements, and not counts "
             "of independent events, use " + setting("loss", "squared") + ".",
         )
 
@@ -112,6 +122,19 @@ def _probability_limit(context: CheckContext) -> Iterator[Flag]:
     )
     is_held = rows.group_sum(np.where(at_limit, (slopes**2).sum(axis=1), 0)) > _HELD
     yield from flag_groups(is_held, warning("probability_limit", message))
+
+
+def _impossible_readings(context: CheckContext) -> Iterator[Flag]:
+    """Flag readings such as deaths among controls, where the curve says that none can die."""
+    batch, rows = context.residuals.problem.batch, np.flatnonzero(context.residuals.is_impossible)
+    labels = rows if batch.labels is None else batch.labels[rows]
+    message = (
+        "cannot happen, as the curve is exactly 0 or 1 there, and the fit ignores that. Add a "
+        "background rate, as in c + (1 - c)*(...) for a curve that starts at 0."
+    )
+    for group in np.unique(batch.row_groups[rows])[:, None]:
+        own = labels[batch.row_groups[rows] == group]
+        yield Flag(warning("impossible_reading", message), group, True, labels=own)
 
 
 def _censoring(context: CheckContext) -> Iterator[Flag]:

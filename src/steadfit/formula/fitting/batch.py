@@ -206,6 +206,8 @@ def examine(minima: BatchMinima, groups: Array | None = None) -> BatchFit | None
     holds, is_pooled = spec.chooses_errors, joint is not None
     screen = Screen.of(at_fit, samples, fits.quality.lack_of_fit, ~stopped_early)
     screen = screen.in_every_order(at_fit, is_pooled) if holds else screen.without_correlation()
+    if holds and spec.has_own_levels:  # One score cannot serve curves in different units.
+        screen = screen._replace(uneven=screen.judged)
     sandwich = find_sandwich(
         spec, at_fit, fits, screen, shared if is_pooled else None, samples.stream
     )

@@ -13,7 +13,7 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.inference.covariance import lengths
 from steadfit.formula.inference.fits import Fits
-from steadfit.formula.inference.sandwich import curve_sizes
+from steadfit.formula.inference.goodness import curve_sizes
 from steadfit.formula.language.processes import columns_in, process_nodes
 from steadfit.formula.noise.values import NoiseValues
 from steadfit.formula.solvers.records import map_fields
@@ -69,7 +69,7 @@ class Prediction:
         sigmas = np.where(np.isnan(sigmas), 1 / self._of_rows(quality.usual_weight), sigmas)
         noise = (self._of_rows(quality.noise) * sigmas) ** 2
         if np.count_nonzero(self.fits.noise.power > 0):
-            sizes = curve_sizes(spec, fitted, self.x, self._of_rows(quality.usual_weight))
+            sizes = curve_sizes(spec, fitted, self.x, self._of_rows(quality.curve_unit))
             noise = noise * map_fields(self._of_rows, self.fits.noise).relative_variance(sizes)
         quantile = self._of_rows(self.fits.uncertainty.quantile(level))
         loss, values = spec.loss, NoiseValues.of(self._of_rows(quality.nuisance))

@@ -22,7 +22,9 @@ from steadfit.formula.solvers.residuals import Residuals, Squares
 from steadfit.formula.specification import Specification
 
 MOST_OUTLIERS = 1000  # At most so many are listed for one table, but all are counted.
-OF_RESPONSE = ("n_rows", "rss", "r2", "usual_weight")
+OF_RESPONSE = ("n_rows", "rss", "r2", "usual_weight", "curve_unit")
+# Noise clearly grows with the curve above the second normal score, and hardly below the first.
+_HARDLY, _CLEARLY = 1.0, 2.0
 
 
 class Totals(NamedTuple):
@@ -46,6 +48,9 @@ class Totals(NamedTuple):
         """Sum over the rows of `fit`, or over the `stream` that they are a sample of."""
         if stream:
             return stream.sum(partial(_sum_chunk, spec, fit.loss, fit.params), _merge)
+        if np.count_nonzero(fit.is_certain):  # They say nothing of the parameters or the noise.
+            problem = fit.problem.on(fit.problem.batch.select(~fit.is_certain))
+            fit = Residuals(problem, fit.loss, problem.trial(fit.params))
         loss, trial, batch = fit.loss, fit.trial, fit.problem.batch
         working, plain = fit.working.batch, fit.squares
         if working is not batch or batch.weight is not None:
@@ -144,11 +149,13 @@ class Quality:
     #: The standard deviation of a new reading of weight 1, and the weight of a usual one.
     noise: Array
     usual_weight: Array
+    #: The unit of `curve_sizes`. It is NaN for a response of even noise, if another's grows.
+    curve_unit: Array
     n_outliers: Array
     lack_of_fit: FTest
     #: The `NoiseValues` as a table (groups, k), which least squares leaves without columns.
     nuisance: Array
-    #: The measures named in `OF_RESPONSE` for each response, shape (groups, responses, 4).
+    #: The measures named in `OF_RESPONSE` for each response, shape (groups, responses, 5).
     by_response: Array
 
     @classmethod
@@ -159,7 +166,7 @@ class Quality:
         n_rows, known, loss = totals.n_rows, spec.variance_known, fit.loss
         likelihood = Likelihood(n_rows, totals.cost, totals.squares, totals.log_factors)
         r2 = np.where(totals.spread > 0, 1 - totals.rss / totals.spread, np.nan)
-        by_response = _by_response(fit, len(spec.responses))
+        by_response = _by_response(spec, fit)
         if spec.responses:  # Their units differ, so each counts alike.
             each = by_response[..., OF_RESPONSE.index("r2")]
             r2 = np.nansum(each, axis=1) / np.isfinite(each).sum(axis=1)
@@ -180,6 +187,7 @@ class Quality:
             chi2=np.where(known & is_test, totals.cost, np.nan),
             noise=noise,
             usual_weight=np.sqrt(n_rows / totals.variances),
+            curve_unit=np.sqrt(totals.variances / n_rows),
             n_outliers=totals.n_outliers,
             lack_of_fit=lack_of_fit_f_test(fit, n_rows - dof),
             nuisance=nuisance,
@@ -216,12 +224,51 @@ class Quality:
         }
 
 
-def _by_response(residuals: Residuals, count: int) -> Array:
-    batch = residuals.problem.batch
+def curve_sizes(spec: Specification, fitted: Array, x: Array, unit: Array | float) -> Array:
+    """Return the size of the curve, which the noise may follow, or 1 where its `unit` is NaN.
+
+    Under a left side such as log(y), it is the factor by which that stretches the noise of y.
+    """
+    sizes = np.abs(fitted)
+    if spec.equation.transformed:
+        sizes = spec.stretch(spec.in_target_units(fitted, x), x)
+    return np.where(np.isnan(unit), 1, sizes / unit)
+
+
+def _curve_units(spec: Specification, fit: Residuals) -> Array:
+    """Return the `curve_unit` (groups, responses) that lets one variance function serve them all.
+
+    Responses with their own noise levels have one mean variance, so they get one mean square.
+    """
+    batch = fit.problem.batch
+    assert batch.responses is not None
+    cells, sizes = (
+        ResponseCells(batch, len(spec.responses), fit.loss.is_pooled),
+        np.ones(batch.n_rows),
+    )
+    for number, own in enumerate(spec.responses):
+        rows = batch.responses == number
+        sizes[rows] = curve_sizes(own, fit.trial.fitted[rows], batch.x[:, rows], 1.0)
+    units = np.sqrt(cells.total(sizes**2) / cells.sizes)
+    curve, noise = (
+        values - cells.per_row(cells.total(values) / cells.sizes)
+        for values in (sizes / cells.per_row(units), np.abs(fit.weighted))
+    )
+    # This is Glejser's test: the correlation of the residuals' size with the curve's.
+    scores = cells.total(curve * noise) * np.sqrt(
+        cells.sizes / cells.total(curve**2) / cells.total(noise**2)
+    )
+    is_even = ~(scores > _HARDLY) & (scores > _CLEARLY).any(axis=1, keepdims=True)
+    return np.where(is_even | (units == 0), np.nan, units) * np.ones((len(batch), 1))
+
+
+def _by_response(spec: Specification, residuals: Residuals) -> Array:
+    batch, count = residuals.problem.batch, len(spec.responses)
     if count == 0:
         return np.empty((len(batch), 0, len(OF_RESPONSE)))
     cells = ResponseCells(batch, count)
     rss = cells.total((batch.y - residuals.trial.fitted) ** 2)
     spread = cells.spread(np.ones(batch.n_rows))
     r2 = np.where(spread > 0, 1 - rss / spread, np.nan)
-    return np.stack([cells.sizes, rss, r2, cells.usual_weights], axis=2)
+    units = _curve_units(spec, residuals) if spec.has_own_levels else 1 / cells.usual_weights
+    return np.stack([cells.sizes, rss, r2, cells.usual_weights, units], axis=2)

@@ -19,7 +19,7 @@ from steadfit.formula.curves.curve import Curve, Evaluation
 from steadfit.formula.inference import noise_covariance as reml
 from steadfit.formula.inference.covariance import Uncertainty, lengths
 from steadfit.formula.inference.fits import Fits
-from steadfit.formula.inference.goodness import OF_RESPONSE, Quality
+from steadfit.formula.inference.goodness import OF_RESPONSE, Quality, curve_sizes
 from steadfit.formula.inference.noise_covariance import LinearisedFit, NoiseCovariance
 from steadfit.formula.inference.replicates import find_replicates
 from steadfit.formula.inference.screening import Screen
@@ -103,16 +103,6 @@ def with_errors_that_hold(fits: Fits, sandwich: Sandwich | None, is_pooled: bool
     return replace(fits, uncertainty=uncertainty, quality=quality, noise=noise)
 
 
-def curve_sizes(spec: Specification, fitted: Array, x: Array, usual_weight: Array) -> Array:
-    """Return the size of the curve, which the noise may follow, on one scale for all responses.
-
-    Under a left side such as log(y), it is the factor by which that stretches the noise of y.
-    """
-    if spec.equation.transformed:
-        return spec.stretch(spec.in_target_units(fitted, x), x)
-    return np.abs(fitted) * usual_weight
-
-
 def find_sandwich(
     spec: Specification,
     at_fit: Residuals,
@@ -177,12 +167,19 @@ def _linearise(batch: Batch, derivatives: Array, root: Array) -> Array:
 
 def sizes_of_rows(spec: Specification, at_fit: Residuals, quality: Quality, groups: Array) -> Array:
     """Return the `curve_sizes` of the rows of `at_fit`, which has these `groups` of `quality`."""
-    batch = at_fit.problem.batch
-    weight = batch.per_row(quality.usual_weight[groups])
-    if batch.responses is not None:
-        weights = quality.by_response[groups, :, OF_RESPONSE.index("usual_weight")]
-        weight = weights[batch.row_groups, batch.responses.astype(np.intp)]
-    return curve_sizes(spec, at_fit.trial.fitted, batch.x, weight)
+    batch, fitted = at_fit.problem.batch, at_fit.trial.fitted
+    if batch.responses is None:
+        return curve_sizes(spec, fitted, batch.x, batch.per_row(quality.curve_unit[groups]))
+    units, sizes = (
+        quality.by_response[groups, :, OF_RESPONSE.index("curve_unit")],
+        np.ones(len(fitted)),
+    )
+    for number, own in enumerate(spec.responses):
+        rows = batch.responses == number
+        sizes[rows] = curve_sizes(
+            own, fitted[rows], batch.x[:, rows], units[batch.row_groups[rows], number]
+        )
+    return sizes
 
 
 def _rises(batch: Batch, sizes: Array, residuals: Array, is_pooled: bool) -> tuple[Array, ...]:

@@ -46,6 +46,10 @@ class Counts(Distribution, QuasiLikelihood):
         """Return the mean after a change in its link, which cannot take it out of range."""
         return self.link_slope(mean) * np.exp(change)
 
+    def is_certain(self, mean: Array) -> Array:
+        """Return a mask of the means that allow only one count."""
+        return mean == 0
+
     def count_variance(self, batch: Batch, mean: Array) -> Array:
         """Return the variance of each row's count. One that is small is far from normal."""
         return mean
@@ -188,6 +192,9 @@ class Binomial(Counts):
 
     def relative_sd(self, fitted: Array, values: NoiseValues) -> Array:
         return np.sqrt(self.link_slope(fitted))
+
+    def is_certain(self, mean: Array) -> Array:
+        return (mean == 0) | (mean == 1)
 
     def count_variance(self, batch: Batch, mean: Array) -> Array:
         return batch.weighted(1.0) ** 2 * self.link_slope(mean)

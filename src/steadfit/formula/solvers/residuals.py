@@ -219,9 +219,28 @@ class Residuals:
         return self.working.measure(self.params)
 
     @cached_property
+    def is_certain(self) -> Array:
+        """A mask of the counts that the curve fixes whatever its parameters, as at a dose of 0."""
+        batch, fitted, counts = self.problem.batch, self.trial.fitted, self.loss.independent_counts
+        if not (
+            counts and self.problem.curve.pointwise and (found := counts.is_certain(fitted)).any()
+        ):
+            return np.array(False)
+        found &= self.problem.trial(np.ones(self.params.shape)).fitted == fitted
+        return found & batch.per_row(batch.group_max(~found))
+
+    @property
+    def is_impossible(self) -> Array:
+        """A mask of the counts that differ from what the curve is certain of."""
+        batch = self.problem.batch
+        return self.is_certain & (batch.y != self.trial.fitted) & self.loss.is_exact(batch)
+
+    @cached_property
     def downweighted(self) -> Batch:
         """The working rows with outliers downweighted, for the tests of the residuals."""
         working = self.working.batch
+        if np.count_nonzero(self.is_certain) and self.is_impossible.any():
+            return working.reweighted(working.weighted(1.0 * ~self.is_impossible))
         if not self.loss.is_robust:
             return working
         found = self.loss.standardise(self.trial)
