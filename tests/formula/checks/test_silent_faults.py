@@ -40,6 +40,12 @@ def test_outliers_hide_neither_at_an_end_nor_behind_each_other(single, decay, ro
     assert finding(single("y = a*exp(-x/tau)", decay), "influential_outlier").rows == tuple(rows)
 
 
+def test_the_end_of_a_misfit_is_no_outlier(single, warned, rng):
+    x = np.linspace(0, 10, 100)
+    y = 3 * np.exp(-3 * x) + 2 * np.exp(-x / 4) + rng.normal(0, 0.03, 100)
+    assert warned(single("y = a*exp(-k*x)", pd.DataFrame({"x": x, "y": y}))) == {"residual_pattern"}
+
+
 def test_each_groups_outlier_is_named(grouped, decays):
     table = decays([20] * 300)
     table.loc[[45, 4010], "y"] += 3
@@ -76,6 +82,33 @@ def test_no_fit_beats_its_limit_by_rounding_error(single, warned, right):
     fit = single(f"y = {right}", pd.DataFrame({"x": x, "y": y}), bounds={"k": (0, None)})
     assert fit.rss_ == pytest.approx(y @ y - (y @ limit) ** 2 / (limit @ limit), rel=1e-4)
     assert warned(fit) & {"poorly_determined", "confounded_parameters"}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_parameter_that_runs_off_alone_fits_no_rounding_error(single, warned, seed):
+    x = np.linspace(1, 10, 12)
+    limit = np.exp(-x)
+    y = limit**1.02 * (1 + np.random.default_rng(5).normal(0, 0.01, 12))
+    table, settings = pd.DataFrame({"x": x, "y": y}), {"bounds": {"n": (0, None)}}
+    fit = single("y = a*(1 + x/n)^-n", table, random_state=seed, **settings)
+    assert fit.rss_ == pytest.approx(y @ y - (y @ limit) ** 2 / (limit @ limit), rel=1e-3)
+    assert warned(fit)
+
+
+def test_a_rival_with_the_usual_sign_and_other_values_is_a_warning(single, warned):
+    x = np.geomspace(0.05, 50, 20)
+    y = 2 / (1 + (x / 2) ** 1.2) ** 0.7 + np.random.default_rng(0).normal(0, 0.02, 20)
+    fit = single("y = bottom + (top - bottom)/(1 + (x/c)^b)^g", pd.DataFrame({"x": x, "y": y}))
+    assert fit.params_["b"] < 0
+    assert warned(fit) == {"rival_fit"}
+
+
+def test_a_plateau_that_a_line_leaves_open_is_poorly_determined(single):
+    x = np.linspace(1, 10, 12)
+    table = pd.DataFrame({"x": x, "y": 2 * x + np.random.default_rng(5).normal(0, 0.1, 12)})
+    fit = single("y = a*(1 - exp(-k*x))", table)
+    assert np.isinf(fit.intervals()["a"]).any()
+    assert "'a'" in finding(fit, "poorly_determined").message
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -26,6 +26,8 @@ def spectrum(cases):
         ({"fixed": {"sigma1": 8}}, "sigma1", 8),
         ({"fixed": {"sigma3": 5}}, "sigma3", 5),
         ({"fixed": {"area3": 160}}, "area3", 160),
+        ({"fixed": {"sigma1": 8}, "bounds": {"centre2": (0, None)}}, "sigma1", 8),
+        ({"bounds": {"sigma1": (0, 8), "centre1": (400, 600)}}, "sigma1", 8),
         ({"start": {"sigma1": 12, "sigma2": -10, "sigma3": 8}}, "centre1", 470.04),
     ],
 )
@@ -47,9 +49,19 @@ def test_a_fixed_width_gives_the_least_squares_fit_of_that_peak(single, spectrum
     assert single(PEAKS, spectrum, fixed={"sigma1": 8}).rss_ == pytest.approx(2 * best.cost)
 
 
-def test_a_start_for_a_centre_chooses_another_order(single, spectrum):
-    fit = single(PEAKS, spectrum, start={"centre1": 520}, fixed={"sigma1": 12})
+@pytest.mark.parametrize(
+    "place", [{"start": {"centre1": 520}}, {"bounds": {"centre1": (510, 530)}}]
+)
+def test_a_setting_of_a_centre_chooses_another_order(single, spectrum, place):
+    fit = single(PEAKS, spectrum, fixed={"sigma1": 12}, **place)
     assert fit.peaks_["centre"].tolist() == pytest.approx([520, 470, 495], abs=0.2)
+
+
+@pytest.mark.parametrize("centres", [(470, 495, 520), (520, 470, 495)])
+def test_a_setting_stays_on_the_peak_that_its_start_names(single, spectrum, centres):
+    start = {f"centre{i}": centre for i, centre in enumerate(centres, 1)}
+    fit = single(PEAKS, spectrum, fixed={"sigma1": 8}, start=start)
+    assert fit.peaks_["centre"].tolist() == pytest.approx(centres, abs=5)
 
 
 @pytest.mark.parametrize(("height", "centre"), [(1, 4.95), (1, 5.05), (-0.5, 4)])

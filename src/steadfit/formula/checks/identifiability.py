@@ -12,6 +12,7 @@ from steadfit.formula.checks.context import LEVEL, CheckContext, Flag, flag_grou
 from steadfit.formula.inference.profiles import ProfileLikelihood
 from steadfit.formula.inference.shape_measures import peaks_of
 from steadfit.formula.search.structure import SWITCHES, natural_sizes
+from steadfit.formula.solvers.records import select_groups
 
 _HIGH_CORRELATION = 0.995
 _WIDE_INTERVAL = 0.2  # An interval whose half-width is this share of the value may be open.
@@ -123,6 +124,12 @@ def _open_intervals(context: CheckContext) -> Array:
     # The population sets a limit where a group's rows do not.
     loose &= ~context.stopped_early[:, None] & ~context.random & ~context.runaway
     unbounded = loose & (fits.uncertainty.stderr > _UNLIMITED_ERROR * sizes)
+    vanishing = loose & (context.half_widths > sizes)
+    if len(groups := np.flatnonzero(vanishing.any(axis=1))):
+        # An amplitude makes up for a rate that may be zero, as in a·(1 − exp(−k·x)) on a line.
+        amplitudes = context.spec.curve.linear & ~context.random
+        tied = np.abs(select_groups(fits.uncertainty, groups).correlation) > _HIGH_CORRELATION
+        loose[groups] |= (tied & vanishing[groups, None]).any(axis=2) & amplitudes
     if context.samples.stream is None and loose.any():
         profile = ProfileLikelihood(context.residuals, fits.uncertainty, shared | context.random)
         for index in np.flatnonzero(loose.any(axis=0) & ~shared):

@@ -20,7 +20,7 @@ from steadfit.formula.inference.replicates import f_test
 from steadfit.formula.search.strategy import THOROUGH_GROUPS
 from steadfit.formula.solvers.least_squares import LeastSquares, Solutions, covariance_roots
 from steadfit.formula.solvers.records import select_groups
-from steadfit.formula.solvers.residuals import lower_median
+from steadfit.formula.solvers.residuals import SerialStats, lower_median
 
 _SIGNIFICANCE, _SUSPECT = 0.001, 0.1  # Rows are deleted for as long as they reach the second level.
 _MOST_DELETED, _LEAST_DOF = 3, 3
@@ -37,6 +37,8 @@ _EXACT = 1e10  # A cost below this multiple of the rounding cost is only roundin
 _VARIANCES, _UNLIKELY = ((1, 0), (0.3, 1), (0.05, 1), (1e-3, 1), (1.1, -1)), 6.0
 # An outlier matters if it moves a value by a standard error, or widens the errors by this factor.
 _WIDER = 1.25
+# Residuals whose neighbours are this alike, with the rows and without, show a misfit or a drift.
+_SMOOTH = 0.5
 _MOST_VALUES, _STEPS = 6, 10
 
 
@@ -155,6 +157,10 @@ def _flag(context: CheckContext, group: Array, rest: Batch, fit: Solutions) -> F
     shifts = np.where(held, 0, np.abs(fit.params - at_fit.params) / errors)[0]
     if not (shifts.max() > 1 or before > _WIDER**2 * variance):
         return None
+    if at_fit.serial_stats.serial[0] > _SMOOTH:
+        fitted = curve.values(fit.params, rest)
+        if SerialStats.of(rest, rest.weighted(rest.y - fitted), fitted).serial[0] > _SMOOTH:
+            return None
     shown = np.sort(np.argsort(-shifts)[: min(np.count_nonzero(~held), _MOST_VALUES)])
     values = (
         f"{curve.parameters[i]} = {with_uncertainty(fit.params[0, i], errors[i])}" for i in shown

@@ -14,7 +14,7 @@ from steadfit.core.text import listed, number
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import LEVEL, CheckContext, Flag, flag_groups
 from steadfit.formula.search.equivalents import Equivalents, symmetries_of
-from steadfit.formula.search.peak_order import count_inversions
+from steadfit.formula.search.peak_order import count_inversions, has_placed_centres
 from steadfit.formula.search.roles import PLACES
 from steadfit.formula.search.structure import structure_of
 from steadfit.formula.solvers.batched_lm import Status
@@ -28,13 +28,14 @@ _GIVE_START = "give it in " + setting("start") + "."
 _GIVE_CENTRES = "give each peak's centre in " + setting("start") + "."
 _OUT_OF_ORDER = warning(
     "peaks_out_of_order",
-    "Like peaks are numbered from the left, but no fit in that order was found with their "
-    "settings. So a setting may apply to the wrong peak. To say which is which, " + _GIVE_CENTRES,
+    "Like peaks are numbered from the left, or by their starts, but no fit in that order was found "
+    "with their settings. So a setting may apply to the wrong peak. To say which is which, "
+    + _GIVE_CENTRES,
 )
 _KEPT_IN_ORDER = note(
     "peaks_kept_in_order",
-    "Like peaks are numbered from the left, and each setting was kept to the peak of its number. "
-    "They fit better in another order. If that is meant, " + _GIVE_CENTRES,
+    "Like peaks are numbered from the left, or by their starts, and each setting was kept to the "
+    "peak of its number. They fit better in another order. If that is meant, " + _GIVE_CENTRES,
 )
 
 
@@ -63,7 +64,8 @@ def check_rival_minima(context: CheckContext) -> Iterator[Flag]:
         rivals.compare_minimum(groups[determined[groups]], others[:, rank])
     changed = determined & rivals.has("equal")
     if (swapping & ~changed).any():
-        by_start = np.isfinite(context.spec.start).any() and not curve.ordered_peaks
+        from_left = curve.ordered_peaks and not has_placed_centres(context.spec)
+        by_start = np.isfinite(context.spec.start).any() and not from_left
         order = "nearest the start" if by_start else "of those values"
         message = (
             f"The terms with {listed(curve.parameters[i] for i in sorted(leading))} can change "
@@ -92,9 +94,8 @@ def _check_peak_order(context: CheckContext) -> Iterator[Flag]:
 
 
 def _matches(others: Array, params: Array, slack: Array) -> Array:
-    """Return which of `others` (m, p) are within `slack` of some fitted value, but for the sign."""
-    gaps = np.abs(np.abs(others)[:, :, None] - np.abs(params)[:, None])
-    return np.any(gaps <= slack[:, None], axis=2)
+    """Return (m, p, p) which of `others` is within `slack` of which fitted value, but for sign."""
+    return np.abs(np.abs(others)[:, :, None] - np.abs(params)[:, None]) <= slack[:, None]
 
 
 class _Alternative(NamedTuple):
@@ -157,8 +158,11 @@ class _Rivals:
         flipped = sizes & distant & (others * params < 0)
         # People mean a rate or an exponent to be positive, unless their start says otherwise.
         has_odd_sign = (flipped & ((params < 0) == (start < 0))).any(axis=1)
-        renamed = _matches(others, params, _DISTANT * self.context.half_widths)
-        is_reflection = flipped.any(axis=1) & renamed.all(axis=1)
+        # Two values must take each other's places, as one alone may match by chance.
+        matches = _matches(others, params, _DISTANT * self.context.half_widths)
+        renamed = (matches & matches.mT & (curve.linear == curve.linear[:, None])).any(axis=2)
+        reflected = np.where(curve.linear, renamed, matches.diagonal(0, 1, 2))
+        is_reflection = flipped.any(axis=1) & reflected.all(axis=1)
         # A huge amplitude undoes an exchange of values, or cancels another as huge.
         limit = _INFLATED * np.abs(params * curve.linear).max(axis=1, keepdims=True)
         up, down = ((side * others * curve.linear > limit).any(axis=1) for side in (1, -1))
@@ -176,7 +180,7 @@ class _Rivals:
         relative, of_error = _SAME_VALUE
         half_widths = np.nan_to_num(self.context.half_widths[groups], nan=np.inf)
         slack = relative * ours + of_error * half_widths
-        matched = _matches(moved, ours, slack)
+        matched = _matches(moved, ours, slack).any(axis=2)
         new = groups[(~matched & ~curve.among(structure_of(curve).periods)).any(axis=1)]
         differs = np.zeros(others.shape, bool)
         differs[new] = ~np.isclose(others[new], self.params[new], relative, 0)

@@ -69,7 +69,9 @@ _CHECKS = (
 _FINAL_STEPS, _FAST_STEPS = 100, 5
 # The noise variance is at least this share of a row's rounding cost, so no error is exactly zero.
 _ROUNDING_SHARE = 1 / 256
-_LOOSE = 0.1  # Parameters whose errors are this share of their values may have run off together.
+# A parameter whose error is this share of its value may have run off. The share is small, because
+# rounding error also passes for a slope, and so understates the error.
+_LOOSE = 0.02
 
 
 class Coupling(NamedTuple):
@@ -229,7 +231,8 @@ def _without_rounding_error(at_fit: Residuals, optimum: Optimum) -> Optimum:
         return optimum
     noise = np.sqrt(cost / at_fit.problem.batch.sizes)[:, None]
     loose = ~(uncertainty.stderr * noise < _LOOSE * np.abs(optimum.params)) & ~uncertainty.held
-    if np.count_nonzero(loose) < 2 or len(groups := np.flatnonzero(loose.sum(axis=1) > 1)) == 0:
+    # A linear parameter cannot run off alone, so a baseline near zero costs no test.
+    if len(groups := np.flatnonzero((loose & ~curve.linear).any(axis=1))) == 0:
         return optimum
     before, working = optimum.params[groups], at_fit.working.take(groups)
     params = retreat_from_rounding(working, before, cost[groups], loose[groups])

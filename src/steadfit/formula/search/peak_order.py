@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
 from itertools import combinations
+from operator import itemgetter
 
 import numpy as np
 
@@ -46,18 +47,36 @@ def ordered(curve: Curve, peaks: Peaks) -> Curve:
 
 
 def like_peaks(spec: Specification) -> Peaks:
-    """Return the sets of peaks that could change places, and whose centres have like settings.
+    """Return the sets of peaks that could change places, each in the order that is meant.
 
-    A setting of one centre says where that peak is, so it needs no place in the order.
+    That is the order of their numbers, or of their centres' starts. If there are only starts, no
+    setting can land on another peak, and the order nearest to the whole start is kept.
     """
-    curve, alike = spec.curve, defaultdict(list)
+    curve, settings, alike = spec.curve, spec.settings, defaultdict(list)
     tied = {name for node in spec.eliminated.values() for name in node.parameters}
+    is_restricted = bool(settings.fixed or settings.bounds or settings.constraints)
     for kind, call in _interchangeable_peaks(spec.equation):
         centre = call.arguments[1].name
         if centre in curve.parameters and centre not in {*spec.by_group, *tied}:
-            at = curve.parameters.index(centre)
-            alike[kind, curve.lower[at], curve.upper[at], str(spec.start[at])].append(call)
-    return tuple(tuple(calls) for calls in alike.values() if len(calls) > 1)
+            start = spec.start[curve.parameters.index(centre)]
+            if np.isnan(start) or is_restricted:
+                alike[kind, np.isnan(start)].append((np.nan_to_num(start), call))
+    ranked = (sorted(pairs, key=itemgetter(0)) for pairs in alike.values() if len(pairs) > 1)
+    return tuple(tuple(call for _, call in pairs) for pairs in ranked)
+
+
+def has_placed_centres(spec: Specification) -> bool:
+    """Return whether a start, or a bound that its like peaks lack, says where some peak is."""
+    curve = spec.curve
+    bounds = np.column_stack([curve.lower, curve.upper])
+    return any(
+        np.isfinite(spec.start[at]).any() or len(np.unique(bounds[at], axis=0)) > 1
+        for at in (_centres(curve, calls) for calls in curve.ordered_peaks)
+    )
+
+
+def _centres(curve: Curve, calls: tuple[ShapeCall, ...]) -> list[int]:
+    return [curve.parameters.index(call.arguments[1].name) for call in calls]
 
 
 def _interchangeable_peaks(equation: Equation) -> Iterator[tuple[tuple[object, ...], ShapeCall]]:
@@ -84,6 +103,16 @@ def _arguments(curve: Curve, calls: tuple[ShapeCall, ...], params: Array) -> Arr
     return found
 
 
+def _overshoot(curve: Curve, pair: tuple[ShapeCall, ...], centres: Array) -> Array:
+    """Return how far the first of two centres (2, m) is past the second.
+
+    It is zero where their bounds allow no exchange, since the bounds then say which peak is which.
+    """
+    first, second = _centres(curve, pair)
+    can_exchange = (centres[1] >= curve.lower[first]) & (centres[0] <= curve.upper[second])
+    return (centres[0] - centres[1]) * can_exchange
+
+
 def count_inversions(curve: Curve, params: Array) -> Array:
     """Return how many pairs of peaks are out of order, for each row of parameters (m, p)."""
     count = np.zeros(len(params))
@@ -91,7 +120,8 @@ def count_inversions(curve: Curve, params: Array) -> Array:
         _, centres, *rest = _arguments(curve, calls, params)
         widths = np.sum(rest[: len(calls[0].widths)], axis=0)
         for i, j in combinations(range(len(calls)), 2):
-            count += centres[i] - centres[j] > _CONCENTRIC * np.minimum(widths[i], widths[j])
+            overshoot = _overshoot(curve, (calls[i], calls[j]), centres[[i, j]])
+            count += overshoot > _CONCENTRIC * np.minimum(widths[i], widths[j])
     return count
 
 
@@ -106,7 +136,9 @@ def sort_peaks(curve: Curve, params: Array) -> Array:
     moved = params.copy()
     for calls in curve.ordered_peaks:
         values = _arguments(curve, calls, params)
-        values = np.take_along_axis(values, values[1].argsort(axis=0)[None], axis=1)
+        for i, j in combinations(range(len(calls)), 2):
+            is_past = _overshoot(curve, (calls[i], calls[j]), values[1, [i, j]]) > 0
+            values[:, [i, j]] = np.where(is_past, values[:, [j, i]], values[:, [i, j]])
         for call, own in zip(calls, values.swapaxes(0, 1), strict=True):
             for node, value in zip(call.arguments, own, strict=True):
                 moved[:, curve.among([node.name])] = value[:, None]

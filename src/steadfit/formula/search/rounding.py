@@ -1,6 +1,6 @@
 """Minima that owe their cost to rounding error, and the way back from them.
 
-Parameters that run off together, as s and n in (1 + x/s)^n, end where few digits are left of a sum.
+Parameters that run off, as s and n in (1 + x/s)^n do, end where few digits are left of a sum.
 The curve is then rough, and the solver fits that roughness to the noise.
 """
 

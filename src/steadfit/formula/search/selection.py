@@ -13,6 +13,7 @@ from steadfit.formula.search.multistart import THOROUGH, SearchBudget, search
 from steadfit.formula.search.peak_order import (
     count_inversions,
     has_both_signs,
+    has_placed_centres,
     like_peaks,
     ordered,
     sort_peaks,
@@ -130,7 +131,8 @@ def put_peaks_in_order(
 
     The least cost can evade a setting in two ways. Peaks change places, and are then renumbered and
     fitted again. Or they cancel each other, with heights of both signs. The fit then starts from
-    the peaks that the formula has with no settings, if those are all of one sign.
+    the peaks that the formula has with no settings, if those are all of one sign and no setting
+    says where they are.
     """
     curve, equation = problem.curve, spec.equation
     # A fit that is out of order is kept as a rival, for a note. One that cancels is of no use.
@@ -150,7 +152,9 @@ def put_peaks_in_order(
     groups = np.flatnonzero(
         has_both_signs(curve, fits.params) + count_inversions(curve, fits.params)
     )
-    if len(groups) == 0 or equation.right is None or equation.processes or equation.responses:
+    if len(groups) == 0 or has_placed_centres(spec):
+        return fits
+    if equation.right is None or equation.processes or equation.responses:
         return fits
     free = ordered(TapeCurve(equation.right, equation.parameters, curve.columns), like_peaks(spec))
     rows = subsample(problem.batch.take(groups), SEARCH_ROWS, seed)
