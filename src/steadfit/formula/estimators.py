@@ -240,8 +240,8 @@ class FormulaRegressor(_FormulaEstimator):
     def derive(self, expression: str, level: float = 0.95) -> Quantity:
         """Return an expression of the parameters, with its error and its profile interval.
 
-        The error is by the delta method. A saved model holds no rows, so its interval is linear,
-        except at level 0.95 for a named quantity or an expression of one parameter.
+        The error is by the delta method. A saved model holds no rows, so it warns and gives a
+        linear interval, except at 0.95 for a named quantity or an expression of one parameter.
 
         Parameters
         ----------
@@ -257,7 +257,9 @@ class FormulaRegressor(_FormulaEstimator):
         """
         fit = self.fitted
         check_level(level)
-        return fit.quantity(fit.spec.quantity(expression, fit.derived), level)
+        node = fit.spec.quantity(expression, fit.derived)
+        emit(fit.interval_findings(node, level))
+        return fit.quantity(node, level)
 
     @property
     def derived_(self) -> dict[str, Quantity]:

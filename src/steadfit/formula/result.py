@@ -27,9 +27,10 @@ from steadfit.formula.groups.population import Population
 from steadfit.formula.inference.bands import Prediction
 from steadfit.formula.inference.fits import Estimates, Fits, Quantity, ratios
 from steadfit.formula.inference.goodness import OF_RESPONSE
-from steadfit.formula.inference.profiles import ProfileLikelihood
+from steadfit.formula.inference.profiles import ProfileLikelihood, linear_model_interval
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.inference.shape_measures import doses, peaks_of, shape_quantities, widths
+from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import Node, parameter
 from steadfit.formula.problem.roles import DoseScale, ParameterRoles
 from steadfit.formula.problem.rows import Keys
@@ -178,8 +179,29 @@ class FormulaFit:
             saved = {self.nodes.get(name): values for name, values in self.saved_derived.items()}
             each = self.saved_intervals.swapaxes(0, 1)
             saved |= zip(map(parameter, curve.parameters), each, strict=True)
-            ends = saved.get(node, ends)
+            ends = saved.get(node, ends).copy()
+        if curve.is_linear and any(slope.parameters for slope in gradient(node, curve.parameters)):
+            is_known = self.fits.estimates(curve, node).stderr > 0
+            if len(groups := np.flatnonzero(is_known & ~self.fits.has_profile)):
+                fit = self.fits.params[groups], select_groups(self.fits.uncertainty, groups)
+                ends[groups] = linear_model_interval(curve, *fit, node, level)
         return self._intervals.setdefault((node, level), ends)
+
+    def interval_findings(self, node: Node, level: float) -> list[Finding]:
+        """Return a warning if a quantity has lost its profile interval with the rows, in saving."""
+        if self.rows is not None or not self.fits.has_profile.any():
+            return []
+        is_known = self.fits.estimates(self.spec.curve, node).stderr > 0
+        if not (is_known & np.isnan(self._profile(node, level)[:, 0])).any():
+            return []
+        message = (
+            "A saved model holds no rows, so this interval is linear, and may be off centre. For a "
+            "profile interval, fit again, or name the quantity in "
+            + setting("derived")
+            + " before "
+            "saving and keep to the 95% level."
+        )
+        return [warning("linear_interval", message)]
 
     def quantity(self, node: Node, level: float, group: int = 0, profiled: bool = True) -> Quantity:
         """Return an expression's value, standard error and interval in one group."""

@@ -124,6 +124,7 @@ FINDINGS = [
 # These say that nothing need be done, or advise something that leaves the fit as it is.
 NO_REMEDY = {
     "equivalent_solutions", "mirror_fit", "correlated_parameters", "threshold", "columns_left_out",
+    "linear_interval",  # Its advice is followed in the tests of derived intervals.
     "chance_alarms", "empty_readings", "censored_readings", "noise_chosen", "correlated_noise",
 }
 REFUSALS = [

@@ -97,7 +97,7 @@ def test_a_parameter_that_runs_off_alone_fits_no_rounding_error(single, warned, 
 
 def test_a_rival_with_the_usual_sign_and_other_values_is_a_warning(single, warned):
     x = np.geomspace(0.05, 50, 20)
-    y = 2 / (1 + (x / 2) ** 1.2) ** 0.7 + np.random.default_rng(0).normal(0, 0.02, 20)
+    y = 2 / (1 + (x / 2) ** 1.2) ** 0.5 + np.random.default_rng(0).normal(0, 0.02, 20)
     fit = single("y = bottom + (top - bottom)/(1 + (x/c)^b)^g", pd.DataFrame({"x": x, "y": y}))
     assert fit.params_["b"] < 0
     assert warned(fit) == {"rival_fit"}
@@ -128,6 +128,15 @@ def test_a_finalist_that_fits_exactly_wins():
     found = discover(table, "swing", time_limit=600, n_jobs=1)
     assert found.table.formula[0] == "swing = a*t*sin(w*t)"
     assert found.best.params_ == pytest.approx({"a": 1.3, "w": 5 * np.pi})
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
+def test_a_discovered_formula_for_ones_and_zeros_keeps_to_least_squares(rng):
+    x = np.linspace(-4, 4, 150)
+    table = pd.DataFrame({"x": x, "y": 1.0 * (rng.logistic(size=150) < 2 * x)})
+    found = discover(table, "y", time_limit=600, n_jobs=1)
+    assert "proportion" not in [one.code for one in found.best.findings_]
 
 
 def test_a_rate_that_rises_as_its_exposure_falls_is_a_signal(single, warned, rng):

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from steadfit import load
+from steadfit import FitWarning, load
 
 RISE = "y = A*(1 - exp(-k*x))"
 # Marske's biochemical oxygen demand, as in Bates and Watts (1988).
@@ -59,10 +59,29 @@ def test_groups_and_saved_models_have_the_same_intervals(single, grouped, tmp_pa
     saved = load(tmp_path / "model")
     assert saved.derived_ == fit.derived_
     assert saved.derive("log(2)/k") == fit.derive("log(2)/k")
+    assert saved.derive("A*k") == fit.derive("A*k")
+    with pytest.warns(FitWarning, match="interval is linear.*`derived=`"):
+        saved.derive("A/k")
     tables = {"one": DEMAND, "two": DEMAND.assign(y=2 * DEMAND.y)}
     table = grouped(RISE, tables, "g", derived={"slope": "A*k"}).parameter_table()
     expected = np.outer([1, 2], fit.derived_["slope"][2:])
     assert_allclose(table[["slope_lower", "slope_upper"]], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-9])
+def test_a_ratio_in_a_linear_model_has_fiellers_interval(single, grouped, tmp_path, unit):
+    table = pd.DataFrame({"x": unit * np.arange(1, 7), "y": [1, 2.6, 1.9, 3.9, 3, 4.6]})
+    fit = single("y = a + b*x", table)
+    (a, b), v = fit.params_.values(), stats.t.ppf(0.975, 4) ** 2 * fit.covariance_
+    expected = np.sort(np.roots([b * b - v[1, 1], 2 * (a * b - v[0, 1]), a * a - v[0, 0]]))
+    fit.save(tmp_path / "model")
+    for model in (fit, load(tmp_path / "model")):
+        assert_allclose(model.derive("-a/b")[2:], expected, rtol=1e-3)
+        assert_allclose(model.derive("1/b")[2:], 1 / np.flip(fit.intervals()["b"]), rtol=1e-3)
+    tables = {"one": table, "few": table[:1], "two": table.assign(x=2 * table.x)}
+    found = grouped("y = a + b*x", tables, "g", derived={"zero": "-a/b"}).parameter_table()
+    ends = found.set_index("g").loc[["one", "two"], ["zero_lower", "zero_upper"]]
+    assert_allclose(ends, np.outer([1, 2], expected), rtol=1e-3)
 
 
 def test_a_profile_is_as_wide_as_the_default_errors_say(single, rng):

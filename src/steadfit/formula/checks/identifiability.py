@@ -56,6 +56,8 @@ def check_identifiability(context: CheckContext) -> Iterator[Flag]:
             "fitted one do about as well. Measure over a wider range, simplify the formula, or "
             "use " + setting("fixed") + "."
         )
+        if not context.fits.has_profile.any():
+            message += " This fit's intervals are linear, and do not show that."
         yield from flag_groups(np.any(unbounded, axis=1), warning("poorly_determined", message))
     yield from _check_correlations(context, unbounded | runaway)
     for position, peak in enumerate(peaks_of(context.spec), 1):

@@ -17,10 +17,11 @@ from steadfit.formula.checks.context import CheckContext, Flag
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.inference.covariance import lengths
 from steadfit.formula.inference.replicates import f_test
+from steadfit.formula.inference.sandwich import sizes_of_rows
 from steadfit.formula.search.strategy import THOROUGH_GROUPS
 from steadfit.formula.solvers.least_squares import LeastSquares, Solutions, covariance_roots
 from steadfit.formula.solvers.records import select_groups
-from steadfit.formula.solvers.residuals import SerialStats, lower_median
+from steadfit.formula.solvers.residuals import Residuals, SerialStats, lower_median
 
 _SIGNIFICANCE, _SUSPECT = 0.001, 0.1  # Rows are deleted for as long as they reach the second level.
 _MOST_DELETED, _LEAST_DOF = 3, 3
@@ -69,12 +70,11 @@ def check_influential_outliers(context: CheckContext) -> Iterator[Flag]:
         p_values = _p_values(problem.batch.sizes, before - fit.cost, fit.cost, left[chosen])
         if len(found := np.flatnonzero(p_values < _SIGNIFICANCE)):
             whole, rest = at_fit.problem.take(groups[found]), problem.take(found)
-            found = found[
-                _outlie_any_noise(whole, rest, fit.params[found], left[chosen][found], count)
-            ]
+            without = Residuals.at(whole, at_fit.loss, fit.params[found])
+            sizes = sizes_of_rows(context.spec, without, context.fits.quality, groups[found])
+            found = found[_outlie_any_noise(without, rest, sizes, left[chosen][found], count)]
         for at in found[:, None]:
-            without = problem.batch.take(at), select_groups(fit, at)
-            if flag := _flag(context, groups[at], *without):
+            if flag := _flag(context, groups[at], problem.batch.take(at), select_groups(fit, at)):
                 flags[groups[at[0]]] = flag._replace(p_value=p_values[at[0]], level=_SIGNIFICANCE)
     yield from flags.values()
 
@@ -117,15 +117,15 @@ def _p_values(n_rows: Array, gain: Array, cost: Array, dof: Array) -> Array:
 
 
 def _outlie_any_noise(
-    whole: LeastSquares, rest: LeastSquares, params: Array, dof: Array, count: int
+    fit: Residuals, rest: LeastSquares, sizes: Array, dof: Array, count: int
 ) -> Array:
     """Return where `count` deleted rows are outliers under every noise that the rest allow.
 
     Where the noise grows with the curve, the highest readings would otherwise pass for outliers.
     """
+    whole, params = fit.problem, fit.params
     batch, kept = whole.batch, rest.batch.weighted(np.ones(whole.batch.n_rows)) > 0
-    level = np.abs(whole.trial(params).fitted)
-    level /= batch.per_row(batch.group_max(level))
+    level = sizes / batch.per_row(batch.group_max(sizes))
     deviances, p_values = [], []
     for floor, slope in _VARIANCES:
         weight = batch.weighted(1 / (floor + slope * level))

@@ -261,4 +261,8 @@ def _fit_best(
         if is_relative:
             with suppress(SteadfitError):  # A reading may be zero, or of the wrong sign.
                 return model.set_params(loss="relative").fit(table)
-        return model.set_params(loss=None).fit(table)
+        model.set_params(loss=None).fit(table)
+        # The formulas were ranked by least squares, even if the target is always 0 or 1.
+        return (
+            model.set_params(loss="squared").fit(table) if model.fitted.spec.loss.counts else model
+        )

@@ -1,5 +1,6 @@
 """Profile-likelihood intervals: how far a quantity can move while the parameters are refitted."""
 
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -8,7 +9,7 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Curve, TapeCurve
 from steadfit.formula.inference.covariance import Uncertainty, lengths
-from steadfit.formula.language.expression import Node
+from steadfit.formula.language.expression import ZERO, Node, column, parameter
 from steadfit.formula.noise.losses import SQUARED
 from steadfit.formula.solvers.irls import Minima, reweighted_least_squares
 from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
@@ -171,6 +172,30 @@ class ProfileLikelihood:
         moved = Residuals.at(fit.problem.take(groups), fit.loss, params)
         deviance = fit.loss.deviance(moved.likelihood, True)
         return np.where(np.isnan(deviance), np.inf, deviance) - least
+
+
+def linear_model_interval(
+    curve: Curve, params: Array, uncertainty: Uncertainty, node: Node, level: float
+) -> Array:
+    """Return the profile intervals (groups, 2) of an expression of a linear model's parameters.
+
+    For a ratio they are Fieller's. The cost is quadratic, so p rows with the same covariance stand
+    in for the table.
+    """
+    names, size = curve.parameters, params.shape[1]
+    stderr = lengths(uncertainty.root)
+    scale = np.where(stderr > 0, stderr, np.inf)
+    design = np.linalg.pinv(uncertainty.root / scale[..., None]) / scale[:, None]
+    design *= np.sqrt(uncertainty.variance)[:, None, None]
+    edges = size * np.arange(len(params) + 1)
+    rows = Batch.of(design.reshape(-1, size).T, np.matvec(design, params).ravel(), None, edges)
+    columns = [f"\0{name}" for name in names]
+    terms = (parameter(name) * column(own) for name, own in zip(names, columns, strict=True))
+    fit = Residuals.at(
+        LeastSquares(TapeCurve(sum(terms, ZERO), names, columns), rows), SQUARED, params
+    )
+    uncertainty = replace(uncertainty, textbook_root=uncertainty.root)
+    return ProfileLikelihood(fit, uncertainty, curve.among(())).interval(node, level)
 
 
 class _Parameter:
