@@ -86,10 +86,11 @@ def test_the_published_recipe_is_the_papers_algorithm():
     ours = published(X, y, n_nodes=5, subspace=2, epsilon=0.015).predictor
 
     def xgboost(shown):
-        return XGBRegressor(base_score=0, n_jobs=1).fit(shown, y).predict(shown)
+        return XGBRegressor(base_score=0, min_child_weight=3, n_jobs=1).fit(shown, y).predict(shown)
 
     def gbrt(shown):
-        return GradientBoostingRegressor(init="zero", random_state=0).fit(shown, y).predict(shown)
+        model = GradientBoostingRegressor(init="zero", min_samples_leaf=3, random_state=0)
+        return model.fit(shown, y).predict(shown)
 
     rng = np.random.default_rng(0)
     outputs = np.array([xgboost(X[:, np.sort(rng.choice(4, 2, replace=False))]) for _ in range(5)])

@@ -1,7 +1,8 @@
 """The deep gradient boosting regression model of Qu, Chen, Li and Wang, as it was published.
 
-Each layer learns from the predictions that the layer before made for its own training rows. The
-one departure is that ε is measured on the standardised target.
+Each layer learns from the predictions that the layer before made for its own training rows. There
+are two departures: ε is measured on the standardised target, and no leaf holds only a row or two,
+whose targets a model file would then give away.
 """
 
 import math
@@ -28,6 +29,7 @@ from steadfit.cascade.training.stacking import (
     refit_on_all_rows,
 )
 from steadfit.core.compute.threads import Workers, threads
+from steadfit.core.data.disclosure import LEAST_COUNT
 
 _XGBOOST_ROUNDS = 100  # This is the default of its scikit-learn interface.
 # Each step may use this share of the time that is left.
@@ -121,7 +123,8 @@ def _fit_xgboost(train: NodeRows, budget: Budget, columns: np.ndarray | None = N
     # One thread throughout: a forked child hangs once OpenMP has started others.
     with xgboost.config_context(nthread=1):
         rows = xgboost.DMatrix(train.X[:, columns], train.y, weight=train.weights, nthread=1)
-        booster = xgboost.Booster({"base_score": 0.0, "nthread": 1}, [rows])
+        settings = {"base_score": 0.0, "min_child_weight": LEAST_COUNT, "nthread": 1}
+        booster = xgboost.Booster(settings, [rows])
         for round_ in range(_XGBOOST_ROUNDS):
             booster.update(rows, round_)
             if budget.expired():
@@ -130,9 +133,9 @@ def _fit_xgboost(train: NodeRows, budget: Budget, columns: np.ndarray | None = N
 
 
 def _fit_gbrt(train: NodeRows, budget: Budget, seed: int) -> Forest:
-    """Fit scikit-learn's classic gradient boosted regression trees (GBRT), with its defaults."""
+    """Fit scikit-learn's classic gradient boosted regression trees (GBRT)."""
     X, fill = fill_missing(train.X)
-    model = GradientBoostingRegressor(init="zero", random_state=seed)
+    model = GradientBoostingRegressor(init="zero", min_samples_leaf=LEAST_COUNT, random_state=seed)
     model.fit(X, train.y, train.weights, monitor=lambda *_: budget.expired())
     trees = [sklearn_tree(tree, fill) for tree in model.estimators_[:, 0]]
     return Forest.of(trees, factor=model.learning_rate)
