@@ -103,6 +103,12 @@ def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> Cas
     )
 
 
+def headline_scheme(data: Dataset, settings: CascadeSettings, resources: Resources) -> Scheme:
+    """Return the way of holding rows out whose score `train` would put first."""
+    schemes = _plan(data, settings, resources)[1]
+    return schemes[headline(schemes)]
+
+
 def _plan(
     data: Dataset, settings: CascadeSettings, resources: Resources
 ) -> tuple[Encoding, list[Scheme], list[Finding]]:
@@ -114,11 +120,8 @@ def _plan(
         encoding, problem, findings = _pose_problem(data, settings, chosen.subject)
     # Notes on the subjects' labels would advise merging them, or leaving them out.
     findings = [one for one in findings if one.columns != (chosen.subject,)]
-    return (
-        encoding,
-        chosen.schemes(data, encoding, problem, settings),
-        [*findings, *chosen.findings],
-    )
+    schemes = chosen.schemes(data, encoding, problem, settings)
+    return encoding, schemes, [*findings, *chosen.findings]
 
 
 def _train_case(

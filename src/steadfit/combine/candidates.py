@@ -53,12 +53,21 @@ Contestant = Candidate  # A comparison that version 0.1 pickled names the class 
 
 
 def fit_candidate(
-    name: str, kind: Kind, model: Any, table: WholeTable, y: pd.Series, folds: Sequence[Fold]
+    name: str,
+    kind: Kind,
+    model: Any,
+    table: WholeTable,
+    y: pd.Series,
+    folds: Sequence[Fold],
+    chosen: str | None = None,
 ) -> Candidate:
     """Fit a model to all rows, and get its out-of-fold predictions by cross-validation.
 
     A formula is refitted on each of the `folds`, and a cascade takes them as its `cv`. A fold holds
     out readings and not rows, since a row may also give a dose, an input or the initial time.
+
+    If the folds were `chosen` from the table, as those words describe, a cascade is left to choose
+    them again, so that it also has a model for known subjects and for dates within the span.
     """
     started, (inputs, positions) = time.perf_counter(), table
 
@@ -80,9 +89,11 @@ def fit_candidate(
         if not all(np.isfinite(out_of_fold[test][predictable[test]]).all() for _, test in folds):
             raise SteadfitError("It has no finite prediction for some held-out rows.")
     else:  # A cascade predicts each fold on its way to the final model.
-        # Plain pairs, so that a pickle of the cascade names no inner class for its folds.
-        model.set_params(cv=[(positions[train], positions[test]) for train, test in folds])
-        model.fit(inputs, y if is_classifier(model) else readings(slice(None)))
+        target = y if is_classifier(model) else readings(slice(None))
+        if not chosen or model.fit(inputs, target).summary()["validation"] != chosen:
+            # Plain pairs, so that a pickle of the cascade names no inner class for its folds.
+            model.set_params(cv=[(positions[train], positions[test]) for train, test in folds])
+            model.fit(inputs, target)
         held_out = model.oof_proba_ if is_classifier(model) else model.oof_prediction_
         out_of_fold = held_out[positions]
         n_parameters = len(model.used_columns) + 1 if kind <= Kind.linear else None

@@ -1,6 +1,7 @@
 """Model selection: cross-validate all candidates on the same folds, and recommend one of them."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,12 @@ import pandas as pd
 from sklearn.base import clone
 
 from steadfit.cascade import CascadeClassifier
+from steadfit.cascade.budget import Resources
 from steadfit.cascade.choice import cascade_for
 from steadfit.cascade.data.dataset import Dataset, read_dataset
 from steadfit.cascade.data.mixed import common_words
 from steadfit.cascade.model import CascadeModel
+from steadfit.cascade.pipeline import headline_scheme
 from steadfit.combine.candidates import Candidate, Kind, fit_candidate
 from steadfit.combine.result import Comparison
 from steadfit.combine.verdicts import (
@@ -21,6 +24,7 @@ from steadfit.combine.verdicts import (
     score_out_of_fold,
     simplest,
 )
+from steadfit.core.compute.threads import one_blas_thread, threads
 from steadfit.core.data.cells import is_identifier, kind_of, numbers
 from steadfit.core.data.columns import unused_name
 from steadfit.core.data.dependence import WholeTable
@@ -55,7 +59,7 @@ def compare(
     time: str | None = None,
     categorical: Sequence[str] | None = None,
     effort: str = "good",
-    cv: Any = 5,
+    cv: Any = None,
     sample: int | None = None,
     random_state: Any = 0,
     n_jobs: int | None = None,
@@ -83,8 +87,9 @@ def compare(
         Columns whose numbers are codes.
     effort : {"fast", "good", "best"}, default "good"
         The effort of the cascades.
-    cv : int, splitter or list of (train, test) positions, default 5
-        The folds that every candidate faces.
+    cv : int, splitter or list of (train, test) positions, optional
+        The folds that every candidate faces. Without this, `group` or `time`, they follow any
+        repeated subjects or dates of the table, as a cascade's do.
     sample : int, optional
         Use at most this many rows, drawn at random.
     random_state : int, Generator, RandomState or None, default 0
@@ -129,6 +134,8 @@ class _Candidates:
         self.table, self.fitted = table, list[Candidate]()
         #: This is None, and there are no folds, if the rows are too few.
         self.data: Dataset | None = None
+        #: The new rows that the scores are for, and how the folds follow the table, if they do.
+        self.new_rows, self.chosen = "new rows", None
         if not settings.classifies and (few := _rows_if_few(table, target)) is not None:
             self.positions, rows = few, table.head.take(few)
             self.inputs, self.y, self.folds = rows.drop(columns=target), rows[target], []
@@ -140,6 +147,13 @@ class _Candidates:
             findings.append(note("too_few_for_folds", message))
         else:
             data = read_dataset(table, target, None, None, settings)
+            if settings.cv is None:
+                # A column that a cascade refuses is reported when that candidate fails.
+                with suppress(SteadfitError), one_blas_thread(), threads(settings.n_jobs) as pool:
+                    scheme = headline_scheme(data, settings, Resources(pool))
+                    if scheme.data is not data:
+                        data, self.new_rows = scheme.data, scheme.rows
+                        self.chosen = data.validation
             values = data.y if data.classes is None else data.classes[data.y.astype(int)]
             self.inputs, self.y = data.frame, pd.Series(values, data.frame.index, name=target)
             self.data, self.folds, findings = data, data.folds, data.findings
@@ -200,7 +214,8 @@ class _Candidates:
             )
             findings.append(note("rows_not_compared", message, rows=unscored))
         validation = self.data.validation if self.data else None
-        return Comparison.of(scores, str(self.y.name), len(self.y), validation, findings)
+        target = str(self.y.name)
+        return Comparison.of(scores, target, len(self.y), validation, findings, self.new_rows)
 
     def _scores(self) -> list[Score]:
         if self.data is None:
@@ -211,7 +226,7 @@ class _Candidates:
         table = WholeTable.of(self.inputs)
         if model.row_dependence_in(self.inputs, str(self.y.name)):  # A dose needs no reading.
             table = WholeTable(self.table.collect()[self.inputs.columns], self.positions)
-        self.fitted.append(fit_candidate(name, kind, model, table, self.y, self.folds))
+        self.fitted.append(fit_candidate(name, kind, model, table, self.y, self.folds, self.chosen))
 
     def _try(self, name: str, kind: Kind, model: Supervised) -> None:
         """Add a candidate, or a warning if it cannot be fitted."""

@@ -43,6 +43,7 @@ class Comparison:
         n_rows: int,
         validation: str | None,
         findings: list[Finding],
+        new_rows: str = "new rows",
     ) -> Self:
         """Return the comparison of scored candidates. `validation` is None where AICc decided."""
         recommended = simplest(scores).candidate.name
@@ -52,6 +53,7 @@ class Comparison:
             "n_rows": n_rows,
             "decided_by": "folds" if validation else "aicc",
             "validation": validation,
+            "new_rows": new_rows,
             "recommended": recommended,
             "candidates": [_row(score, recommended) for score in scores],
         }
@@ -106,7 +108,8 @@ class Comparison:
         if "rmse" not in ours:
             return f"{answer} {self.model.summary().answer}"
         rivals = {"plain mean": rows[0]["rmse"]}
-        return f"{answer} {error_in_words(target, ours['rmse'], rivals)}"
+        new_rows = self._record.get("new_rows", "new rows")
+        return f"{answer} {error_in_words(target, ours['rmse'], rivals, rows=new_rows)}"
 
     def __repr__(self) -> str:
         return self.summary().text()
