@@ -21,9 +21,9 @@ def confusion_record(
     costs = cast(MulticlassObjective, truth.objective).costs
     counts = confusion.sum(axis=1)
     # The class to find is the one that costs most to miss, and of those the rarest.
-    sought = np.lexsort([counts, np.zeros(len(classes)) if costs is None else -costs, counts == 0])[
-        0
-    ]
+    sought = min(
+        np.flatnonzero(counts), key=lambda k: (0 if costs is None else -costs[k], counts[k])
+    )
     lift = _lift(truth.actual == sought, truth.in_units(predicted)[:, sought])
     return {
         "classes": classes,

@@ -176,8 +176,9 @@ def _answer(record: Mapping[str, Any]) -> str:
 
 
 def _beside(verb: str, figures: Mapping[str, str]) -> str:
-    parts = [f"for {rows} it is {verb} {figure}" for rows, figure in figures.items()]
-    return f" F{', and '.join(parts)[1:]}." if parts else ""
+    """Return a sentence that gives the figure for each other kind of row, if there is any."""
+    parts = [f"{rows} it is {verb} {figure}" for rows, figure in figures.items()]
+    return f" For {', and for '.join(parts)}." if parts else ""
 
 
 def _class_answer(record: Mapping[str, Any], rows: str) -> str:

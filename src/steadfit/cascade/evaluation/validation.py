@@ -101,7 +101,9 @@ def choose_validation(
     resources: Resources,
 ) -> Validation:
     """Look for subjects and dates. If `cv` was given, only warn of those that its folds ignore."""
-    if data.groups is not None or data.time or len(data.y) < LEAST_ROWS or not is_random(problem):
+    if data.groups is not None or data.time or len(data.y) < LEAST_ROWS:
+        return Validation()
+    if settings.has_own_folds and not is_random(problem):
         return Validation()
     subject = find_subject(data, encoding, problem, resources)
     time = find_time(data, encoding, problem, resources)

@@ -150,10 +150,8 @@ class FileCheck:
 
     def add(self, part: pd.DataFrame, inputs: pd.DataFrame, results: pd.DataFrame) -> None:
         """Tally one chunk of the file, given its model `inputs` and its predictions, `results`."""
-        encoding, importance = (
-            self._fit.encoding,
-            self._fit.ties.reliance(self._record["importance"]),
-        )
+        encoding = self._fit.encoding
+        importance = self._fit.ties.reliance(self._record["importance"])
         found = [*column_warnings(encoding, importance, inputs), *column_notes(encoding, inputs)]
         columns = {column.name: column for column in encoding.columns}
         for profile, counts in zip(self._profiles, self._counts, strict=True):

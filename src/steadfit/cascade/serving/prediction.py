@@ -129,14 +129,16 @@ class FittedCascade:
 
     def _predict_plain(self, rows: EncodedRows, levels: np.ndarray | None) -> np.ndarray:
         predicted = self._standardised(rows) if rows.given is None else rows.given
+        added = self.gaps.variance(self.encoding, rows.X) if self.gaps and levels is not None else 0
         if levels is None:
             values = self.objective.in_units(predicted)
         elif isinstance(self.intervals, ConformalSets):
             values = self.objective.in_units(predicted)
             answers = cast(MulticlassObjective, self.objective).decide(values)
-            return np.hstack([values, self.intervals.members(values, answers, *levels)])
+            members = self.intervals.members(values, answers, *levels)
+            members[added > 0] = True  # The thresholds say nothing of rows with such a gap.
+            return np.hstack([values, members])
         else:
-            added = self.gaps.variance(self.encoding, rows.X) if self.gaps else 0.0
             X = with_exposure(rows.X, rows.exposures)
             bounds = self.intervals.bounds(X, predicted, levels, added)
             values = self.objective.bounds_in_units(predicted, bounds)

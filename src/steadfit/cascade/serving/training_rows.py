@@ -7,16 +7,23 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from steadfit.cascade.data.words import TextColumn
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 from steadfit.cascade.serving.prediction import EncodedRows
-from steadfit.core.errors import SteadfitError
+
+# Beside the index, so many columns tell a training row from a row of another table.
+_KEY_COLUMNS = 16
 
 
 @dataclass(frozen=True)
 class HeldOutRows:
-    """Holds each training row's label, standardised held-out prediction or NaN, and case number."""
+    """Holds each training row's key, standardised held-out prediction or NaN, and case number.
 
-    index: pd.Index
+    A key is a hash of the row's index label and of its encoded `features`.
+    """
+
+    features: list[int]
+    keys: pd.Index
     predicted: np.ndarray
     case: np.ndarray
 
@@ -28,7 +35,13 @@ class HeldOutRows:
         for number in (0, main):
             rows = cases[number].problem.held_out
             predicted[rows], case[rows] = cases[number].predicted, number
-        return cls(index, predicted, case)
+        # The scores of free text are cross-fitted in training, and so differ in prediction.
+        encoding = cases[0].encoding
+        names = [own.name for own in encoding.columns if not isinstance(own, TextColumn)]
+        features = [int(encoding.places[name][0]) for name in names[:_KEY_COLUMNS]]
+        keys = _row_keys(index, cases[0].problem.X[:, features])
+        first = ~keys.duplicated()
+        return cls(features, keys[first], predicted[first], case[first])
 
     def written_into(
         self,
@@ -37,16 +50,15 @@ class HeldOutRows:
         columns_for: Callable[[EncodedRows], dict[str, np.ndarray]],
     ) -> pd.DataFrame:
         """Return a table of results for the `rows`, with those of the training rows replaced."""
-        if not self.index.is_unique:
-            raise SteadfitError(
-                "Training rows are found by their index, and that of the table has repeats. Fit "
-                "again after `reset_index()`."
-            )
-        positions = self.index.get_indexer(table.index)
+        positions = self.keys.get_indexer(_row_keys(table.index, rows.X[:, self.features]))
         trained, given = positions >= 0, self.predicted[positions]
         never_held_out = trained & np.isnan(given).any(axis=tuple(range(1, given.ndim)))
         own = columns_for(rows._replace(given=np.nan_to_num(given), case=self.case[positions]))
         for name, values in own.items():
-            table[name] = pd.Series(values, table.index).where(trained, table[name].array)
-            table[name] = table[name].mask(never_held_out)
+            column = pd.Series(values).where(trained, table[name].array)
+            table[name] = column.mask(never_held_out).array
         return table
+
+
+def _row_keys(index: pd.Index, X: np.ndarray) -> pd.Index:
+    return pd.Index(pd.util.hash_pandas_object(pd.DataFrame(np.nan_to_num(X), index)))

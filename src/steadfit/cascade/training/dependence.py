@@ -1,7 +1,8 @@
 """Finds the repeated subjects and the dates in a table, which make random folds flatter a score.
 
 A column is a candidate by its name and its pattern of values. A quick model then shows whether it
-matters, so a table with no candidate costs no training.
+matters, so a table with no candidate costs no training. If a time limit leaves no time for that
+model, the candidate counts: a score that is too cautious does less harm than one that flatters.
 """
 
 import re
@@ -60,7 +61,7 @@ class Dependence(NamedTuple):
     """Names a column, and the share of a quick model's loss that random folds would hide."""
 
     column: str
-    share: float
+    share: float = 0.0  # If it was not measured.
 
 
 def find_subject(
@@ -79,7 +80,7 @@ def find_subject(
         if is_label and name in encoding.places:  # Subjects may be numbered by their outcome.
             trial = without_column(trial, encoding.places[name])
         if (predicted := _probe(trial, resources)) is None:
-            return None
+            return Dependence(name) if is_label else None
         share, p_value = _intraclass_correlation(
             trial.remainder - predicted, subjects[trial.held_out]
         )
@@ -215,7 +216,7 @@ def find_time(
         at_random = _probe(shuffled, resources) if at_random is None else at_random
         forward = problem.part(rows, folds)
         if at_random is None or (predicted := _probe(forward, resources)) is None:
-            return None
+            return Dependence(name)
         within = shuffled.errors(at_random)[np.argsort(shuffled.held_out)][forward.held_out]
         gain = forward.gain(forward.errors(predicted), within)
         if gain.is_significant(_LEAST_SHARE, _LEAST_Z):
@@ -246,4 +247,5 @@ def _are_large_enough(folds: Sequence[Fold]) -> bool:
 
 def _probe(problem: LearningProblem, resources: Resources) -> np.ndarray | None:
     """Return a quick model's out-of-fold predictions, or None if the time ran out."""
-    return next((own.predicted for own in cross_validate(problem, [PROBE], resources)), None)
+    probes = cross_validate(problem, [PROBE], resources)
+    return next((own.predicted for own in probes if not own.timed_out), None)
