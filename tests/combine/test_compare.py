@@ -81,8 +81,9 @@ def test_folds_by_group_expose_a_model_that_only_recognises_the_group():
     table = pd.DataFrame(rng.normal(size=(25, 3))[patient], columns=["a", "b", "y"])
     table = (table + rng.normal(0, 0.01, table.shape)).assign(patient=patient)
     assert compare(table, "y", group="patient", effort="fast").recommended == "mean"
+    assert compare(table, "y", effort="fast").recommended == "mean"
     with pytest.warns(FitWarning):
-        assert compare(table, "y", effort="fast").recommended == "cascade"
+        assert compare(table, "y", cv=5, effort="fast").recommended == "cascade"
 
 
 def test_two_values_are_classes_unless_a_formula_or_the_user_says_otherwise():
