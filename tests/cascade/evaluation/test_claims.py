@@ -130,6 +130,15 @@ def test_house_prices_of_later_years(fit, rmse):
     assert widths[1] > 3 * widths[0]
 
 
+@pytest.mark.parametrize("walks", [True, False])
+def test_a_forecast_covers_far_ahead_and_widens_only_if_its_errors_grow(fit, walks):
+    steps = np.random.default_rng(0).normal(size=(40, 140))
+    shop, t = np.mgrid[:40, :140].reshape(2, -1)
+    table = pd.DataFrame({"shop": shop, "t": t, "y": (steps.cumsum(1) if walks else steps).ravel()})
+    model, far = fit(table[t < 100], "y", time="t", group="shop"), table[t >= 120]
+    assert 0.85 < covered(model, far, far.y).mean() < (1 if walks else 0.94)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("loss", ["squared", "poisson"])
 def test_intervals_cover_at_every_level_of_prediction(fit, loss):

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from steadfit.cascade.data.encoding import Encoding
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
@@ -36,23 +37,34 @@ class Case:
 
 
 def with_drift(cases: Sequence[Case], oofs: Sequence[OutOfFold]) -> list[Case]:
-    """Return the cases with intervals that widen after the table's last date, if that is a case.
+    """Return the cases with intervals that widen after the table's last date, if it is validated.
 
-    What forecasts miss beyond the errors within the span is taken to grow as a random walk does.
+    The errors' variance is taken to grow in proportion to the time ahead, as a random walk's does.
     """
-    if len(cases) == 1 or (times := oofs[1].data.times) is None:
+    later = next((oof for oof in oofs if oof.data.time), None)
+    if later is None or later.data.classes is not None or later.data.time in later.data.monotone:
         return list(cases)
-    within, later = oofs[:2]
-    ahead = [times[test] - np.nanmax(times[train]) for train, test in later.problem.folds]
-    reach = float(np.concatenate(ahead).mean())
-    same_rows = np.isin(within.problem.held_out, later.problem.held_out)
-    excess = max(_mean_square(later) - _mean_square(within, same_rows), 0)
-    widened, end = [cases[0]], cases[1]
-    for case, oof in zip(cases[1:], oofs[1:], strict=True):
-        if isinstance(intervals := case.intervals, ConformalIntervals):
-            drift = _DRIFT_MARGIN * excess / (_mean_square(oof) or 1.0) / reach
-            intervals = replace(intervals, time=end.column, latest=end.above, drift=drift)
-        widened.append(replace(case, intervals=intervals))
+    column = int(later.encoding.places[str(later.data.time)][0])
+    times = later.problem.X[:, column].astype(float)
+    ahead = np.concatenate([times[b] - np.nanmax(times[a]) for a, b in later.problem.folds])
+    if ahead.min() <= 0:  # The user's own folds do not run forward.
+        return list(cases)
+    latest = float(np.nanmax(times))
+    if later is oofs[0]:
+        # Only the forecasts can show the growth, and their scores already cover their own reach.
+        squares = (later.y - later.predicted) ** 2
+        slope = stats.linregress(ahead, squares).slope if np.ptp(ahead) else np.inf
+        excess, latest = min(slope * ahead.mean(), squares.mean()), latest + float(ahead.max())
+    else:
+        same_rows = np.isin(oofs[0].problem.held_out, later.problem.held_out)
+        excess = _mean_square(later) - _mean_square(oofs[0], same_rows)
+    growth = _DRIFT_MARGIN * max(excess, 0) / ahead.mean()
+    widened = list(cases)
+    for k, oof in enumerate(oofs):
+        if (k or oof is later) and isinstance(own := cases[k].intervals, ConformalIntervals):
+            drift = float(growth / (_mean_square(oof) or 1.0))
+            own = replace(own, time=column, latest=latest, drift=drift)
+            widened[k] = replace(cases[k], intervals=own)
     return widened
 
 
