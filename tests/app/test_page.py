@@ -185,10 +185,11 @@ def test_a_suggested_setting_is_a_button_that_applies_it(page):
     pd.DataFrame({"x": x, "y": y}).to_csv("decay.csv", index=False)
     open_table(page, "decay.csv")
     press(page, "Fit a formula")
+    page.get_by_label("Kind of noise").select_option(label="The same everywhere")
     type_formula(page, "y = a*exp(-k*x)")
     page.locator(".warning .remedy").first.click()
     expect(page.locator(".summary")).to_contain_text("No warnings.")
-    expect(page.get_by_label("Kind of noise")).not_to_have_value("As the data shows")
+    expect(page.get_by_label("Kind of noise")).to_have_value("Choose it for me")
 
 
 def test_a_late_answer_does_not_replace_a_newer_one(page, examples):

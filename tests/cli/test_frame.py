@@ -57,7 +57,7 @@ def test_each_commands_help_has_an_example(steadfit_command, command):
         ("x,y\n1,2\n", [], "row"),
         ("x,z\n" + ROWS, [], "no column 'y'"),
         ("x,y\n" + ROWS + "3,inf\n" + ROWS, [], "'y' has an infinite value at line 62"),
-        ("x,y\n" + ROWS + "<0.05,3\n" + ROWS, [], "'x' has '<0.05' at line 62"),
+        ("x,y\n" + ROWS + "0.o5,3\n" + ROWS, [], "'x' has '0.o5' at line 62"),
         ("x,y\n" + ROWS, ["--where", "x > 99"], "No row passes"),
         ("x,y\n" + ROWS, ["--drop", "w"], "no column 'w'"),
         ("x,y\n" + ROWS, ["--save", "no/such/folder"], "folder does not exist"),
@@ -154,5 +154,10 @@ def test_every_model_is_fitted_saved_drawn_and_applied(steadfit_command, example
     assert steadfit_command(command, table, *line[2:], *outputs)[0] == 0
     assert steadfit_command("predict", model, table, "--out", tmp_path / "new.parquet")[0] == 0
     fitted, applied = (pd.read_parquet(tmp_path / f"{name}.parquet") for name in ("fit", "new"))
-    pd.testing.assert_frame_equal(applied[: len(fitted)], fitted, check_dtype=False, rtol=1e-4)
+    applied = applied[: len(fitted)]
+    if command == "cascade":  # Its own rows get their held-out predictions.
+        assert applied.columns.equals(fitted.columns)
+        assert 0.9 < applied["prediction"].corr(fitted["prediction"]) < 1 - 1e-6
+    else:
+        pd.testing.assert_frame_equal(applied, fitted, check_dtype=False, rtol=1e-4)
     assert "<svg" in (tmp_path / "r.html").read_text(encoding="utf-8")

@@ -37,7 +37,8 @@ def test_a_first_command_says_that_it_compiles_and_compiles_only_what_it_needs(e
     assert first.returncode == 0 and first.stdout == second.stdout
     assert "Compiling" in first.stderr and second.stderr == ""
     modules = {file.name.partition(".")[0] for file in tmp_path.rglob("*.nbi")}
-    assert modules == {"blocks", "batched_lm", "passes", "residuals", "least_squares"}
+    solver = {"blocks", "batched_lm", "passes", "residuals", "least_squares"}
+    assert modules == {*solver, "noise_covariance"}
 
 
 # Prints each process that would be started, and stops once the first kernel has been compiled.

@@ -221,7 +221,7 @@ class CascadeModel(Supervised, Estimator):
         Parameters
         ----------
         X : DataFrame
-            Rows of the table that was given to `fit`, which are recognised by their index.
+            Rows of the table that was given to `fit`, which are known by their index and inputs.
         level : float, optional
             The level of the intervals or sets, by default 0.9.
 

@@ -56,7 +56,7 @@ def test_python_and_the_command_learn_the_same(
     flags = "--target", "y", "--recipe", "linear", "--folds", "3", "--json", "--save", saved
     status, out, _ = steadfit_command("cascade", path, *flags)
     codes = {finding["code"] for finding in json.loads(out)["findings"]}
-    assert status == 0 and codes - {"leak"} == set(found(model)) and (code is None or code in codes)
+    assert status == 0 and codes == set(found(model)) and (code is None or code in codes)
     opened = steadfit.load(saved)
     assert (opened.predict(steadfit.read_table(path)) == model.predict(table)).all()
     if name == "classes":

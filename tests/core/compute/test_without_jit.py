@@ -7,7 +7,6 @@ import json
 import os
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import steadfit
 from steadfit.cascade.nodes.forest import Forest, sklearn_tree
-from steadfit.cascade.nodes.metric import PackedRows
+from steadfit.cascade.nodes.radial import RadialBasis
 
 
 def fit_formula(text, **settings):
@@ -58,7 +57,8 @@ def mixture():
 def cascade():
     rng = np.random.default_rng(0)
     X = rng.random((60, 2))
-    y = np.sin(5 * X[:, 0]) + X[:, 1] + rng.normal(0, 0.1, 60)
+    # The offset keeps predictions from zero, where the kernel's float32 fails a relative test.
+    y = 2 + np.sin(5 * X[:, 0]) + X[:, 1] + rng.normal(0, 0.1, 60)
     return steadfit.CascadeRegressor(effort="fast", n_jobs=1).fit(X, y).predict(X)
 
 
@@ -67,8 +67,7 @@ def cascade_nodes():
     X = np.random.default_rng(0).random((200, 2), np.float32)
     tree = DecisionTreeRegressor(random_state=0).fit(X, X.prod(axis=1))
     forest = Forest.of([sklearn_tree(tree, np.zeros(2))])
-    metric = SimpleNamespace(scales=np.array([[1, 2], [3, 1]]), sizes=np.ones(2))
-    return [forest.predict(X), PackedRows.of(X, X[:, 0], metric).sums(X)[:, 0]]
+    return [forest.predict(X), RadialBasis.of(X, np.array([1, 2]), True, X[:, 0]).predict(X)]
 
 
 @pytest.mark.slow

@@ -24,7 +24,8 @@ def problems(reference_data):
 def test_both_starts_reach_the_certified_values(problems):
     for problem, table in problems:
         for start in ("start1", "start2"):
-            model = FormulaRegressor(problem["formula"], start=problem[start]).fit(table)
+            model = FormulaRegressor(problem["formula"], start=problem[start], loss="squared")
+            model.fit(table)
             assert model.params_ == pytest.approx(problem["certified_params"], rel=1e-7, abs=0)
             if problem["name"] != "Lanczos1":  # Its residuals are rounding error.
                 assert model.stderr_ == pytest.approx(problem["certified_sd"], rel=1e-6, abs=0)
