@@ -41,7 +41,7 @@ class Samples:
         extremes = stream.gather(_extreme_rows)
         extremes = extremes.take(_extreme_rows(extremes))
         # A row that was taken twice would pass for two replicates with the same noise.
-        extremes = extremes.take(~np.isin(extremes.label, drawn.label))
+        extremes = extremes.take((extremes.label[:, None] != drawn.label).all(axis=1))
         large = Observations(*concatenated([drawn, extremes])).batch()
         return cls(subsample(large, SEARCH_ROWS, seed), large, stream)
 
