@@ -46,10 +46,17 @@ from steadfit.formula.specification import Specification
 class _Attempt(NamedTuple):
     """A fit under one set of settings. `found` is the solution with its batches put together."""
 
+    inputs: FitInputs
     spec: Specification
     rows: FitRows
     solution: Solution
     found: BatchFit
+    #: Whether a longer formula was found that removes a pattern in the residuals.
+    has_remedy: bool
+
+    @property
+    def codes(self) -> set[str]:
+        return {flag.finding.code for flag in self.found.flags}
 
 
 @np.errstate(all="ignore")
@@ -65,10 +72,8 @@ def fit_formula(inputs: FitInputs) -> tuple[FormulaFit, list[Finding], Array]:
     if is_eulers_number(attempt.spec, attempt.found.fits):
         fixed = {**(attempt.spec.settings.fixed or {}), "e": np.e}
         return fit_formula(_with_settings(inputs, EULERS_NUMBER, fixed=fixed))
-    spec, rows, solution, found = _weight_if_uneven(attempt, inputs, roles, seed)
-    fits, is_joint = found.fits, solution.is_joint
-    flags = [_with_remedy(flag, spec, rows, fits.params, seed, is_joint) for flag in found.flags]
-    flags = [_with_rows(flag, solution, rows) for flag in flags]
+    _, spec, rows, solution, found, _ = _with_noise_modelled(attempt, roles, seed)
+    fits, flags = found.fits, [_with_rows(flag, solution, rows) for flag in found.flags]
     outliers = rows.index_labels(found.outliers if rows.keys else found.outliers[:MOST_OUTLIERS])
     head, others = inputs.table.head, [name for name in inputs.given if name not in inputs.by]
     findings = [
@@ -110,28 +115,46 @@ def _solve(inputs: FitInputs, roles: ParameterRoles | None, seed: int) -> _Attem
         else:
             solution = fit_separately(spec, rows, seed)
     found = gather_groups(solution.parts, rows) if rows.keys else solution.parts[0]
-    return _Attempt(spec, rows, solution, found)
+    params, is_joint = found.fits.params, solution.is_joint
+    flags = [_with_remedy(flag, spec, rows, params, seed, is_joint) for flag in found.flags]
+    pairs = zip(flags, found.flags, strict=True)
+    has_remedy = any(new.finding is not old.finding for new, old in pairs)
+    return _Attempt(inputs, spec, rows, solution, found._replace(flags=flags), has_remedy)
 
 
-def _weight_if_uneven(
-    even: _Attempt, inputs: FitInputs, roles: ParameterRoles | None, seed: int
-) -> _Attempt:
-    """Fit again with a variance function, if the noise seems uneven and the user chose no loss.
+def _with_noise_modelled(attempt: _Attempt, roles: ParameterRoles | None, seed: int) -> _Attempt:
+    """Fit again with a variance function or with drift, where the residuals call for that.
 
-    Least squares never comes here, as its errors are corrected instead. With limits or errors in x,
-    taking the noise for even would bias the values too.
+    This is for readings with limits, errors in x or a named drift, whose values would be biased if
+    their noise were taken as even. Least squares has its errors corrected instead.
     """
-    others = [flag for flag in even.found.flags if flag.finding.code != "uneven_noise"]
-    if not even.spec.finds_noise or len(others) == len(even.found.flags):
-        return even
+    spec = attempt.spec
+    if not spec.finds_noise or spec.chooses_errors:
+        return attempt
+    if "uneven_noise" in attempt.codes and (weighted := _refit(attempt, roles, seed, loss="auto")):
+        attempt = weighted
+    else:  # The likelihood did not bear out the residuals, which limits distort.
+        others = [flag for flag in attempt.found.flags if flag.finding.code != "uneven_noise"]
+        attempt = attempt._replace(found=attempt.found._replace(flags=others))
+    if "residual_pattern" in attempt.codes and not (spec.loss.correlation or attempt.has_remedy):
+        drifting = _refit(attempt, roles, seed, correlation="ar1")
+        if drifting and not drifting.codes & {"residual_pattern", "slow_drift"}:
+            return drifting
+    return attempt
+
+
+def _refit(
+    attempt: _Attempt, roles: ParameterRoles | None, seed: int, **changes: Any
+) -> _Attempt | None:
+    """Return the fit under changed settings, or None unless it is clearly likelier."""
     with suppress(SteadfitError):
-        weighted = _solve(_with_settings(inputs, loss="auto"), roles, seed)
-        noises = 1 if even.solution.is_joint else even.found.fits.fitted.sum()
-        is_whole = np.array_equal(weighted.found.fits.fitted, even.found.fits.fitted)
-        if is_whole and _deviance(even.solution) - _deviance(weighted.solution) > PRICE * noises:
-            return weighted
-        return even._replace(found=even.found._replace(flags=others))
-    return even
+        other = _solve(_with_settings(attempt.inputs, **changes), roles, seed)
+        fitted = attempt.found.fits.fitted
+        gain = _deviance(attempt.solution) - _deviance(other.solution)
+        noises = 1 if attempt.solution.is_joint else fitted.sum()
+        if gain > PRICE * noises and np.array_equal(other.found.fits.fitted, fitted):
+            return other
+    return None
 
 
 def _with_settings(inputs: FitInputs, *findings: Finding, **changes: Any) -> FitInputs:

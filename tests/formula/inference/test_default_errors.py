@@ -184,14 +184,21 @@ def test_an_error_that_each_level_of_a_second_column_shares_is_found(single, rng
     assert fit.stderr_["c"] == pytest.approx(1 / np.sqrt(20 * np.var(day)), rel=0.35)
 
 
-@pytest.mark.parametrize("kind", ["proportional", "even"])
-def test_readings_with_limits_are_weighted_only_if_their_noise_is_uneven(kind, single, rng):
-    table = table_of(kind, rng, 100)
+@pytest.mark.parametrize("kind", ["proportional", "drift", "even"])
+def test_readings_with_limits_get_the_noise_that_they_show(kind, single, rng):
+    table = table_of(kind, rng, 200)
     table["y"] = table["y"].astype(object).mask(table["y"] < 1.3, "<1.3")
     fit = single(DECAY, table)
-    named = single(DECAY, table, loss="auto" if kind == "proportional" else "squared")
+    loss = "auto" if kind == "proportional" else "squared"
+    named = single(DECAY, table, loss=loss, correlation="ar1" if kind == "drift" else None)
     assert (fit.params_, fit.stderr_) == (named.params_, named.stderr_)
-    assert "uneven_noise" not in {one.code for one in fit.findings_}
+    assert not {"uneven_noise", "residual_pattern"} & {one.code for one in fit.findings_}
     copy = pickle.loads(pickle.dumps(fit))
     assert_allclose(copy.predict_interval(table), named.predict_interval(table))
     assert copy.get_params()["loss"] is None
+
+
+def test_a_missing_term_among_readings_with_limits_is_not_taken_for_drift(single, rng):
+    table = table_of("even", rng, 200)
+    table["y"] = table["y"].astype(object).mask(table["y"] < 1.0, "<1.0")
+    assert "residual_pattern" in {one.code for one in single("y = a*exp(-k*x)", table).findings_}

@@ -19,7 +19,7 @@ _LIMITS = np.array([[1.5], [1.5], [1.5], [2.5], [1.5]])
 _PATTERN_LIMITS = np.array([[1.8], [0.8], [1.5]])  # The tests for patterns go by the first three.
 # Among many groups, some pass any such limit by chance. So the limits rise by these margins, unless
 # more than the share `_COMMON` of the groups pass them by the smaller one.
-_MARGIN, _PATTERN_MARGIN, _COMMON = 3.0, 1.2, 0.02
+_MARGIN, _PATTERN_MARGIN, _COMMON = 3.5, 1.2, 0.02
 _FEW_ROWS = 24  # The scores of fewer rows miss too much.
 _MOST_COLUMNS = 4  # Drift is sought along so many columns, as each needs a sort.
 _WINDOW_SCORE = 4.0  # A stream's windows have thousands of rows, so a real drift scores far more.
