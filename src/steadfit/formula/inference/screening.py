@@ -20,6 +20,8 @@ _PATTERN_LIMITS = np.array([[1.8], [0.8], [1.5]])  # The tests for patterns go b
 # Among many groups, some pass any such limit by chance. So the limits rise by these margins, unless
 # more than the share `_COMMON` of the groups pass them by the smaller one.
 _MARGIN, _PATTERN_MARGIN, _COMMON = 3.5, 1.2, 0.02
+# In a group of so many rows, noise that matters scores far more, and a closer look is dear.
+_LONG, _LONG_MARGIN = 4096, 1.5
 _FEW_ROWS = 24  # The scores of fewer rows miss too much.
 _MOST_COLUMNS = 4  # Drift is sought along so many columns, as each needs a sort.
 _WINDOW_SCORE = 4.0  # A stream's windows have thousands of rows, so a real drift scores far more.
@@ -46,7 +48,7 @@ class Screen(NamedTuple):
         judged = at_fit.downweighted_squares.cost > _EXACT * at_fit.working.rounding_cost
         judged &= finished & (len(batch.x) > 0)
         scores = _scores(at_fit.serial_stats, batch.sizes, -special.ndtri(lack_of_fit.p))
-        serial, slow, grows, shrinks, shares = _stand_out(scores, _LIMITS, _MARGIN)
+        serial, slow, grows, shrinks, shares = _stand_out(scores, _limits(batch.sizes), _MARGIN)
         correlated = judged & (serial | slow | shares)
         unclear = (batch.sizes < _FEW_ROWS) | (len(batch.x) > 1)
         patterns = _stand_out(scores[:3], _PATTERN_LIMITS, _PATTERN_MARGIN)
@@ -67,7 +69,7 @@ class Screen(NamedTuple):
             for order in (*orders, find_replicates(batch)[0]):
                 stats = SerialStats.of(batch, at_fit.weighted, at_fit.trial.fitted, order)
                 scores = _scores(stats, batch.sizes, np.zeros(len(batch)))
-                clear = _stand_out(scores, _LIMITS, _MARGIN)
+                clear = _stand_out(scores, _limits(batch.sizes), _MARGIN)
                 correlated.append(self.judged & (clear[0] | clear[1]))
             correlated[-1] |= correlated[0]  # That includes a lack of fit.
         for position in self.window_correlations:
@@ -90,6 +92,10 @@ class Screen(NamedTuple):
 def _scores(stats: SerialStats, n_rows: Array, lack_of_fit: Array) -> Array:
     serial = stats.serial * np.sqrt(n_rows + 1)
     return np.array([serial, stats.slow, stats.growth, -stats.growth, lack_of_fit])
+
+
+def _limits(n_rows: Array) -> Array:
+    return _LIMITS + _LONG_MARGIN * (n_rows > _LONG)
 
 
 def _stand_out(scores: Array, limits: Array, margin: float) -> Array:
