@@ -34,6 +34,7 @@ benchmark: $(VENV)/peers
 	$(MEASURE)/waiting.py
 	$(MEASURE)/formula.py nist
 	$(MEASURE)/formula.py million
+	$(MEASURE)/default_errors.py coverage
 	$(MEASURE)/groups.py speed
 	$(MEASURE)/tables.py read
 	$(MEASURE)/mixture.py misses
@@ -42,16 +43,15 @@ benchmark: $(VENV)/peers
 	$(MEASURE)/discover.py steadfit --rows $(RESULTS)/laws.jsonl
 	$(MEASURE)/discover.py pyoperon --rows $(RESULTS)/laws.jsonl
 	$(MEASURE)/discover.py report --rows $(RESULTS)/laws.jsonl
-	$(MEASURE)/cascade.py numbers
+	$(MEASURE)/cascade.py numbers --cv 5
 
 # Every figure in docs/benchmarks.
 benchmark-all: benchmark
 	$(MEASURE)/formula.py linear
 	$(MEASURE)/formula.py generated
 	$(MEASURE)/formula.py coverage
-	$(MEASURE)/default_errors.py coverage
-	$(MEASURE)/default_errors.py coverage --rows 12
-	$(MEASURE)/default_errors.py coverage --rows 20
+	$(MEASURE)/default_errors.py coverage --trials 1000 --rows 12
+	$(MEASURE)/default_errors.py coverage --trials 1000 --rows 20
 	$(MEASURE)/default_errors.py growth
 	$(MEASURE)/formula_families.py conditions
 	$(MEASURE)/formula_families.py groups --seconds 1.2
@@ -71,9 +71,10 @@ benchmark-all: benchmark
 	$(MEASURE)/mixture.py auto real alarms rules small
 	$(MEASURE)/mixture_speed.py overlap exchange whole rest compile
 	$(MEASURE)/mixture_shapes.py
-	$(MEASURE)/cascade.py classes
-	$(MEASURE)/cascade.py $(KEPT_BACK) --models CatBoost good best compact --rows 1000
-	$(MEASURE)/cascade_claims.py
+	$(MEASURE)/cascade.py classes --cv 5
+	$(MEASURE)/cascade.py $(KEPT_BACK) --models CatBoost good best compact --rows 1000 --cv 5
+	$(MEASURE)/cascade_claims.py dependent --effort fast --rows 2000
+	$(MEASURE)/cascade_claims.py plain --effort fast --rows 3000
 	$(MEASURE)/cascade_text.py
 	$(MEASURE)/cascade_forecasts.py
 	$(MEASURE)/cascade_speed.py

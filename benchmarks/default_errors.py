@@ -77,7 +77,8 @@ def curve_fits(function, truth, x, y, sigma):
     t = stats.t.ppf((1 + LEVEL) / 2, np.inf if sigma else dof)
     for readings in y:
         known = {"sigma": np.full(len(x), sigma), "absolute_sigma": True} if sigma else {}
-        p, covariance = optimize.curve_fit(function, x, readings, [*truth.values()], **known)
+        start = [*truth.values()]
+        p, covariance = optimize.curve_fit(function, x, readings, start, maxfev=10**5, **known)
         slopes = np.array([function(x, *(p + 1e-20j * e)).imag * 1e20 for e in np.eye(len(p))])
         fitted = function(x, *p)
         noise = sigma**2 if sigma else ((readings - fitted) ** 2).sum() / dof
@@ -103,6 +104,8 @@ def coverage(arguments):
         for name, (text, truth, ends) in FAMILIES.items():
             each = REPLICATES if kind == "replicates" else 1
             x, function = np.linspace(*ends, n_rows // each).repeat(each), function_of(text, truth)
+            if len(truth) > len(set(x)):  # No tool can fit more parameters than places.
+                continue
             curve = function(x, *truth.values())
             noise, sigma = draw_noise(kind, curve, arguments.trials, rng)
             fresh = curve + draw_noise(kind, curve, arguments.trials, rng)[0]
@@ -144,7 +147,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["coverage", "growth"])
     parser.add_argument("--trials", type=int, default=2000)
-    parser.add_argument("--peer", type=int, default=500, help="the trials that curve_fit gets")
+    parser.add_argument("--peer", type=int, default=300, help="the trials that curve_fit gets")
     parser.add_argument("--rows", type=int)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--each", action="store_true", help="print each family")
