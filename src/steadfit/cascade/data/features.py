@@ -28,6 +28,7 @@ _KNOTS = 127
 _ROWS_FOR_KNOTS = 20_000
 # A value's effect on a distance levels off at this many standard deviations.
 _FAR = 6.0
+_BLOCK_ROWS = 64  # Rows that stay in cache while each column in turn is warped.
 
 
 @dataclass(frozen=True)
@@ -237,16 +238,28 @@ def _interpolate(
     lines: Annotated[np.ndarray, read_only(types.float64, 3)],
     counts: Annotated[np.ndarray, read_only(types.int64, 1)],
 ) -> None:
-    """Apply `np.interp` to every column in place, by a branchless search. NaN becomes 0."""
-    for row in range(len(X)):
+    """Apply `np.interp` to every column in place. NaN becomes 0.
+
+    A block of rows takes each step of the binary search together, so that their loads overlap.
+    """
+    index = np.uint64  # Numba then leaves out its test for a negative index.
+    cells, lows = np.empty(_BLOCK_ROWS), np.empty(_BLOCK_ROWS, np.int64)
+    for block in range(0, len(X), _BLOCK_ROWS):
+        n = min(_BLOCK_ROWS, len(X) - block)
         for column in range(X.shape[1]):
-            x, low, size = max(X[row, column], lines[column, 0, 0]), 0, counts[column]
+            for row in range(n):
+                cells[row], lows[row] = X[index(block + row), column], 0
+            size = counts[column]
             while size > 1:
                 half = size // 2
-                low += half * (lines[column, 0, np.uint64(low + half)] <= x)
+                for row in range(n):
+                    lows[row] += half * (lines[column, 0, index(lows[row] + half)] <= cells[row])
                 size -= half
-            value = lines[column, 1, low] + lines[column, 2, low] * (x - lines[column, 0, low])
-            X[row, column] = 0 if np.isnan(X[row, column]) else value
+            for row in range(n):
+                low = index(lows[row])
+                beyond = max(cells[row] - lines[column, 0, low], 0)
+                value = lines[column, 1, low] + lines[column, 2, low] * beyond
+                X[index(block + row), column] = 0 if np.isnan(cells[row]) else value
 
 
 def warp_columns(train: NodeRows, ranked: bool) -> tuple[Warp, NodeRows]:
