@@ -10,7 +10,7 @@ import steadfit
 from steadfit import SteadfitError
 from steadfit.cascade.data.mixed import common_words, split_cells
 from steadfit.cascade.serving.effects import column_effects
-from steadfit.core.data.spelling import usual_spellings
+from steadfit.core.data.spelling import merge_classes, usual_spellings
 
 ROWS = 400
 rng = np.random.default_rng(0)
@@ -88,6 +88,20 @@ def test_new_spellings_are_matched_and_the_case_can_be_kept(fit, found):
 )
 def test_case_is_ignored_unless_it_is_a_code(texts, expected):
     assert usual_spellings(pd.Series(range(len(texts), 0, -1), texts)) == expected
+
+
+@pytest.mark.parametrize(
+    ("counts", "expected"),
+    [
+        ({"Yes": 9, "yes": 5, "no": 9, "No": 3}, {"no", "yes"}),
+        ({"Yes": 9, "yes": 1, "no": 9, "No": 8}, {"No", "Yes"}),
+        ({"Yes": 9, "yes": 1, "no": 9}, {"no", "yes"}),
+        ({"USA": 9, "usa": 1, "France": 9}, {"France", "USA"}),
+        ({"AA": 9, "Aa": 9, "aa": 9, "aa ": 1}, {"AA", "Aa", "aa"}),
+    ],
+)
+def test_merged_classes_share_their_use_of_capitals(counts, expected):
+    assert set(merge_classes(pd.Series(list(counts)).repeat(list(counts.values())))[0]) == expected
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,9 @@
 
 import datetime
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,9 +29,9 @@ from steadfit.core.data.cells import (
 )
 from steadfit.core.data.disclosure import LEAST_COUNT, coarse_range
 from steadfit.core.data.origin import origin_of
-from steadfit.core.data.spelling import merged_note, usual_spellings
+from steadfit.core.data.spelling import merged_note, spelling_key, usual_spellings
 from steadfit.core.findings import Finding
-from steadfit.core.novelty import match_labels
+from steadfit.core.novelty import match_labels, outside
 
 # Far inside single precision, so that sums of such values are finite too.
 LARGEST = 1e30
@@ -38,6 +39,7 @@ LARGEST = 1e30
 SELDOM_EMPTY = 1e-3
 # Rare labels get a note once this share of a column's rows has one.
 _MANY_RARE = 0.1
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?)?")
 # A column with such a name is a measurement and no row ID, even if it counts 1, 2, 3...
 _AXIS_NAME = re.compile(
     r"(?i)^[a-z]\d*$|(^|[\s_.-])(time|second|minute|hour|day|week|month|quarter|year|step|period"
@@ -99,8 +101,10 @@ class NumberColumn:
             cell, float | int | np.floating | np.integer | np.bool_
         ):
             return None
-        usual = self.span[0] <= cell <= self.span[1] or (cell != cell and self.empty > SELDOM_EMPTY)
-        return [(float(cell) - self.standard.centre) / self.standard.scale] if usual else None
+        value: Any = float(cell)
+        if outside(value, self.span[0], self.span[1]) or (value != value and not _is_gappy(self)):
+            return None
+        return [(value - self.standard.centre) / self.standard.scale]
 
 
 @dataclass(frozen=True)
@@ -136,15 +140,18 @@ class CategoryColumn:
 
     def encode(self, column: pd.Series) -> list[np.ndarray]:
         own, distinct = distinct_labels(column)
-        meant = distinct
-        if not all(text in self.codes for text in distinct):
-            matched = match_labels(column.iloc[np.unique(own, return_index=True)[1]], self.seen)
-            meant = matched.dropna().tolist()
-        codes = [
-            self.codes.get(text, self.codes.get(match, len(self.seen) + 1))
-            for text, match in zip(distinct, meant, strict=True)
-        ]
-        return [np.array([*codes, len(self.seen)])[own]]
+        if any(text not in self.codes for text in distinct) and self._holds_dates:
+            firsts = column.iloc[np.unique(own, return_index=True)[1]]
+            distinct = match_labels(firsts, self.seen).dropna().tolist()
+        return [np.array([*map(self._code_of, distinct), len(self.seen)])[own]]
+
+    def encode_one(self, cell: Any) -> list[float] | None:
+        if cell is None or (isinstance(cell, float) and cell != cell):
+            return [len(self.seen)] if _is_gappy(self) else None
+        if not isinstance(cell, str | int | float | np.integer | np.bool_):
+            return None
+        text = label(cell)
+        return [self._code_of(text)] if text in self.codes or not self._holds_dates else None
 
     @cached_property
     def codes(self) -> dict[str, int]:
@@ -152,11 +159,21 @@ class CategoryColumn:
         codes = {label: code for code, label in enumerate(self.seen)}
         return codes | {text: codes[usual] for text, usual in self.variants}
 
-    def encode_one(self, cell: Any) -> list[float] | None:
-        if cell is None or (isinstance(cell, float) and cell != cell):
-            return [len(self.seen)] if self.empty > SELDOM_EMPTY else None
-        code = self.codes.get(label(cell)) if isinstance(cell, str | int | float) else None
-        return None if code is None else [code]
+    def _code_of(self, text: str) -> int:
+        if text in self.codes:
+            return self.codes[text]
+        return self._codes_by_key.get(spelling_key(text), len(self.seen) + 1)
+
+    @cached_property
+    def _codes_by_key(self) -> dict[str, int]:
+        """The code of each spelling key that only one label has."""
+        keys = list(map(spelling_key, self.seen))
+        counts = Counter(keys)
+        return {key: code for code, key in enumerate(keys) if counts[key] == 1}
+
+    @cached_property
+    def _holds_dates(self) -> bool:
+        return kind_of(pd.Series(self.seen, dtype="str", name=self.name)) == "date"
 
 
 @dataclass(frozen=True)
@@ -182,9 +199,14 @@ class DateColumn:
         return [self.standard.apply(elapsed), *calendar]
 
     def encode_one(self, cell: Any) -> list[float] | None:
-        if not isinstance(cell, datetime.datetime) or cell is pd.NaT or cell.tzinfo:
+        if isinstance(cell, str) and _ISO_DATE.fullmatch(cell):
+            with suppress(ValueError):
+                cell = datetime.datetime.fromisoformat(cell)
+        if not isinstance(cell, datetime.date) or cell is pd.NaT:
             return None
-        elapsed, parts = dates.encode_one_date(cell, self.parts, self.special)
+        if (at := pd.Timestamp(cell)).tz:
+            at = (at.tz_convert(self.zone) if self.zone else at).tz_localize(None)
+        elapsed, parts = dates.encode_one_date(at, self.parts, self.special)
         return [(elapsed - self.standard.centre) / self.standard.scale, *parts]
 
 
@@ -209,11 +231,22 @@ class MixedColumn:
         return [self.number.standard.apply(values), *codes]
 
     def encode_one(self, cell: Any) -> list[float] | None:
+        if isinstance(cell, str):
+            return self._encoded_words.get(spelling_key(cell))
         number = self.number.encode_one(cell)
         return [*number, len(self.words.seen)] if number and self.words else number
 
+    @cached_property
+    def _encoded_words(self) -> dict[str, list[float]]:
+        encoded = self.encode(pd.Series(self.known, dtype=object, name=self.name))
+        return dict(zip(self.known, np.transpose(encoded).tolist(), strict=True))
+
 
 Column = NumberColumn | CategoryColumn | DateColumn | MixedColumn | TextColumn
+
+
+def _is_gappy(column: Column) -> bool:
+    return column.empty > SELDOM_EMPTY
 
 
 @dataclass(frozen=True)
@@ -243,6 +276,10 @@ class Encoding:
     @property
     def categories(self) -> list[str]:
         return [column.name for column in self.columns if isinstance(column, CategoryColumn)]
+
+    def only(self, names: Collection[str]) -> "Encoding":
+        """Return the encoding of the columns that have these names."""
+        return Encoding([column for column in self.columns if column.name in names])
 
     def measures(self, time: str | None) -> list[NumberColumn]:
         """Return the numeric columns that are neither the `time` nor a time of day."""

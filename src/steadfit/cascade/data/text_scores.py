@@ -63,7 +63,7 @@ def learn_texts(
     names = [column.name for column in encoding.columns if isinstance(column, TextColumn)]
     if not names:
         return encoding, encoding.matrix(frame), None
-    plain = Encoding([column for column in encoding.columns if column.name not in names])
+    plain = encoding.only({*encoding.names} - {*names})
     trains = [*(fold.train for fold in folds), np.arange(len(y))]
     cross_fit = _CrossFit(
         _covariates(plain.matrix(frame), plain.levels),
@@ -149,9 +149,10 @@ def _fit_text(
     design, masses = sparse.hstack([tfidf, covariates[rows]], "csr"), masks.T * weights[rows, None]
     slopes = np.stack([_ridge(design, own[rows], masses)[: tfidf.shape[1]] for own in y.T], axis=2)
     predicted = np.full((len(y), *slopes.shape[1:]), np.nan, np.float32)
-    flat, others = slopes.reshape(len(slopes), -1), np.setdiff1d(filled, rows)
-    for own, values in ((rows, tfidf @ flat), (others, vocabulary.project(texts[others], flat))):
-        predicted[own] = values.reshape(-1, *slopes.shape[1:])
+    flat = slopes.reshape(len(slopes), -1)
+    predicted[rows] = (tfidf @ flat).reshape(-1, *slopes.shape[1:])
+    for row in np.setdiff1d(filled, rows):
+        predicted[row] = vocabulary.project(texts[row], flat).reshape(slopes.shape[1:])
     models = np.take_along_axis(model_of, np.where(inside, blocks, N_FOLDS), axis=1)
 
     count = min(_COMPONENTS, len(distinct) // _TEXTS_A_COMPONENT, tfidf.shape[1])

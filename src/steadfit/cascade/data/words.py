@@ -1,15 +1,15 @@
 """Free text as a bag of words, pairs of words and pieces of words, weighted by TF-IDF."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.preprocessing import normalize
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.cells import distinct_labels, labels
@@ -20,7 +20,7 @@ from steadfit.core.data.disclosure import LEAST_COUNT
 LEAST_TEXTS = 5
 _MOST_TERMS = 30_000
 _PIECE_LETTERS = (3, 5)
-_CHUNK_TEXTS = 2_000
+_CACHED_WORDS = 100_000  # Their pieces take about 30 MB.
 # Pieces are sought in the commonest words, up to this many letters, which take about 300 MB.
 _MOST_LETTERS = 300_000
 
@@ -28,6 +28,7 @@ _MOST_LETTERS = 300_000
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 # The range of Indic scripts is named, as their vowel signs are no letters to `\w`.
 _TOKEN = rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[\u0900-\u0dff])+|[^\w\s.,']"
+_UNBROKEN = re.compile(r"\S{1,1000}")
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W\d_][^\s{_UNSPACED}]*")
 
 # With fewer different texts, hardly a word recurs often enough to be kept.
@@ -61,13 +62,11 @@ def text_size(frame: pd.DataFrame) -> float:
     return sum(own @ own.index.str.len() / len(some) for own in counts if is_free_text(own))
 
 
-def _phrase_counter(**options: Any) -> CountVectorizer:
-    return CountVectorizer(token_pattern=_TOKEN, ngram_range=(1, 2), dtype=np.float32, **options)
-
-
-def _piece_counter(**options: Any) -> CountVectorizer:
-    return CountVectorizer(
-        analyzer="char_wb", ngram_range=_PIECE_LETTERS, dtype=np.float32, **options
+def _counters() -> tuple[CountVectorizer, CountVectorizer]:
+    """Return unfitted counters of phrases and of pieces."""
+    return (
+        CountVectorizer(token_pattern=_TOKEN, ngram_range=(1, 2), dtype=np.float32),
+        CountVectorizer(analyzer="char_wb", ngram_range=_PIECE_LETTERS, dtype=np.float32),
     )
 
 
@@ -86,9 +85,10 @@ class Vocabulary:
     @classmethod
     def of(cls, texts: Sequence[str]) -> Self:
         """Learn the terms that enough of these different texts have."""
-        phrases, pieces = _phrase_counter(), _piece_counter()
-        by_phrase = phrases.fit_transform(texts)
-        words, by_word = _count_words(texts)
+        phrases, pieces = _counters()
+        whole = CountVectorizer(tokenizer=_UNBROKEN.findall, token_pattern=None, dtype=np.float32)
+        by_phrase, by_word = phrases.fit_transform(texts), whole.fit_transform(texts)
+        words = whole.get_feature_names_out()  # Each is cut up only once.
         order = np.argsort(-by_word.getnnz(axis=0), kind="stable")
         cut = order[np.cumsum([len(word) for word in words[order]]) <= _MOST_LETTERS]
         by_piece = by_word[:, cut] @ pieces.fit_transform(words[cut])
@@ -103,30 +103,50 @@ class Vocabulary:
         return cls(terms[0], terms[1], idf.astype(np.float32))
 
     @cached_property
-    def _counters(self) -> tuple[CountVectorizer, CountVectorizer]:
-        return _phrase_counter(vocabulary=self.phrases), _piece_counter(vocabulary=self.pieces)
+    def _finders(self) -> tuple["_TermFinder", "_TermFinder"]:
+        phrases, pieces = (counter.build_analyzer() for counter in _counters())
+        first = len(self.phrases)
+        return (
+            _TermFinder(phrases, {term: at for at, term in enumerate(self.phrases)}),
+            _TermFinder(pieces, {term: at for at, term in enumerate(self.pieces, first)}),
+        )
+
+    def weigh(self, text: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return a text's terms and their weights. Phrases and pieces each have unit length."""
+        phrases, pieces = self._finders
+        found = chain(phrases.find(text), *map(pieces.__getitem__, _UNBROKEN.findall(text)))
+        terms, counts = np.unique(np.fromiter(found, np.int32), return_counts=True)
+        weights = (1 + np.log(counts, dtype=np.float32)) * self.idf[terms]
+        first = terms.searchsorted(len(self.phrases))
+        for part in (weights[:first], weights[first:]):
+            part /= np.sqrt(part @ part)
+        return terms, weights
 
     def tfidf(self, texts: Sequence[str]) -> sparse.csr_matrix:
-        """Return the texts' weights (n, terms). Phrases and pieces each have unit length."""
-        (phrases, pieces), (words, by_word) = self._counters, _count_words(texts)
-        parts = [phrases.transform(texts), by_word @ pieces.transform(words)]
-        for part, idf in zip(parts, np.split(self.idf, [len(self.phrases)]), strict=True):
-            part.sort_indices()  # so that a text's sums do not depend on the other texts
-            part.data = (1 + np.log(part.data)) * idf[part.indices]
-        return sparse.hstack([normalize(part, copy=False) for part in parts], format="csr")
+        """Return the texts' weights as a matrix (n, terms)."""
+        terms, weights = zip(*map(self.weigh, texts), strict=True)
+        cells = np.concatenate(weights), np.concatenate(terms), np.cumsum([0, *map(len, terms)])
+        return sparse.csr_matrix(cells, (len(texts), len(self.idf)))
 
-    def project(self, texts: Sequence[str], loadings: np.ndarray) -> np.ndarray:
-        """Return the texts' TF-IDF times `loadings` (terms, k), a chunk of texts at a time."""
-        starts = range(0, len(texts), _CHUNK_TEXTS)
-        parts = [self.tfidf(texts[k : k + _CHUNK_TEXTS]) @ loadings for k in starts]
-        return np.vstack([loadings[:0], *parts])
+    def project(self, text: str, loadings: np.ndarray) -> np.ndarray:
+        """Return a text's TF-IDF times `loadings` (terms, k)."""
+        terms, weights = self.weigh(text)
+        return np.asarray(weights @ loadings.take(terms, axis=0))
 
 
-def _count_words(texts: Sequence[str]) -> tuple[np.ndarray, sparse.csr_matrix]:
-    """Return the distinct words and each text's counts, so that a word is cut up only once."""
-    counter = CountVectorizer(token_pattern=r"\S{1,1000}", dtype=np.float32)
-    counts = counter.fit_transform([*texts, "a"])[:-1]  # It refuses texts without any word.
-    return counter.get_feature_names_out(), counts
+class _TermFinder(dict[str, list[int]]):
+    """Finds the numbers of a text's known terms. Indexed by a word, it remembers them too."""
+
+    def __init__(self, analyse: Callable[[str], list[str]], numbers: dict[str, int]) -> None:
+        self._analyse, self._numbers = analyse, numbers
+
+    def find(self, text: str) -> list[int]:
+        return [at for at in map(self._numbers.get, self._analyse(text)) if at is not None]
+
+    def __missing__(self, word: str) -> list[int]:
+        if len(self) >= _CACHED_WORDS:
+            self.clear()
+        return self.setdefault(word, self.find(word))
 
 
 @dataclass(frozen=True)
@@ -148,13 +168,14 @@ class TextColumn:
 
     def encode(self, column: pd.Series) -> list[np.ndarray]:
         codes, texts = distinct_labels(column)
-        # A blank text is an empty cell, as it is in a file.
-        features = [np.log([len(text.strip()) or np.nan for text in texts])[:, None]]
-        if self.vocabulary:
-            features.insert(0, self.vocabulary.project(texts, self.loadings))
-        values = np.pad(np.hstack(features), ((0, 1), (0, 0)), constant_values=np.nan)
-        values[np.isnan(values[:, -1])] = np.nan
+        values = np.array([self._encode_text(text) for text in (*texts, "")])
         return list(values[codes].T)
 
-    def encode_one(self, cell: Any) -> None:
-        """Return None, as counting the words takes far longer than the table path does."""
+    def encode_one(self, cell: Any) -> list[float] | None:
+        return self._encode_text(cell) if isinstance(cell, str) else None
+
+    def _encode_text(self, text: str) -> list[float]:
+        if not (length := len(text.strip())):  # A blank text is an empty cell, as it is in a file.
+            return [np.nan] * len(self.levels)
+        scores = self.vocabulary.project(text, self.loadings).tolist() if self.vocabulary else []
+        return [*scores, np.log(length)]

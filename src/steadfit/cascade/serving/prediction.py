@@ -15,6 +15,7 @@ from steadfit.cascade.evaluation.out_of_fold import scale_and_clip
 from steadfit.cascade.nodes.base import Cascade
 from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.objectives.classification import MulticlassObjective
+from steadfit.cascade.objectives.regression import SquaredObjective
 from steadfit.cascade.serving.background import ColumnProfile, TypicalRows
 from steadfit.cascade.serving.cases import Case, Gaps
 from steadfit.cascade.training.conformal import ConformalIntervals, ConformalSets, with_exposure
@@ -24,6 +25,7 @@ from steadfit.core.compute.threads import threads
 from steadfit.core.data.cells import numbers
 
 _CHUNK_ROWS = 2_048
+_CLAMPED = "the {} falls below zero, where predictions are clamped"
 
 
 class EncodedRows(NamedTuple):
@@ -80,7 +82,7 @@ class FittedCascade:
     @cached_property
     def settled(self) -> Encoding:
         """The encoding of the other columns, in which a value beyond those seen is unfamiliar."""
-        return Encoding([own for own in self.encoding.columns if own.name not in self.case_columns])
+        return self.encoding.only({*self.encoding.names} - {*self.case_columns})
 
     @property
     def raw_columns(self) -> list[str]:
@@ -96,6 +98,26 @@ class FittedCascade:
             exposures = numbers(frame[self.exposure])
             require_all(frame[self.exposure], ~(exposures < 0), "An exposure is zero or more")
         return EncodedRows(self.encoding.matrix(frame) if X is None else X, offset, exposures)
+
+    def marked(self, reasons: np.ndarray, frame: pd.DataFrame) -> np.ndarray:
+        """Return the `reasons` why rows are unfamiliar, with those of gaps and of clamping."""
+        causes = self.gaps.causes(frame) if self.gaps else {}
+        for reason, rows in (causes | self._clamped(frame)).items():
+            reasons[rows] = [f"{own}; {reason}" if own else reason for own in reasons[rows]]
+        return reasons
+
+    def _clamped(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
+        """Return, by reason, the rows that a base or a trend would take below a floor of zero."""
+        target, trend = self.objective.target, self.by_case[-1].trend
+        if self.base and not cast(SquaredObjective, self.objective).domain[1](-np.ones(1)):
+            values = self.base.predict(frame)
+            beyond = (values < 0) & (target.apply(values) <= self.base.least)
+            return {_CLAMPED.format("base"): beyond}
+        if trend and trend.slope < 0 and trend.zero is None and self.never_negative:
+            X = self.encoding.matrix(frame)
+            later = self._case_numbers(X) == len(self.cases)
+            return {_CLAMPED.format("trend"): later & (target.undo(trend.predict(X)) < 0)}
+        return {}
 
     def predict(
         self, rows: EncodedRows, n_jobs: int | None, levels: np.ndarray | None = None

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import pandas as pd
 
@@ -15,6 +15,7 @@ from steadfit.core.text import folded, listed, quoted
 _REPEATED_LETTERS = re.compile(r"(?:(\w)\1+)+")
 # More single letters than this are a code that ran out of capitals, and not a set of answers.
 _MOST_LETTERS = 12
+_STYLES: list[Callable[[str], str]] = [str.lower, str.capitalize, str.title, str.upper]
 
 
 def spelling_key(text: str) -> str:
@@ -47,7 +48,7 @@ def usual_spellings(counts: pd.Series, keep_case: bool = False) -> dict[str, str
 
 def _case_matters(key: str, spellings: Collection[str]) -> bool:
     """Return whether spellings are codes such as Aa or xKp, whose case is no habit of typing."""
-    habitual = {key, key.upper(), key.title(), key.capitalize()}
+    habitual = {style(key) for style in _STYLES}
     return bool(_REPEATED_LETTERS.fullmatch(key)) or len(set(spellings) - habitual) > 1
 
 
@@ -56,10 +57,20 @@ def merge_classes(column: pd.Series) -> tuple[pd.Series, list[Finding]]:
     if column.dtype.kind != "O":
         return column, []
     found = labels(column)
-    if not (usual := usual_spellings(found.value_counts())):
+    counts = found.value_counts()
+    if not (usual := usual_spellings(counts)):
         return column, []
+    style = _shared_style({usual.get(text, text) for text in counts.index}, counts)
+    usual = {text: own for text in counts.index if (own := style(usual.get(text, text))) != text}
     merged = found.map(usual).fillna(found).astype(found.dtype)
     return merged, [merged_note(str(column.name), min(usual.items()), is_target=True)]
+
+
+def _shared_style(classes: Collection[str], counts: pd.Series) -> Callable[[str], str]:
+    """Return the commonest use of capitals in which every class occurs, or else no change."""
+    spelt = {style: {*map(style, classes)} & {*counts.index} for style in _STYLES}
+    rows = {style: counts[[*own]].sum() for style, own in spelt.items() if len(own) == len(classes)}
+    return max(rows, key=rows.__getitem__, default=str)
 
 
 def merged_note(name: str, example: Sequence[str], is_target: bool = False) -> Finding:
