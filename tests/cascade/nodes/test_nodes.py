@@ -66,6 +66,24 @@ def test_a_forest_predicts_as_each_library_does():
     assert Forest.of([sklearn_tree(tree, fill)]).predict(new) == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.parametrize("objective", ["regression", "binary"])
+def test_no_leaf_of_a_booster_holds_fewer_than_three_rows(objective):
+    """Uneven weights make LightGBM misjudge how many rows a leaf has."""
+    train, weights = rows(400), np.exp(np.random.default_rng(0).normal(size=400))
+    settings = {"objective": objective, "min_data_in_leaf": 5, "verbosity": -1, "num_threads": 1}
+    light = lightgbm.train(settings, lightgbm.Dataset(train.X, train.y > 1, weight=weights), 60)
+    forest, pruned = lightgbm_forest(light), 0
+    for number, leaves in enumerate(light.predict(train.X, pred_leaf=True, num_threads=1).T):
+        tree, kept = forest.only(np.arange(60) == number), np.bincount(leaves)[leaves] >= 3
+        numbered = replace(tree, answers=np.arange(len(tree.value), dtype=np.float32)[:, None])
+        counts = np.bincount(numbered.predict(train.X)[:, 0].astype(int), minlength=len(tree.value))
+        assert counts[~tree.children.any(axis=1)].min() >= 3
+        own = light.predict(train.X, number, 1, raw_score=True, num_threads=1)
+        assert tree.predict(train.X)[kept] == pytest.approx(own[kept], abs=1e-6)
+        pruned += not kept.all()
+    assert pruned > 5
+
+
 def test_flat_trees_agree_with_a_walk_to_the_last_digit():
     """Random splits give a column more thresholds than one byte can count."""
     train, new = rows(300, gaps=[0]), rows(200, seed=1, gaps=[0, 1]).X
@@ -159,7 +177,7 @@ def test_spare_threads_change_nothing_in_the_kernel_node():
     [
         (Ridge("linear"), 0.75),
         (Ridge("additive", n_knots=6), 0.3),
-        (Booster("boosted"), 0.17),
+        (Booster("boosted"), 0.175),
         (ExtraTrees("extra"), 0.35),
         (KernelRidge("regions", steps=40, region_rows=150), 0.16),
         (Network("network"), 0.2),

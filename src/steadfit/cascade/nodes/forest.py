@@ -18,6 +18,7 @@ from steadfit.cascade.nodes.flat import MOST_SPLITS, FlatTrees
 from steadfit.core.archive import checked_array
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.compiling import kernel
+from steadfit.core.data.disclosure import LEAST_COUNT
 
 LEAF = -1
 _ROWS_TO_FLATTEN = 32  # With fewer, most lanes of a flat tree's block would be idle.
@@ -232,7 +233,26 @@ def lightgbm_forest(booster: Any) -> Forest:
         child("right_child"),
         by_node(np.where(decision & 8, decision & 2, thresholds >= 0)),
     )
-    return Forest.of_nodes(nodes, sizes)
+    # LightGBM keeps to its least leaf size only by an estimate from the loss's curvature.
+    small = by_node(np.full(len(decision), LEAST_COUNT), field("leaf_count", int)) < LEAST_COUNT
+    return Forest.of_nodes(*_without_leaves(nodes, sizes, small))
+
+
+def _without_leaves(nodes: Tree, sizes: np.ndarray, small: np.ndarray) -> tuple[Tree, np.ndarray]:
+    """Return concatenated trees and their sizes, with each split that has a `small` leaf replaced
+    by its other child. A tree's splits must come before its leaves, and parents before children."""
+    starts, own = np.cumsum(sizes) - sizes, np.arange(len(small))
+    is_split, first = nodes.feature != LEAF, np.repeat(starts, sizes)
+    left, right = (np.where(is_split, first + side, own) for side in (nodes.left, nodes.right))
+    cut = is_split & (small[left] | small[right])
+    heir, kept = np.where(cut, np.where(small[left], right, left), own), ~cut
+    kept[(left + right - heir)[cut]] = False
+    while cut[heir].any():
+        heir = heir[heir]
+    before = np.cumsum(kept) - kept
+    place = before[heir] - before[first]
+    pruned = nodes._replace(left=place[left], right=place[right])
+    return Tree(*(part[kept] for part in pruned)), np.add.reduceat(kept, starts, dtype=int)
 
 
 def xgboost_forest(booster: Any, columns: np.ndarray) -> Forest:

@@ -123,7 +123,9 @@ def _fit_xgboost(train: NodeRows, budget: Budget, columns: np.ndarray | None = N
     # One thread throughout: a forked child hangs once OpenMP has started others.
     with xgboost.config_context(nthread=1):
         rows = xgboost.DMatrix(train.X[:, columns], train.y, weight=train.weights, nthread=1)
-        settings = {"base_score": 0.0, "min_child_weight": LEAST_COUNT, "nthread": 1}
+        # XGBoost bounds a leaf's weight and not its rows, so the heaviest few must not suffice.
+        least = max(LEAST_COUNT, np.sort(train.weights)[1 - LEAST_COUNT :].sum() + 0.5)
+        settings = {"base_score": 0.0, "min_child_weight": least, "nthread": 1}
         booster = xgboost.Booster(settings, [rows])
         for round_ in range(_XGBOOST_ROUNDS):
             booster.update(rows, round_)
