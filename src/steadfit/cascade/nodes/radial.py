@@ -25,6 +25,8 @@ FARTHEST = 25.0
 _STRIP = VECTOR_BYTES * STRIP_VECTORS // 4
 # Centres that stay in cache while every row passes. Their sum is taken in single precision.
 _TILE = 8 * _STRIP
+# What stays the same within a subject is stored only as a mean of so many subjects.
+_GROUP_SUBJECTS = 4
 
 
 class RadialBasis(NamedTuple):
@@ -129,7 +131,25 @@ def _add_functions(
 
 
 def microaggregate(X: np.ndarray, scales: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return the means and standard deviations of disjoint groups of `size` neighbouring rows.
+    """Return the means and standard deviations of disjoint groups of `size` neighbouring rows."""
+    groups = X[_neighbour_groups(X, scales, size)]
+    return groups.mean(axis=1), groups.std(axis=1)
+
+
+def similar_subjects(X: np.ndarray, scales: np.ndarray, subjects: np.ndarray) -> np.ndarray:
+    """Return for each row one row of each of a few similar subjects, shape (n, k).
+
+    The subjects fall into disjoint groups, as overlapping means could be solved for their parts.
+    """
+    _, first, own = np.unique(subjects, return_index=True, return_inverse=True)
+    members = _neighbour_groups(X[first], scales, _GROUP_SUBJECTS)
+    group = np.full(len(first), len(members) - 1)  # Any left over lie near the last group.
+    group[members] = np.arange(len(members))[:, None]
+    return first[members][group[own]]
+
+
+def _neighbour_groups(X: np.ndarray, scales: np.ndarray, size: int) -> np.ndarray:
+    """Return the positions (groups, size) of disjoint groups of neighbouring rows.
 
     From the outermost row inward under `scales`, each row that has no group yet takes its nearest
     such neighbours (Domingo-Ferrer and Mateo-Sanz, 2002). Rows that are left over join no group.
@@ -138,8 +158,7 @@ def microaggregate(X: np.ndarray, scales: np.ndarray, size: int) -> tuple[np.nda
     order = np.argsort(-np.square(scaled).sum(axis=1), kind="stable")
     members = np.empty((max(len(X) // size, 1), min(size, len(X))), dtype=np.int64)
     _group_neighbours(np.ascontiguousarray(scaled[order].T), members)
-    groups = X[order[members]]
-    return groups.mean(axis=1), groups.std(axis=1)
+    return order[members]
 
 
 @kernel(eager=True)

@@ -10,3 +10,4 @@ from steadfit.core.novelty.detector import unfamiliar_findings as unfamiliar_fin
 from steadfit.core.novelty.ranges import RangeDetector as RangeDetector
 from steadfit.core.novelty.ranges import match_labels as match_labels
 from steadfit.core.novelty.ranges import outside as outside
+from steadfit.core.novelty.ranges import salt_of_labels as salt_of_labels

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -10,8 +10,14 @@ import pandas as pd
 
 from steadfit.core.archive import State
 from steadfit.core.data.cells import as_dates, kind_of, labels, numbers
-from steadfit.core.data.disclosure import LEAST_COUNT, coarse_range
-from steadfit.core.data.spelling import spelling_key, usual_spellings
+from steadfit.core.data.disclosure import (
+    LEAST_COUNT,
+    coarse_range,
+    salt_for,
+    stored_key,
+    stored_label,
+)
+from steadfit.core.data.spelling import usual_spellings
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import number
 from steadfit.core.types import Array
@@ -34,18 +40,27 @@ def outside(
     return (values < low - below * (high - low)) | (values > high + above * (high - low))
 
 
-def match_labels(column: pd.Series, seen: Sequence[str]) -> pd.Series:
+def salt_of_labels(seen: Sequence[str]) -> str:
+    """Return the salt under which to save labels. Dates get none: their format may change, and a
+    digest would not hide what is so soon guessed."""
+    return "" if kind_of(pd.Series(seen, dtype="str")) == "date" else salt_for(seen)
+
+
+def match_labels(column: pd.Series, seen: Sequence[str], salt: str = "") -> pd.Series:
     """Return a column's labels, spelt as in `seen` where they match exactly one label there.
 
-    Letter case, surrounding spaces and the format of a date are ignored in that match.
+    Letter case, surrounding spaces and the format of a date are ignored in that match. With a
+    `salt`, both `seen` and the result are digests.
     """
     found = labels(column)
+    if salt:
+        found = found.map({text: stored_label(text, salt) for text in found.dropna().unique()})
     new = pd.Series(found[found.notna() & ~found.isin(seen)].unique(), name=column.name)
     if new.empty:
-        return found
+        return found.astype("str")
     known = pd.Series(seen, dtype="str", name=column.name)
-    keys = [part.map(spelling_key) for part in (known, new)]
-    if kind_of(new) == kind_of(known) == "date":  # The same date may be spelt in two formats.
+    keys = [part.map(lambda text: stored_key(text, salt)) for part in (known, new)]
+    if not salt and kind_of(new) == kind_of(known) == "date":  # A date has several formats.
         with suppress(SteadfitError):
             keys = [as_dates(part) for part in (known, new)]
     meant = keys[1].map(known.set_axis(keys[0])[~keys[0].duplicated(keep=False).to_numpy()])
@@ -57,7 +72,7 @@ class RangeDetector:
     """Flags a number outside the training range, and a category that training did not have."""
 
     archive_kind: ClassVar[str] = "ranges"
-    archive_version: ClassVar[int] = 2
+    archive_version: ClassVar[int] = 3
 
     ranges: Mapping[str, tuple[float, float]]
     categories: Mapping[str, list[str]] = field(default_factory=dict)
@@ -65,6 +80,8 @@ class RangeDetector:
     margins: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     #: The columns of which some labels were too rare to store.
     incomplete: Sequence[str] = ()
+    #: The salt of each column whose categories are held as digests.
+    salts: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, frame: pd.DataFrame, categorical: Collection[str] = ()) -> Self:
@@ -83,6 +100,17 @@ class RangeDetector:
                 ranges[name], margins[name] = _range_and_margins(values[~np.isnan(values)])
         return cls(ranges, categories, margins, incomplete)
 
+    def sealed(self) -> Self:
+        """Return the detector with digests in place of its categories."""
+        if self.salts:
+            return self
+        salts = {name: salt_of_labels(seen) for name, seen in self.categories.items()}
+        categories = {
+            name: sorted(stored_label(text, salts[name]) for text in seen)
+            for name, seen in self.categories.items()
+        }
+        return replace(self, categories=categories, salts=salts)
+
     @property
     def numeric_columns(self) -> list[str]:
         return list(self.ranges)
@@ -95,16 +123,14 @@ class RangeDetector:
             span = f"{number(low)} to {number(high)}"
             _add_reason(reasons, rows, f"{name} is outside the range seen ({span})")
         for name, seen in self.categories.items():
-            found = match_labels(frame[name], seen)
+            found = match_labels(frame[name], seen, self.salts.get(name, ""))
             unseen = (found.notna() & ~found.isin(seen)).to_numpy()
             which = "a rare or unseen" if name in self.incomplete else "an unseen"
             _add_reason(reasons, unseen, f"{name} has {which} category")
         return reasons
 
     def to_state(self) -> State:
-        return {
-            key: getattr(self, key) for key in ("ranges", "categories", "margins", "incomplete")
-        }
+        return dict(vars(self))
 
     @classmethod
     def from_state(cls, state: State, version: int) -> Self:
@@ -113,7 +139,8 @@ class RangeDetector:
             for key in ("ranges", "margins")
         )
         categories = {name: list(seen) for name, seen in state["categories"].items()}
-        return cls(ranges, categories, margins, list(state.get("incomplete", ())))
+        incomplete, salts = list(state.get("incomplete", ())), dict(state.get("salts", {}))
+        return cls(ranges, categories, margins, incomplete, salts)
 
 
 def _is_open_ended(counts: pd.Series) -> bool:
