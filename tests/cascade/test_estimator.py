@@ -15,10 +15,10 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from xgboost import XGBRegressor
 
 from steadfit import CascadeClassifier, CascadeRegressor, FormulaRegressor, SteadfitError, load
-from steadfit.cascade import budget
 from steadfit.cascade.data import dataset
 from steadfit.cascade.data.folds import make_folds
 from steadfit.cascade.serving import distillation
+from steadfit.core import budget
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ from sklearn.metrics import r2_score
 from sklearn.model_selection import TimeSeriesSplit
 
 from steadfit import CascadeRegressor, FitWarning
-from steadfit.cascade import budget
+from steadfit.core import budget
 
 
 def test_a_healthy_fit_has_no_findings(model):
