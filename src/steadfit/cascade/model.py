@@ -23,12 +23,8 @@ from steadfit.cascade.serving.effects import PartialDependence, partial_dependen
 from steadfit.cascade.serving.held_out import HeldOutBins
 from steadfit.cascade.serving.inspection import shapley_values
 from steadfit.cascade.serving.new_rows import column_warnings, extrapolation_warnings
-from steadfit.cascade.serving.prediction import (
-    EncodedRows,
-    FittedCascade,
-    encode_one_row,
-    is_one_row,
-)
+from steadfit.cascade.serving.one_row import encode_one_row, is_one_row
+from steadfit.cascade.serving.prediction import EncodedRows, FittedCascade
 from steadfit.cascade.settings import CascadeSettings, as_list
 from steadfit.cascade.state import from_state, to_state
 from steadfit.core.archive import State, checked_array
@@ -239,7 +235,7 @@ class CascadeModel(Supervised, Estimator):
 
     def _reasons(self, frame: pd.DataFrame) -> np.ndarray:
         reasons = super()._reasons(self._fit.settled.without_words(frame)[1])
-        return self._fit.gaps.marked(reasons, frame) if self._fit.gaps else reasons
+        return self._fit.marked(reasons, frame)
 
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, np.ndarray]:
         emit(column_warnings(self._fit.encoding, self._reliance, frame), stacklevel=6)
@@ -252,15 +248,16 @@ class CascadeModel(Supervised, Estimator):
     def _predict(self, X: Any, scores: np.ndarray | None = None) -> np.ndarray:
         """Predict X, with a bound for each conformal score. Warn of columns unlike training's."""
         fit = self.fitted
-        if row := encode_one_row(fit, X, self._given_columns):
-            return fit.predict_chunk(row, scores)
-        frame = self.select_inputs(X)
-        emit(column_warnings(fit.encoding, self._reliance, frame), stacklevel=6)
+        encoded, frame = encode_one_row(fit, X, self._given_columns) or (None, None)
+        if encoded is not None and frame is None:
+            return fit.predict_chunk(EncodedRows(encoded), scores)
+        frame = self.select_inputs(X) if frame is None else frame
+        emit(column_warnings(fit.encoding.only(frame), self._reliance, frame), stacklevel=6)
         self._warn_of_missing_history(frame, stacklevel=6)
         if fit.base is None:  # Going beyond the data is what a base is for.
-            settled, judged = fit.settled.without_words(frame)
+            settled, judged = fit.settled.only(frame).without_words(frame)
             emit(extrapolation_warnings(settled.measures(self._record["time"]), judged), 6)
-        return fit.predict(fit.encode(frame), self.n_jobs, scores)
+        return fit.predict(fit.encode(frame, encoded), self.n_jobs, scores)
 
     def _explain(self, X: Any, output: int | None) -> pd.DataFrame:
         frame = self.select_inputs(X)

@@ -1,11 +1,14 @@
+import datetime
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
-from steadfit import CascadeRegressor, FitWarning
-from steadfit.cascade.serving.prediction import encode_one_row
+from steadfit import CascadeRegressor, FitWarning, FormulaRegressor, SteadfitError
+from steadfit.cascade.serving.one_row import encode_one_row
 
 
 def test_one_row_in_any_form_is_predicted_as_in_a_table(fit, mixed_table):
@@ -15,12 +18,65 @@ def test_one_row_in_any_form_is_predicted_as_in_a_table(fit, mixed_table):
     model = fit(X, y + X.day.dt.day_of_week, cv=2)
     for k, expected in enumerate(model.predict_interval(X)[:6]):
         for row in (X[k : k + 1], X.iloc[k], X.iloc[k].to_dict(), X.to_numpy()[k : k + 1]):
-            assert encode_one_row(model.fitted, row, list(X))
+            assert encode_one_row(model.fitted, row, list(X)).rest is None
             assert model.predict_interval(row)[0] == pytest.approx(expected, rel=1e-9)
     respelt = {**X.iloc[1], "site": X.site[1].upper(), "day": str(X.day[1])}
     assert model.predict_table(respelt).prediction[0] == pytest.approx(model.predict(X)[1])
     with pytest.warns(FitWarning, match="flat_beyond_data"):
         model.predict({**X.iloc[1], "a": 50})
+
+
+@pytest.fixture(scope="module")
+def dated(fit, mixed_table):
+    X, y = mixed_table(120)
+    X["day"] = pd.date_range("2022-01-01", periods=120, freq="121h", tz="Europe/Oslo")
+    return fit(X, y + X.day.dt.hour / 9, recipe="linear", cv=2), X.iloc[1].to_dict()
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "is_quick"),
+    [
+        ("site", "nowhere", True),
+        ("site", " NORTH", True),
+        ("day", "2022-03-04", True),
+        ("day", "2022-03-04T23:30:00-05:00", True),
+        ("day", datetime.date(2022, 3, 4), True),
+        ("day", "4 March 2022", False),
+        ("day", None, False),
+        ("site", None, False),
+        ("a", np.nan, False),
+        ("a", "0.5", False),
+        ("a", 50, False),
+    ],
+)
+def test_an_unusual_cell_is_predicted_and_warned_of_as_in_a_table(dated, name, cell, is_quick):
+    model, row = dated[0], dated[1] | {name: cell}
+    rest = encode_one_row(model.fitted, row, list(row)).rest
+    assert rest is None if is_quick else list(rest) == [name]
+    results = []
+    for X in (row, pd.DataFrame([row] * 2)):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            results.append((model.predict_interval(X)[0], len(caught)))
+    assert results[0][0] == pytest.approx(results[1][0]) and results[0][1] == results[1][1]
+
+
+def test_a_bad_cell_of_one_row_is_refused(dated):
+    model, row = dated
+    for name, cell in (("a", "high"), ("a", np.inf), ("day", "2022-02-31")):
+        with pytest.raises(SteadfitError, match=f"'{name}'.*row 7"):
+            model.predict(pd.Series(row | {name: cell}, name=7))
+
+
+@pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
+@pytest.mark.parametrize("loss", ["poisson", "tweedie", "relative", "trend"])
+def test_a_row_says_that_it_was_clamped(fit, loss):
+    x = np.linspace(0, 10, 80)
+    y = np.random.default_rng(1).poisson(300 - 28 * x)
+    base = {"loss": loss, "base": FormulaRegressor("y = a + b*x", loss="squared")}
+    model = fit({"x": x}, y, recipe="linear", cv=2, **({"time": "x"} if loss == "trend" else base))
+    rows = model.predict_table({"x": [5, 10.2, 25]})
+    assert rows.unfamiliar_reason.str.contains("clamped").tolist() == [False, False, True]
+    assert model.predict({"x": 5}) == pytest.approx(rows.prediction[0])
 
 
 def test_a_pipeline_may_pass_a_sparse_matrix():

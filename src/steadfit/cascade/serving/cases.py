@@ -108,12 +108,6 @@ class Gaps:
             total += variance * _has_gap(encoding, name, X)
         return total
 
-    def marked(self, reasons: np.ndarray, frame: pd.DataFrame) -> np.ndarray:
-        """Return the `reasons` why rows are unfamiliar, with one more for each such empty cell."""
-        for reason, rows in self.causes(frame).items():
-            reasons[rows] = [f"{own}; {reason}" if own else reason for own in reasons[rows]]
-        return reasons
-
     def causes(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
         """Return the rows that have such an empty cell, by the reason to distrust them."""
         return {f"{name} is empty": frame[name].isna().to_numpy() for name in self.names}

@@ -1,6 +1,6 @@
 """The whole of a fitted model: its parts, and how it predicts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, cast
@@ -176,33 +176,3 @@ class FittedCascade:
         if self.trend:
             predicted += self.trend.predict(rows.X)
         return predicted
-
-
-def is_one_row(X: Any) -> bool:
-    """Return whether X is a dict of single cells, or a Series whose index names them."""
-    if isinstance(X, pd.Series):
-        return all(isinstance(name, str) for name in X.index)
-    return type(X) is dict and not any(map(pd.api.types.is_list_like, X.values()))
-
-
-def encode_one_row(fit: FittedCascade, X: Any, given: Sequence[str]) -> EncodedRows | None:
-    """Encode a single row without pandas, as the fast path for serving one row at a time.
-
-    Return None if X is not one row, or needs the parsing or warnings of the usual table path.
-    """
-    if fit.raw_columns or (cells := _cells(X, given)) is None:
-        return None
-    values: list[float] = []
-    for column in fit.encoding.columns:
-        if column.name not in cells or (own := column.encode_one(cells[column.name])) is None:
-            return None
-        values += own
-    return EncodedRows(np.array([values], dtype=np.float32))
-
-
-def _cells(X: Any, given: Sequence[str]) -> Mapping[str, Any] | None:
-    if isinstance(X, pd.DataFrame) and len(X) == 1 and X.columns.is_unique:
-        return dict(zip(X.columns.tolist(), X.to_numpy()[0].tolist(), strict=True))
-    if isinstance(X, np.ndarray) and X.shape == (1, len(given)):
-        return dict(zip(given, X.tolist()[0], strict=True))
-    return dict(X.items()) if is_one_row(X) else None
