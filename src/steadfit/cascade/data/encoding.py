@@ -39,6 +39,8 @@ LARGEST = 1e30
 SELDOM_EMPTY = 1e-3
 # Rare labels get a note once this share of a column's rows has one.
 _MANY_RARE = 0.1
+_NUMBER_TYPES = float, int, np.floating, np.integer, np.bool_
+_PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?)?")
 # A column with such a name is a measurement and no row ID, even if it counts 1, 2, 3...
 _AXIS_NAME = re.compile(
@@ -97,9 +99,9 @@ class NumberColumn:
 
     def encode_one(self, cell: Any) -> list[float] | None:
         """Encode one cell quickly. Return None if it needs the table path's parsing or warnings."""
-        if self.time_of_day or not isinstance(
-            cell, float | int | np.floating | np.integer | np.bool_
-        ):
+        if isinstance(cell, str) and _PLAIN_NUMBER.fullmatch(cell):
+            cell = float(cell)
+        if self.time_of_day or not isinstance(cell, _NUMBER_TYPES):
             return None
         value: Any = float(cell)
         if outside(value, self.span[0], self.span[1]) or (value != value and not _is_gappy(self)):
@@ -148,7 +150,7 @@ class CategoryColumn:
     def encode_one(self, cell: Any) -> list[float] | None:
         if cell is None or (isinstance(cell, float) and cell != cell):
             return [len(self.seen)] if _is_gappy(self) else None
-        if not isinstance(cell, str | int | float | np.integer | np.bool_):
+        if not isinstance(cell, (str, *_NUMBER_TYPES)):
             return None
         text = label(cell)
         return [self._code_of(text)] if text in self.codes or not self._holds_dates else None
@@ -231,8 +233,8 @@ class MixedColumn:
         return [self.number.standard.apply(values), *codes]
 
     def encode_one(self, cell: Any) -> list[float] | None:
-        if isinstance(cell, str):
-            return self._encoded_words.get(spelling_key(cell))
+        if isinstance(cell, str) and (word := self._encoded_words.get(spelling_key(cell))):
+            return word
         number = self.number.encode_one(cell)
         return [*number, len(self.words.seen)] if number and self.words else number
 

@@ -154,6 +154,10 @@ def numbers(column: pd.Series, dtype: DTypeLike = np.float64) -> np.ndarray:
 
 
 def _parse_numbers(column: pd.Series) -> pd.Series:
+    if types.infer_dtype(column, skipna=True) == "string":  # Plain numbers need no other test.
+        codes, texts = pd.factorize(column)
+        if not np.isnan(values := pd.to_numeric(texts, errors="coerce").to_numpy(float)).any():
+            return pd.Series(np.append(values, np.nan)[codes])
     if kind_of(column) == "date":
         raise SteadfitError(
             f"Column {quoted(column.name)} holds dates, but numbers are needed here. Give a column "
