@@ -1,7 +1,7 @@
 """The workers that share a fit's time and report their progress."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from steadfit.core.budget import Budget as Budget
 from steadfit.core.budget import OutOfTime as OutOfTime
@@ -16,7 +16,7 @@ class Resources:
     """The workers and the time that one step of a fit may use."""
 
     workers: Workers
-    budget: Budget = Budget()
+    budget: Budget = field(default_factory=Budget)
 
     def share(self, fraction: float) -> "Resources":
         """Return the same workers, with the first `fraction` of the time that is left."""
