@@ -79,7 +79,9 @@ class FormulaModel(Regressor):
         first = fits.fitted.argmax()
         if spec.signature and mixes_rows(spec.curve, fits.params[first], fits.ranges[first]):
             return RowDependence()
-        return dependence_of(spec)
+        by = self._fit.keys.by if isinstance(self._fit, GroupedFit) else ()
+        sigmas = [one.noise.sigma for one in spec.each if isinstance(one.noise.sigma, str)]
+        return (found := dependence_of(spec)) and found.for_fit(sigmas, by)
 
     def row_dependence_in(self, head: pd.DataFrame, target: str | None) -> RowDependence | None:
         if not isinstance(formula := model_text(self._given_settings()["formula"]), str):

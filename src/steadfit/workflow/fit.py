@@ -49,7 +49,7 @@ def fit_formula(data: Data, formula: str | None, texts: SettingTexts) -> Outcome
 
     data, texts = arrange_groups(data, formula, texts)
     settings = parse_settings(FORMULA, texts, data.table.head)
-    data = keep_history(data, [formula], settings.get("y"))
+    data = keep_history(data, [formula], settings)
     needed = needed_columns(FORMULA, settings)
     if formula is not None and "y" not in settings:
         responses = parse_equation(formula, data.table.head).each
@@ -87,7 +87,7 @@ def fit_cascade(data: Data, texts: SettingTexts) -> Outcome:
     if "base" in own:
         from steadfit.combine.candidates import formula_base
 
-        data = keep_history(data, [own["base"]], arguments.get("y"))
+        data = keep_history(data, [own["base"]], arguments)
         seed = {name: own[name] for name in own.keys() & {"random_state"}}
         arguments["y"], own["base"], columns = formula_base(
             own["base"], data.table.head, arguments.get("y"), **seed
@@ -103,7 +103,7 @@ def fit_cascade(data: Data, texts: SettingTexts) -> Outcome:
 def compare_models(data: Data, texts: SettingTexts) -> Outcome:
     """Score the candidate models on the same folds."""
     settings = parse_settings(COMPARISON, texts, data.table.head)
-    data = keep_history(data, settings.get("formulas", ()), settings.get("y"))
+    data = keep_history(data, settings.get("formulas", ()), settings)
     needed = needed_columns(COMPARISON, settings)
     needed += _formula_columns(settings.get("formulas", ()), data.table.head)
     comparison = steadfit.compare(select_columns(data.table, texts, keep=needed), **settings)

@@ -17,7 +17,7 @@ from steadfit.core.data.origin import Origin, origin_of
 from steadfit.core.data.sources import FrameTable, StreamedTable, Table
 from steadfit.core.data.where import filter_readings
 from steadfit.core.errors import SteadfitError
-from steadfit.core.findings import Finding, note, quietly
+from steadfit.core.findings import Finding, note, quietly, warning
 from steadfit.core.messages import WHERE, setting
 from steadfit.core.settings.fields import SettingTexts
 from steadfit.core.text import counted, listed, quoted
@@ -62,10 +62,12 @@ class Data:
         if not (dependence and dependence.time and self.where and self.unfiltered):
             return self
         whole = self.unfiltered.collect()
-        rows = filter_readings(whole, self.where, dependence.time, dependence.readings)
+        rows = filter_readings(
+            whole, self.where, dependence.time, dependence.readings, **dependence.filter_keywords
+        )
         if origin := origin_of(rows):
-            lost = [(None, found) for found in _lost_history(whole, rows, dependence)]
-            replace(origin, findings=[*origin.findings, *lost]).attach(rows)
+            said = [(None, one) for one in _history_findings(whole, rows, self.where, dependence)]
+            replace(origin, findings=[*origin.findings, *said]).attach(rows)
         return replace(self, table=FrameTable(rows), unfiltered=None, passing=self.table)
 
     def for_parts(self, predict: Predict, dependence: RowDependence | None) -> Predict:
@@ -147,28 +149,34 @@ def _passing_rows(where: str, part: pd.DataFrame) -> pd.DataFrame:
     return part[filter_rows(part, where)]
 
 
-def _lost_history(
-    whole: pd.DataFrame, kept: pd.DataFrame, dependence: RowDependence
+def _history_findings(
+    whole: pd.DataFrame, kept: pd.DataFrame, where: str, dependence: RowDependence
 ) -> Iterator[Finding]:
-    """Yield a note on the doses that a filter dropped, and on inputs at times that it left bare."""
-    marks = [name for own in dependence.doses for name in own]
+    """Say what became of the doses that fail a filter, and of inputs at times that it left bare."""
+    marks = dependence.filter_keywords["doses"]
     names = list(dict.fromkeys([str(dependence.time), *marks, *dependence.inputs]))
-    dropped = select(whole[~whole.index.isin(kept.index)], names)
+    rows, stays = select(whole, names), whole.index.isin(kept.index)
     # The filter may be there to drop a stray word.
-    cells = {name: numbers(pd.to_numeric(dropped[name], errors="coerce")) for name in names[1:]}
-    is_bare = ~dropped[names[0]].isin(select(kept, names)[names[0]]).to_numpy()
+    cells = {name: numbers(pd.to_numeric(rows[name], errors="coerce")) for name in names[1:]}
+    doses, is_bare = dependence.gives_dose(cells), ~rows[names[0]].isin(rows[names[0]][stays])
     has_input = np.any([~np.isnan(cells[name]) for name in dependence.inputs], axis=0)
-    for code, lost, what, columns in (
-        ("doses_dropped", dependence.gives_dose(cells), "dose", marks),
-        ("inputs_dropped", has_input & is_bare, "input value", dependence.inputs),
+    for code, held, what, columns in (
+        ("doses_dropped", doses, "dose", marks),
+        ("inputs_dropped", has_input & is_bare.to_numpy(), "input value", dependence.inputs),
     ):
-        if lost.any():
+        if (lost := held & ~stays).any():
             message = (
-                WHERE + f" dropped {counted(int(lost.sum()), what)} in {listed(columns)}, which is "
-                "right if they are of another experiment. A test of only "
-                f"{listed([names[0], *dependence.readings])} would keep them."
+                WHERE + f" dropped {counted(int(lost.sum()), what)} in {listed(columns)}, taken "
+                "to be of other experiments. To keep one, empty the tested columns in its row."
             )
-            yield note(code, message, columns=columns, rows=dropped.index[lost])
+            finding = warning if what == "dose" and not (doses & stays).any() else note
+            yield finding(code, message, columns=columns, rows=whole.index[lost])
+    if (saved := doses & stays & ~filter_rows(whole, where)).any():
+        message = (
+            WHERE + f" chooses readings, so it keeps {counted(int(saved.sum()), 'dose')} of rows "
+            "that fail it. If those are of another experiment, name its column in " + setting("by")
+        )
+        yield note("doses_kept", message + ".", columns=marks, rows=whole.index[saved])
 
 
 def _sheets(path: str) -> list[str]:

@@ -1,9 +1,10 @@
 """Choosing the columns that a model sees, and stacking a wide table's samples."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from operator import itemgetter
+from typing import Any
 
 from steadfit import tables
 from steadfit.core.data.columns import find_column, unused_name
@@ -37,15 +38,16 @@ def select_columns(table: Table, texts: SettingTexts, keep: Iterable[str | None]
     return table.map_parts(itemgetter(names))
 
 
-def keep_history(data: Data, formulas: Iterable[str | None], target: str | None) -> Data:
+def keep_history(data: Data, formulas: Iterable[str | None], settings: Mapping[str, Any]) -> Data:
     """Return the data with the doses and inputs that these formulas need, though `where` fails."""
     for text in formulas if data.where else ():
         from steadfit.formula.model import FormulaModel
 
-        dependence = None
+        own = None
         with suppress(SteadfitError):  # The fit reports what is wrong with the formula.
-            dependence = FormulaModel(text).row_dependence_in(data.table.head, target)
-        data = data.for_model(dependence)
+            own = FormulaModel(text).row_dependence_in(data.table.head, settings.get("y"))
+        sigmas = needed_columns(FORMULA, {name: settings[name] for name in {"sigma"} & {*settings}})
+        data = data.for_model(own and own.for_fit(sigmas, settings.get("by", ())))
     return data
 
 
@@ -87,7 +89,8 @@ def _stack_samples(
     wide = select_columns(data.table, texts, keep=kept).collect()
     long = tables.to_long(wide, kept, sample, value or _VALUE)
     if data.where and (own := FormulaModel(formula).row_dependence_in(long, value or _VALUE)):
-        data = data.for_model(replace(own, readings=[name for name in wide if name not in long]))
+        samples = [name for name in wide if name not in long]
+        data = data.for_model(replace(own, readings=samples, by=by))
         wide = select_columns(data.table, texts, keep=kept).collect()
         long = tables.to_long(wide, kept, sample, value or _VALUE)
     spent = {*ColumnChoice.declared(), *WideLayout.declared(), "by"}

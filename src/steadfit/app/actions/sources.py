@@ -63,7 +63,9 @@ class Upload:
         script.add(call("table = read_table", [repr(name)], self.options), "read_table")
         if self.where and dependence and dependence.time:
             arguments = map(repr, [self.where, dependence.time, list(dependence.readings)])
-            line = call("table = filter_readings", ["table", *arguments], {})
+            line = call(
+                "table = filter_readings", ["table", *arguments], dependence.filter_keywords
+            )
             script.add(line, "filter_readings", module="steadfit.tables")
         elif self.where:
             line = f"table = table[filter_rows(table, {self.where!r})]"

@@ -5,7 +5,7 @@ must see the whole table, so a row is left out by emptying its reading, and neve
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -28,6 +28,18 @@ class RowDependence:
     doses: Sequence[Sequence[str]] = ()
     #: The columns that the model follows through time, such as a measured temperature.
     inputs: Sequence[str] = ()
+    #: The columns that tell the groups apart. Rows depend on each other only within a group.
+    by: Sequence[str] = ()
+
+    @property
+    def filter_keywords(self) -> dict[str, list[str]]:
+        """Return the keywords of `filter_readings`."""
+        doses = [name for own in self.doses for name in own]
+        return {"doses": doses, "inputs": [*self.inputs], "by": [*self.by]}
+
+    def for_fit(self, sigmas: Sequence[str], by: Sequence[str]) -> Self:
+        """Return this with a fit's groups, and with its columns of σ as part of the readings."""
+        return replace(self, readings=[*self.readings, *sigmas], by=by)
 
     def gives_dose(self, columns: Mapping[str, Array]) -> Array:
         """Return which rows give a dose, from the numbers in the columns of `doses`."""

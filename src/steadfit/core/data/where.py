@@ -14,6 +14,7 @@ import pandas as pd
 
 from steadfit.core.data.cells import as_dates, kind_of, labels, numbers, refuse_if_ambiguous
 from steadfit.core.data.columns import find_column
+from steadfit.core.data.experiments import experiment_labels, shares_labels
 from steadfit.core.errors import SteadfitError
 from steadfit.core.syntax import parse
 from steadfit.core.text import listed, matched_names, quoted
@@ -62,20 +63,55 @@ def filter_rows(frame: pd.DataFrame, text: str) -> np.ndarray:
 
 
 def filter_readings(
-    frame: pd.DataFrame, text: str, time: str, readings: Sequence[str]
+    frame: pd.DataFrame,
+    text: str,
+    time: str,
+    readings: Sequence[str],
+    *,
+    doses: Sequence[str] = (),
+    inputs: Sequence[str] = (),
+    by: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """Return the rows that meet a condition, with those that hold their doses and inputs.
+    """Return the rows that meet a condition, with the other rows of their experiments.
 
-    A row that fails only a test of the `time` or of the `readings`, or only by an empty cell,
-    stays with its readings emptied. Any other is of another experiment, and is dropped.
+    Those hold the `doses` and `inputs`, and stay with their `readings` emptied, unless they fail a
+    test of an input. Experiments are told apart by the columns `by`, and by any column of the
+    condition that changes where the `time` starts again.
     """
-    found = matched_names([time, *readings], frame.columns)
-    passes, stays = filter_rows(frame, text), _evaluate(frame, text, found.values(), unknown=True)
-    if time in found and (times := frame[found[time]]).dtype == object:
-        # The condition may be there to drop a stray word.
-        stays &= passes | pd.to_numeric(times, errors="coerce").notna().to_numpy()
-    emptied = {found[name]: frame[found[name]].where(passes) for name in readings if name in found}
-    return frame.assign(**emptied)[stays]
+
+    def found(names: Sequence[str]) -> pd.DataFrame:
+        return frame[list(matched_names(names, frame.columns).values())]
+
+    passes, tested = filter_rows(frame, text), found(_names_in(_parse(text)))
+    clock, *amounts = (_numbers_or_nan(one) for _, one in found([time, *doses]).items())
+    kinds = np.column_stack([*(np.abs(amounts) > 0), found(inputs).notna()])
+    has_reading = found(readings).notna().any(axis=1).to_numpy()
+    candidates = tested.drop(columns=[*found([time, *readings, *by])], errors="ignore")
+    stays = shares_labels(
+        experiment_labels(clock, has_reading, kinds, found(by), candidates), passes
+    )
+    stays &= _evaluate(frame, text, set(tested) - set(found(inputs)), unknown=True)
+    # The condition may be there to drop a stray word.
+    strays = {
+        name: column.where(passes | ~np.isnan(values))
+        for name, column in tested.items()
+        if column.dtype == object and not np.isnan(values := _numbers_or_nan(column)).all()
+    }
+    emptied = {name: column.where(passes) for name, column in found(readings).items()}
+    return frame.assign(**strays | emptied)[stays]
+
+
+def _numbers_or_nan(column: pd.Series) -> np.ndarray:
+    return numbers(pd.to_numeric(column, errors="coerce") if column.dtype == object else column)
+
+
+def _parse(text: str) -> ast.expr:
+    source = _LONG_NUMBER.sub(lambda match: match[1] or f"'{match[0]}'", text)
+    return parse(source, "filter", _KEYWORDS).tree
+
+
+def _names_in(*nodes: ast.expr) -> list[str]:
+    return [one.id for node in nodes for one in ast.walk(node) if isinstance(one, ast.Name)]
 
 
 def _evaluate(frame: pd.DataFrame, text: str, ignored: Collection[str], unknown: bool) -> Any:
@@ -83,10 +119,8 @@ def _evaluate(frame: pd.DataFrame, text: str, ignored: Collection[str], unknown:
 
     A comparison that names one of the `ignored` columns is unknown in every row.
     """
-    source = _LONG_NUMBER.sub(lambda match: match[1] or f"'{match[0]}'", text)
-    tree = parse(source, "filter", _KEYWORDS).tree
     with np.errstate(all="ignore"):
-        values = _Filter(frame, text, ignored).condition(tree)
+        values = _Filter(frame, text, ignored).condition(_parse(text))
     return np.array(values.to_numpy(bool, na_value=unknown))
 
 
@@ -113,7 +147,8 @@ class _Filter:
                 is_empty = self.column(name).isna().to_numpy()
                 return self.boolean_array(is_empty, self.is_ignored(node))
             case ast.Name(name) if kind_of(column := self.column(name)) in ("boolean", "empty"):
-                return pd.array(column, dtype="boolean")
+                flags = pd.array(column, dtype="boolean")
+                return self.boolean_array(flags.fillna(False), flags.isna() | self.is_ignored(node))
         raise self.error("each part must be a comparison, such as x > 0")
 
     def comparison(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> pd.arrays.BooleanArray:
@@ -129,8 +164,7 @@ class _Filter:
         return self.boolean_array(_COMPARISONS[type(op)](first, second), unknown)
 
     def is_ignored(self, *nodes: ast.expr) -> bool:
-        names = [one.id for node in nodes for one in ast.walk(node) if isinstance(one, ast.Name)]
-        found = matched_names(names, self.frame.columns) if self.ignored else {}
+        found = matched_names(_names_in(*nodes), self.frame.columns) if self.ignored else {}
         return any(name in self.ignored for name in found.values())
 
     def operand(self, node: ast.expr) -> Operand:
