@@ -22,6 +22,7 @@ from steadfit.app.actions.context import Context
 from steadfit.app.uploads import UploadStore
 from steadfit.core.data.sources import StreamedTable
 from steadfit.core.findings import quietly
+from steadfit.tables import filter_readings
 from steadfit.workflow.apply import Prediction
 from steadfit.workflow.read import Data
 
@@ -113,6 +114,54 @@ def test_a_filter_keeps_earlier_doses_and_drops_those_of_other_subjects(subjects
     assert "doses_dropped" not in [one["code"] for one in by_time["findings"]]
 
 
+def study(order):
+    """Two subjects as NONMEM has them. A dose's row has a false reading, and a sigma of zero."""
+    table = pd.concat([course(10).assign(id=1), course(30).assign(id=2)], ignore_index=True)
+    is_dose = table["amt"].notna()
+    table = table.fillna(0).assign(evid=1 * is_dose, cmt=2 - is_dose, sd=0.02 * ~is_dose)
+    table["mdv"] = table["evid"] | (table["t"] == 3)
+    table["ok"] = table["mdv"] == 0
+    table["day"], table["sex"] = 1 + (table["t"] >= 5), np.where(table["id"] == 1, "m", "f")
+    return table.sort_values(order, kind="stable", ignore_index=True)
+
+
+@pytest.mark.parametrize("order", [["id"], ["id", "t"], ["t"]])
+@pytest.mark.parametrize(
+    "test", ["evid == 0", "mdv == 0", "ok", "amt == 0", "cmt == 2", "sd > 0", "day == 2 and y > 0"]
+)
+@pytest.mark.parametrize(("subject", "by"), [("id == 2", []), ("sex == 'f'", ["id"])])
+def test_a_filter_of_readings_keeps_the_doses_of_its_subjects(order, test, subject, by):
+    table, where = study(order), f"{test} and {subject}"
+    kept = filter_readings(table, where, "t", ["y"], doses=["amt"], by=by)
+    assert kept.index.equals(table.query("id == 2").index)
+    assert kept.dropna().index.equals(table.query(where).index)
+
+
+def test_subjects_are_told_apart_though_they_share_no_time():
+    rng = np.random.default_rng(0)
+    runs = [pd.DataFrame({"id": i, "t": np.sort(rng.random(9)), "u": i, "y": 1}) for i in range(3)]
+    table = pd.concat(runs, ignore_index=True)
+    for where in ("id == 1", "u == 1"):
+        assert set(filter_readings(table, where, "t", ["y"], inputs=["u"])["id"]) == {1}
+
+
+@pytest.mark.parametrize("where", [["evid == 0", "--by", "id"], ["mdv == 0 and id == 2"]])
+def test_the_command_fits_the_readings_of_an_event_table(tmp_path, steadfit_command, where):
+    study(["id", "t"]).to_csv(path := tmp_path / "study.csv", index=False)
+    saved = ["--sigma", "sd", "--save", tmp_path / "model", "--json"]
+    summary = json.loads(steadfit_command("formula", path, DOSED, *saved, "--where", *where)[1])
+    assert "doses_kept" in [one["code"] for one in summary["findings"]]
+    printed = steadfit_command("predict", tmp_path / "model", path, "--where", where[0])[1]
+    written = pd.read_csv(io.StringIO(printed))
+    assert_allclose(written["prediction"], written["y"], atol=0.1)
+
+
+def test_a_filter_still_drops_stray_words_and_unwanted_inputs():
+    table = pd.DataFrame({"t": [0, 1, 2, 3], "u": [1, -999, 3, 4], "z": [1, 1, "n.d.", 1], "y": 1})
+    kept = filter_readings(table, "u > 0 and z != 'n.d.' and t > 0", "t", ["y"], inputs=["u"])
+    assert (list(kept["u"]), list(kept.dropna().index), kept["z"].count()) == ([1, 3, 4], [3], 2)
+
+
 def test_a_wide_table_keeps_its_doses(tmp_path, steadfit_command):
     course().assign(b=lambda table: table["y"]).rename(columns={"y": "a"}).to_csv(
         path := tmp_path / "wide.csv", index=False
@@ -200,10 +249,29 @@ def test_only_a_group_that_had_doses_needs_them():
 @pytest.mark.parametrize("kind", ["forced", "convolved"])
 def test_a_table_that_begins_late_asks_for_the_earlier_rows(kind):
     model, table, _ = fitted(kind)
+    for method in (model.predict, model.predict_table):
+        with pytest.raises(SteadfitError, match="is 3, but the curve depends on it from 0"):
+            method(table[12:])
+
+
+def test_a_constant_input_that_begins_late_is_held_with_a_warning():
+    model, rows = fitted("forced")[0], pd.DataFrame({"t": [4.0, 6.0], "u": 0.5})
     with pytest.warns(FitWarning, match="late_start"):
-        model.predict(table[12:])
+        assert_allclose(model.predict(rows), 0.5 - 0.5 * np.exp(-0.5 * rows["t"]), 1e-7)
     with pytest.warns(FitWarning, match="begin at a later time"):
-        model.predict_table(table[12:])
+        model.predict_table(rows)
+
+
+@quietly()
+def test_an_input_that_is_empty_at_first_needs_a_value_there():
+    model, table, _ = fitted("forced")
+    late = table.assign(u=table["u"].mask(T < 3))
+    for method in (model.predict, FormulaRegressor(model.formula).fit):
+        with pytest.raises(SteadfitError, match="'u' has no value until 't' is 3"):
+            method(late)
+    late.loc[0, "u"] = np.cos(3)
+    assert_allclose(model.predict(late)[:12], np.cos(3) * -np.expm1(-0.5 * T[:12]), 1e-7)
+    assert np.isfinite(model.predict(late.assign(u=np.where(T == 3, 1, np.nan)))).all()
 
 
 def test_a_dose_counts_though_its_row_cannot_be_predicted():

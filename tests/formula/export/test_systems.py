@@ -28,6 +28,8 @@ RATES = {
     "doses by row": "dy/dt = -k*y; y(0) = 0; y += 2*amt*u; y += u at 20",
     "a dose with a covariate": "dy/dt = -k*y; y(0) = 0; y += amt*exp(u) + amt",
     "periodic pulse": "dy/dt = where(sin(t/5) > 0.9999, 10, 0) - k*y; y(0) = 0",
+    "pulse of a parameter": "dy/dt = where(sin(2*k*t) > 0.9999, 10, 0) - k*y; y(0) = 0",
+    "pulse of an input": "dy/dt = where(2 < u < 2 + k/10, 10, 0) - k*y; y(0) = 0",
     "repeated doses": "dy/dt = -k*y; y(1) = 1; y += 3 every 7 until 40; y += 1 at 2, 8 every 25",
     "long chain": f"dA1/dt = -k*A1; A1(0) = 1e-12; {CHAIN}; y = A20",
     "stiff, in mixed units": "dx/dt = 1e4*(1e9 - x); dy/dt = 1e-20*x - k*y; x(0) = 0; y(0) = 0",

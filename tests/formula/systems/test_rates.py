@@ -249,9 +249,34 @@ def test_a_pulse_that_moves_is_not_stepped_over(single, test):
     assert_allclose(curve.values(np.array([[7.3]]), rows), 1, rtol=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("test", "length"),
+    [
+        ("sin(s*t) > 1 - 1e-8", lambda s: 4 * 2 * np.arccos(1 - 1e-8) / s),
+        ("(t - 20*s)^2 < 1e-8*s", lambda s: 2e-4 * np.sqrt(s)),
+        ("exp(-((t - 20*s)/1e-4)^2) > s", lambda s: 2e-4 * np.sqrt(-np.log(s))),
+        ("(t - 9)*(t - 9 - s/1e4) < 0", lambda s: s / 1e4),
+        ("1/(1e-8 + (t - 9)*(t - 9)) > 1e8*s", lambda s: 2e-4 * np.sqrt(1 / s - 1)),
+        ("abs(atan(tan(s*t)) - 1) < 1e-4", lambda s: 7 * 2e-4 / s),
+        ("1 < u*s < 1.0001", lambda s: 2 * 1e-4 / s),
+        ("abs(t - 9) < 1e-4*s*c", lambda s: 4e-4 * s),
+    ],
+)
+def test_a_pulse_of_a_nonlinear_test_is_not_stepped_over(test, length):
+    table = pd.DataFrame({"t": [0, 15, 30], "u": [0, 15, 0], "c": 2, "y": 1})
+    equation = parse_equation(f"dy/dt = where({test}, 1, 0); y(0) = 0", table).with_anchors(table)
+    curve = specify(equation, "y", FormulaSettings()).curve
+    rows = Batch.at(table[list(curve.columns)].to_numpy(float).T)
+    value, slope = curve.derivatives(np.array([[0.75]]), rows)[:, -1]
+    assert value == pytest.approx(length(0.75), rel=1e-7)
+    assert slope == pytest.approx((length(0.7501) - length(0.7499)) / 2e-4, rel=1e-3)
+
+
 def test_gaps_are_filled_within_each_group(rng):
     table = pd.DataFrame({"t": rng.integers(0, 9, 300), "g": rng.integers(0, 40, 300)})
     table["u"] = np.cos(table["t"] + table["g"]).mask(rng.random(300) < 0.7)
+    table = pd.concat([table, pd.DataFrame({"t": -1, "g": range(30), "u": 0.0})], ignore_index=True)
+    table.loc[table["g"] >= 30, "u"] *= 0  # Only a constant input may begin late.
     equation = parse_equation("dy/dt = k*u", table.assign(y=0)).with_anchors(table)
     filled = specify(equation, "y", FormulaSettings()).fill_inputs(table, table["g"].to_numpy())
     for _, own in table.groupby("g"):

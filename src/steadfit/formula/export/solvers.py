@@ -37,10 +37,10 @@ def solve_rates(
 ) -> Any:
     """Return the states (states, rows), with NaN before `origin` and after a blow-up.
 
-    `columns` begins with the time, and the three functions take one value of each. `amounts` gives
+    `columns` begins with the time, and the four functions take one value of each. `amounts` gives
     the initial values and then the size of each dose. A dose is its state's number, with a list of
     times or a mask of rows. The integration stops at each row, dose and switch of a rate, and
-    where one of the `tests` of the time changes its sign.
+    where one of the `tests` changes its sign.
     """
     order = np.argsort(columns[0])[: np.count_nonzero(~np.isnan(columns[0]))]
     knots = [column[order] for column in columns]
@@ -57,7 +57,7 @@ def solve_rates(
                 raise ValueError("A dose has no time, or comes before the initial values.")
             added.setdefault(row[0], np.zeros(len(states)))[state] += amounts(*row)[number]
     grid = np.linspace(origin, knots[0][-1], 100_000)
-    changes = (at for test in tests(grid) for at in np.flatnonzero(np.diff(test > 0)))
+    changes = (at for test in tests(*inputs_at(grid)) for at in np.flatnonzero(np.diff(test > 0)))
     crossings = (now for at in changes for now in grid[at : at + 2])
     stops = np.unique([origin, *knots[0], *added, *switches(*inputs_at(origin)), *crossings])
     stops = stops[(origin <= stops) & (stops <= max(knots[0][-1], origin))]

@@ -90,7 +90,7 @@ def _ode_lines(system: OdeSystem, names: Names) -> list[str]:
         *_function("rates", [*row, *system.outputs], system.rates, names),
         *_function("amounts", row, [*system.initial, *(d.amount for d in system.doses)], names),
         *_function("switches", row, system.switches, names),
-        *_function("tests", row[:1], system.curved_tests, names),
+        *_function("tests", row, system.curved_tests, names),
         f"doses = [{', '.join(doses)}]",
         f"[{states}] = solve_rates(",
         f"    rates, amounts, switches, tests, doses, INITIAL_TIME, [{columns}]",

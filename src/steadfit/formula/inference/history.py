@@ -6,16 +6,16 @@ import pandas as pd
 from steadfit.core.data.cells import matrix
 from steadfit.core.data.dependence import RowDependence
 from steadfit.core.errors import SteadfitError
-from steadfit.core.text import counted, listed
+from steadfit.core.text import counted, listed, number, quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Curve
+from steadfit.formula.curves.stages.schedule import LATE_SHARE
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.language.expression import ZERO
 from steadfit.formula.language.processes import row_dependence
 from steadfit.formula.specification import Specification
 
-_LATE = 0.05  # A new table may begin this share of the fitted span later, as sampling times vary.
 _TRIAL_SHARES = np.linspace(0, 1, 33) ** 2  # Uneven, so that every second row has another mean.
 
 
@@ -85,14 +85,27 @@ def require_doses(spec: Specification, fits: Fits, frame: pd.DataFrame, groups: 
 
 
 def late_rows(spec: Specification, fits: Fits, frame: pd.DataFrame, groups: Array) -> Array:
-    """Return which new rows depend on an input that begins later than it did in the fit."""
-    is_late, known = np.zeros(len(fits), bool), groups >= 0
+    """Return which new rows begin later than the fit did, with an input that is then held constant.
+
+    An input that changes among such rows cannot have been constant before them, and is refused.
+    """
+    is_late, known = np.zeros(len(frame), bool), groups >= 0
     if dependence := dependence_of(spec):
         ranges = dict(zip(spec.curve.columns, fits.ranges.transpose(1, 2, 0), strict=True))
-        begin, end = ranges[str(dependence.time)]
-        for name in dependence.inputs:
-            time, values = matrix(frame, [str(dependence.time), name]).T
-            first, given = np.full(len(fits), np.nan), known & ~np.isnan(values)
-            np.fmin.at(first, groups[given], time[given])
-            is_late |= (first - begin > _LATE * (end - begin)) & (np.ptp(ranges[name], axis=0) > 0)
-    return known & is_late[groups]
+        begin, end = ranges[time := str(dependence.time)][:, groups]
+        rows = pd.DataFrame(matrix(frame, [time, *dependence.inputs])).groupby(groups)
+        (first, *lows), (_, *highs) = (rows.transform(how).to_numpy().T for how in ("min", "max"))
+        for name, low, high in zip(dependence.inputs, lows, highs, strict=True):
+            own = known & (first - begin > LATE_SHARE * (end - begin))
+            own &= np.ptp(ranges[name], axis=0)[groups] > 0
+            if (refused := own & (low < high)).any():
+                raise SteadfitError(
+                    f"{quoted(name)} begins where {quoted(time)} is {number(first[refused][0])}, "
+                    f"but the curve depends on it from {number(begin[refused][0])}, and a model "
+                    "keeps no inputs from its fit. Add the earlier rows. To hold it constant until "
+                    "then, add one with its first value.",
+                    columns=[name],
+                    rows=frame.index[refused],
+                )
+            is_late |= own
+    return is_late

@@ -123,12 +123,16 @@ class OdeSystem:
 
     @property
     def curved_tests(self) -> tuple[Node, ...]:
-        """Return the tests that are nonlinear in the time alone, such as sin(t) − 0.9."""
+        """Return the tests of no state that follow an input, or are nonlinear in the time.
+
+        An example is sin(w·t) − 0.9. One that only joins other tests changes where they do.
+        """
+        steps = {node: ONE for node in walk(self.rates) if node.op in ("lt", "le", "sign")}
         return tuple(
             test
             for test, slope in self._tests.items()
-            if slope is None and not test.parameters and [*test.names("column")] == [self.along]
-            if not any(node.op in JUMPS for node in walk([test]))
+            if (read := columns_in(substitute(test, steps)))
+            if (slope is None or read != (self.along,)) and not any(map(is_internal, walk([test])))
         )
 
     @property

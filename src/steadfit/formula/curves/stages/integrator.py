@@ -24,6 +24,7 @@ from steadfit.formula.curves.stages.ode_job import (
     add_stages,
     error_norm,
     evaluate,
+    set_point,
     work_vector,
 )
 from steadfit.formula.curves.stages.rosenbrock import rosenbrock_step, update_jacobian
@@ -65,6 +66,7 @@ _STABILITY_LIMIT = 3.0
 _STIFFNESS_INTERVAL = 12  # Steps between tests of whether the other method would do better.
 _PROGRESS_INTERVAL, _LEAST_PROGRESS = 2000, 1e-5  # So many steps must add this share of time.
 _MOST_FORCED = 20  # The most steps accepted despite their error. A blow-up would need endless ones.
+_MOST_BISECTIONS = 2000  # A root takes about 100. Only bounds that never narrow need more.
 
 
 @inner
@@ -154,6 +156,29 @@ def _pass_switch(job: Any) -> None:
             job.next_switch = doubles_at(job.switches)[k]
 
 
+@inner
+def _first_crossing(job: Any, t: float, end: float) -> float:
+    """Return the first time from t to `end` at which a nonlinear test changes sign, or infinity.
+
+    A span is passed if interval arithmetic shows that it holds no root, and is otherwise halved.
+    """
+    optimise_for_size()
+    span = end - t
+    for _ in range(_MOST_BISECTIONS):
+        if not span > 0:
+            break
+        set_point(job, t, work_vector(job, NOW))
+        doubles_at(job.point)[2 * job.n_columns + job.n] = span
+        values, places = run_row(job.crossings, job.point)
+        if values[places[0]] and span > 1e-15 * (abs(job.origin) + t):
+            span /= 2
+        elif values[places[0]] and values[places[1]]:
+            return t + span
+        else:
+            t, span = t + span, min(2 * span, end - t - span)
+    return math.inf
+
+
 @spliced
 def _detect_stiffness(job: Any, ahead: float) -> None:
     """Set `job.is_stiff`, which chooses implicit steps, if stability limits the explicit ones.
@@ -188,6 +213,11 @@ def _adaptive_step(job: Any, out: Any, stride: int, least: float) -> float:
     stop = min(stop, job.next_switch)
     margin = 2e-15 * (abs(job.origin) + stop)
     job.earliest, job.latest = max(time[job.event - 1], job.last_switch) + margin, stop - margin
+    if job.crossings:
+        crossing = _first_crossing(job, max(t, job.earliest), min(t + 1.01 * job.h, job.latest))
+        if crossing < stop:
+            job.next_switch = stop = crossing
+            job.latest = stop - margin
     arrives = t + 1.01 * job.h >= stop
     h = stop - t if arrives else job.h
     error = rosenbrock_step(job, h) if job.is_stiff else _dormand_prince_step(job, h)
@@ -209,6 +239,22 @@ def _adaptive_step(job: Any, out: Any, stride: int, least: float) -> float:
 
 
 @spliced
+def _load_constants(job: Any, params: Any, event: int) -> None:
+    """Compute all that depends only on the parameters, and on the columns at the first `event`."""
+    constants, row = doubles_at(job.parameters), job.inputs + 8 * event * job.n_columns
+    for i in range(job.n_parameters + job.n_columns):
+        constants[i] = params[i] if i < job.n_parameters else doubles_at(row)[i - job.n_parameters]
+    for plan in (job.rates, job.jacobian, job.jacobian_slopes):
+        set_parameters(integers_at(plan)[0], constants)
+    set_parameters(job.amounts, constants)
+    if job.crossings:
+        set_parameters(job.crossings, constants)
+    values, places = run_row(job.amounts, row)
+    for k in range(job.n_switches):
+        doubles_at(job.switches)[k] = values[places[job.first_switch + k]] - job.origin
+
+
+@spliced
 def _begin(job: Any, first: int, end: int, out: Any, stride: int) -> None:
     """Go to the first event of the rows' group, with every state zero and every result NaN."""
     job.event = integers_at(job.edges)[integers_at(job.row_groups)[first]]
@@ -219,12 +265,6 @@ def _begin(job: Any, first: int, end: int, out: Any, stride: int) -> None:
             out[i * stride + row] = math.nan
     for i in range(job.n):
         doubles_at(job.peaks)[i] = 0.0
-    for c in range(job.n_columns):
-        doubles_at(job.point)[c] = doubles_at(job.inputs)[job.event * job.n_columns + c]
-    if job.n_switches:
-        values, places = run_row(job.amounts, job.point)
-        for k in range(job.n_switches):
-            doubles_at(job.switches)[k] = values[places[job.first_switch + k]] - job.origin
     job.t, job.is_stiff, job.steps_unchecked, job.floor, job.next_switch = 0.0, False, 0, 0.0, 0.0
 
 
@@ -286,12 +326,11 @@ def integrate(context: Any, params: Any, first: int, end: int, out: Any, stride:
     """Integrate one group's trajectory. Rows that it does not reach within its steps get NaN."""
     optimise_for_size()
     job = record_at(context, LAYOUT)
-    for plan in (job.rates, job.jacobian, job.jacobian_slopes):
-        set_parameters(integers_at(plan)[0], params)
-    set_parameters(job.amounts, params)
+    group = integers_at(job.row_groups)[first]
+    _load_constants(job, params, integers_at(job.edges)[group])
     for i in range(job.n):
         doubles_at(job.ceilings)[i] = math.inf
-    last = integers_at(job.edges)[integers_at(job.row_groups)[first] + 1]
+    last = integers_at(job.edges)[group + 1]
     for _ in range(_MOST_PASSES):
         _begin(job, first, end, out, stride)
         _follow_schedule(job, last, out, stride)

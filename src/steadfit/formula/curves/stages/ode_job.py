@@ -22,10 +22,12 @@ LAYOUT = job_layout(
     "time kind row state stop inputs edges row_groups readings "
     # The times at which a rate may jump, and where they begin among the outputs of `amounts`.
     "switches n_switches first_switch "
+    # The program that tells whether a nonlinear test changes its sign, or 0 if there is none.
+    "crossings "
     # Sizes: the states, the parameters, both as padded, and a whole vector of states.
-    "n count head width length n_columns clock has_inputs max_steps "
+    "n count head width length n_parameters n_columns clock has_inputs max_steps "
     # Room to work in.
-    "zeros point vectors entries peaks ceilings matrices pivots "
+    "zeros parameters point vectors entries peaks ceilings matrices pivots "
     # What changes during the integration.
     "event is_stiff is_restart steps_unchecked",
     "origin tolerance nudge t h earliest latest spectral_radius floor last_switch next_switch",
@@ -48,14 +50,14 @@ def work_vector(job: Any, number: int) -> Any:
 
 
 @inner
-def _set_point(job: Any, t: float, y: Any) -> None:
+def set_point(job: Any, t: float, y: Any) -> None:
     """Fill `job.point` with the columns at time t, the states y, and the inputs' slopes.
 
     Input columns, such as a measured temperature, are found by linear interpolation. The time is
     held just inside the step, so that a rate that jumps at the step's end is not seen.
     """
     optimise_for_size()
-    point = doubles_at(job.point)
+    point, t = doubles_at(job.point), min(max(t, job.earliest), job.latest)
     if job.has_inputs:
         time, inputs, after = doubles_at(job.time), doubles_at(job.inputs), job.event
         per_time = 1 / (time[after] - time[after - 1])
@@ -64,7 +66,7 @@ def _set_point(job: Any, t: float, y: Any) -> None:
             slope = (inputs[after * job.n_columns + c] - before) * per_time
             point[c] = before + slope * (t - time[after - 1])
             point[job.n_columns + job.n + c] = slope
-    point[job.clock] = job.origin + min(max(t, job.earliest), job.latest)
+    point[job.clock] = job.origin + t
     for i in range(job.n):
         point[job.n_columns + i] = y[i]
 
@@ -83,7 +85,7 @@ def add_row(job: Any, out: Any, to: int, factor: float, source: Any, at: int) ->
 def evaluate(job: Any, address: int, t: float, y: Any, out: Any) -> None:
     """Write a plan's values g at time t and states y, and their derivatives ∂g/∂y·S + ∂g/∂p."""
     optimise_for_size()
-    _set_point(job, t, y)
+    set_point(job, t, y)
     plan = integers_at(address)
     values, places = run_row(plan[0], job.point)
     count, head, n_couplings, n_forcings = plan[1], plan[2], plan[3], plan[4]

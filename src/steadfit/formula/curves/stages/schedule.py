@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.errors import SteadfitError
@@ -13,12 +14,11 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.stages.integrator import Event
 from steadfit.formula.curves.stages.stage import whole_table
-from steadfit.formula.language.expression import Node, evaluate
 from steadfit.formula.language.processes import Dose, OdeSystem, columns_in
 
 MAX_DOSES = 10_000
-#: A test such as sin(t) > 0.9 is tried at so many times, which finds an hour's pulse in a decade.
-_SCANNED_TIMES = 100_000
+#: An input may begin this share of the time span late, as sampling times vary.
+LATE_SHARE = 0.05
 
 
 class Events(NamedTuple):
@@ -33,6 +33,8 @@ class Events(NamedTuple):
     stop: Array
     inputs: Array  # (events, columns)
     edges: Array  # (groups + 1,)
+    #: The inputs that are constant within each group.
+    steady: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -56,10 +58,6 @@ class Schedule:
         return list(map(self.columns.index, self.rates.inputs))
 
     @cached_property
-    def has_inputs(self) -> bool:
-        return bool(set(columns_in(*self.rates.rates)) - {self.rates.along})
-
-    @cached_property
     def _markers(self) -> dict[Dose, list[list[int]]]:
         """Return the `dose_markers` of each dose that is given by rows, as positions of columns."""
         return {
@@ -67,10 +65,6 @@ class Schedule:
             for dose in self.rates.doses
             if dose.by_row
         }
-
-    @cached_property
-    def _curved_tests(self) -> tuple[Node, ...]:
-        return self.rates.curved_tests
 
     def _gives(self, dose: Dose, x: Array) -> Array:
         """Return which rows of `x` (columns, rows) give a dose."""
@@ -81,7 +75,9 @@ class Schedule:
         x, time = x.copy(), x[:, self.clock]
         timed = np.flatnonzero(~np.isnan(time))
         for position in self.inputs:
-            x[timed, position] = _interpolate_gaps(x[timed, position], time[timed], groups[timed])
+            if np.isnan(values := x[timed, position]).any():
+                self._require_early_value(position, values, time[timed], groups[timed])
+                x[timed, position] = _interpolate_gaps(values, time[timed], groups[timed])
         read = {
             dose: list(map(self.columns.index, self.rates.amount_columns(dose)))
             for dose in self._markers
@@ -100,6 +96,22 @@ class Schedule:
             x[:, own] = np.nan_to_num(x[:, own])
         return x
 
+    def _require_early_value(
+        self, position: int, values: Array, time: Array, groups: Array
+    ) -> None:
+        """Refuse an input that changes, but is empty in the first rows of its group."""
+        rows = pd.DataFrame(np.c_[time, np.where(np.isnan(values), np.nan, time), values])
+        own, name = rows[groups >= 0].groupby(groups[groups >= 0]), self.columns[position]
+        (begin, first, low), (end, _, high) = own.min().to_numpy().T, own.max().to_numpy().T
+        if (is_late := (first - begin > LATE_SHARE * (end - begin)) & (low < high)).any():
+            raise SteadfitError(
+                f"{quoted(name)} has no value until {quoted(self.rates.along)} is "
+                f"{number(first[is_late][0])}, but the curve depends on it from "
+                f"{number(begin[is_late][0])}. Give it a value there. To hold it constant until "
+                "then, repeat its first value.",
+                columns=[name],
+            )
+
     def events(self, batch: Batch, nudged: tuple[int, ...]) -> Events:
         """Return the events of all the batch's groups.
 
@@ -116,11 +128,14 @@ class Schedule:
         time, kind, row, state, inputs = (np.concatenate(part) for part in zip(*each, strict=True))
         edges = np.cumsum([0, *(len(own[0]) for own in each)])
         # A step that passed readings could also pass a short pulse between them.
-        is_stop = (kind != Event.READING) | bool(columns_in(*self.rates.rates))
+        is_stop = (kind != Event.READING) | (self.rates.along in columns_in(*self.rates.rates))
         is_stop[edges[1:] - 1] = True
         stops = np.flatnonzero(is_stop)
         stop = stops[stops.searchsorted(np.arange(len(time)))]
-        return Events(time, kind, row, state, stop, inputs, edges)
+        steady = (
+            self.columns[i] for i in self.inputs if not np.ptp(table.ranges[:, i], axis=1).any()
+        )
+        return Events(time, kind, row, state, stop, inputs, edges, tuple(steady))
 
     def _events_of(self, x: Array, clock: Array, rows: Array, states: Array) -> tuple[Array, ...]:
         """Return one group's events in time order, from its columns `x`. Ties keep their order."""
@@ -144,12 +159,8 @@ class Schedule:
                     f"{number(origin)}. Give them at an earlier time."
                 )
         knots = self._knots(x)
-        if self.has_inputs and np.ptp(knots[self.inputs], axis=1).any():
+        if self.inputs and np.ptp(knots[self.inputs], axis=1).any():
             add(knots[self.clock], Event.KNOT, -1, 0)
-        for test in self._curved_tests:
-            grid = np.linspace(origin, last, _SCANNED_TIMES)
-            changes = np.diff(evaluate(test, {}, {self.rates.along: grid}) > 0)
-            add(grid[1:][changes], Event.KNOT, -1, 0)
         add(clock[rows], Event.READING, rows, 0)
         if len(nudges := rows[states[rows] >= 0]):
             add(clock[nudges], Event.NUDGE, nudges, states[nudges])
@@ -196,8 +207,7 @@ class Schedule:
 
 def _interpolate_gaps(values: Array, time: Array, groups: Array) -> Array:
     """Return the values with each NaN interpolated within its group, and constant past the ends."""
-    if not (is_empty := np.isnan(values)).any():
-        return values
+    is_empty = np.isnan(values)
     # At one time the known cells come first, so that an empty one gets exactly their value.
     order, last = np.lexsort([is_empty, time, groups]), len(values) - 1
     values, time, groups, is_empty = values[order], time[order], groups[order], is_empty[order]

@@ -20,7 +20,17 @@ from steadfit.formula.curves.stages.schedule import Schedule
 from steadfit.formula.curves.stages.stage import Stage, bind_job, job_layout
 from steadfit.formula.curves.tape import Tape, record
 from steadfit.formula.language.automatic_differentiation import gradient
-from steadfit.formula.language.expression import ONE, ZERO, Node, column, walk
+from steadfit.formula.language.expression import (
+    ONE,
+    ZERO,
+    Node,
+    apply,
+    column,
+    parameter,
+    substitute,
+    walk,
+)
+from steadfit.formula.language.intervals import enclose
 from steadfit.formula.language.processes import JUMPS, OdeSystem, columns_in, is_internal
 
 #: The relative error that a step may make, and the most steps in addition to four for each event.
@@ -28,6 +38,7 @@ TOLERANCE, MAX_STEPS = 1e-8, 50_000
 # A search need only rank its trials, and a trial that needs more steps than this is a wild one.
 _SEARCH_TOLERANCE, _SEARCH_STEPS = 1e-5, 1000
 _TIGHTENING = 100
+_SPAN = column("\0span")
 _DIFFERENCES = job_layout("stage context below moved by count outputs n_parameters")
 _RELATIVE_STEP = 1e-4  # It is far above an integrator's error, and its square is negligible.
 
@@ -81,9 +92,9 @@ class Trajectories(Stage[OdeSystem]):
 
     def _job(self, batch: Batch, by: tuple[str, ...], tolerance: float) -> CompiledPass:
         schedule, n = self.schedule, len(self.process.outputs)
-        tapes = _tapes(self.process, self.parameters, self.columns, by)
-        jacobian = _tapes(self.process, self.parameters, self.columns, ()).jacobian
         events = batch.cached((schedule, self.nudged), partial(schedule.events, batch, self.nudged))
+        tapes_by = partial(_tapes, self.process, self.parameters, self.columns, events.steady)
+        tapes, jacobian = tapes_by(by), tapes_by(()).jacobian
         head, width = _padded(n), _padded(len(by))
         plans = {"rates": tapes.rates, "jacobian": jacobian, "jacobian_slopes": tapes.jacobian}
         programs = {name: plan.tape.for_one_row() for name, plan in plans.items()}
@@ -92,6 +103,7 @@ class Trajectories(Stage[OdeSystem]):
             LAYOUT,
             **{name: np.append(programs[name].ctypes.data, plans[name].indices) for name in plans},
             amounts=tapes.amounts.for_one_row(),
+            crossings=tapes.crossings.for_one_row() if tapes.crossings else 0,
             nonzeros=tapes.nonzeros,
             n_nonzeros=len(tapes.nonzeros),
             switches=np.zeros(tapes.n_switches),
@@ -105,12 +117,14 @@ class Trajectories(Stage[OdeSystem]):
             head=head,
             width=width,
             length=head + n * width,
+            n_parameters=len(self.parameters),
             n_columns=len(self.columns),
             clock=schedule.clock,
-            has_inputs=schedule.has_inputs,
+            has_inputs=tapes.has_inputs,
             max_steps=self.max_steps,
             zeros=np.zeros(VECTOR),
-            point=np.zeros(2 * len(self.columns) + n),
+            parameters=np.zeros(len(self.parameters) + len(self.columns)),
+            point=np.zeros(2 * len(self.columns) + n + 1),
             vectors=np.zeros(VECTORS * (head + n * width)),
             entries=np.zeros(VECTOR + len(tapes.nonzeros) * (1 + width)),
             peaks=np.zeros(n),
@@ -142,8 +156,11 @@ class _Tapes(NamedTuple):
     jacobian: _Plan
     #: Each initial value and dose, followed by its derivatives, and then the times of the switches.
     amounts: Tape
+    crossings: Tape | None
     nonzeros: Array
     n_switches: int
+    #: Whether the rates read an input that changes.
+    has_inputs: bool
 
 
 _schedule = lru_cache(maxsize=128)(Schedule)
@@ -151,10 +168,19 @@ _schedule = lru_cache(maxsize=128)(Schedule)
 
 @lru_cache(maxsize=128)
 def _tapes(
-    rates: OdeSystem, parameters: tuple[str, ...], columns: tuple[str, ...], by: tuple[str, ...]
+    rates: OdeSystem,
+    parameters: tuple[str, ...],
+    columns: tuple[str, ...],
+    steady: tuple[str, ...],
+    by: tuple[str, ...],
 ) -> _Tapes:
+    # A steady input is loaded as a parameter is, so what follows from it is computed once a solve.
+    held = {column(name): parameter(f"\0{name}") for name in steady}
+    rates = replace(rates, rates=tuple(substitute(rate, held) for rate in rates.rates))
+    parameters = (*parameters, *(f"\0{name}" for name in columns))
     states, slopes = rates.outputs, {name: column(f"\0slope of {name}") for name in columns}
-    row = [*map(column, columns), *states, *slopes.values()]
+    row = [*map(column, columns), *states, *slopes.values(), _SPAN]
+    slopes[rates.along] = ONE
 
     def plan(nodes: Sequence[Node]) -> _Plan:
         n, head, width = len(states), _padded(len(nodes)), _padded(len(by))
@@ -169,16 +195,31 @@ def _tapes(
         tape = record([*nodes, *couplings.values(), *forcings.values()], parameters, row)
         return _Plan(tape, np.array([*chain(header, *couplings, *forcings)], np.intp))
 
-    entries = _jacobian_entries(rates, slopes | {rates.along: ONE})
+    entries = _jacobian_entries(rates, slopes)
     amounts = (*rates.initial, *(dose.amount for dose in rates.doses))
     given = [node for one in amounts for node in (one, *gradient(one, by))]
+    tests = rates.curved_tests
     return _Tapes(
         plan(rates.rates),
         plan([*entries.values()] or [ZERO]),
         record([*given, *rates.switches], parameters, row),
+        record(_sign_changes(tests, slopes), parameters, row) if tests else None,
         np.array([*entries], np.intp),
         len(rates.switches),
+        bool(set(columns_in(*rates.rates)) - {rates.along}),
     )
+
+
+def _sign_changes(tests: Sequence[Node], slopes: Mapping[str, Node]) -> list[Node]:
+    """Return how many tests may change sign within the time `_SPAN`, and how many do by its end."""
+    sign, may, does = partial(apply, "sign"), ZERO, ZERO
+    moved = {column(name): column(name) + slope * _SPAN for name, slope in slopes.items()}
+    for test in tests:
+        low, high = enclose(later := substitute(test, moved), _SPAN, (ZERO, _SPAN))
+        # Bounds that are NaN rule nothing out, unless the test itself is NaN.
+        may += apply("le", test, test) * (1 - apply("le", sign(high), sign(low)))
+        does += apply("lt", 0, apply("abs", sign(later) - sign(test)))
+    return [may, does]
 
 
 def _jacobian_entries(rates: OdeSystem, slopes: Mapping[str, Node]) -> dict[tuple[int, int], Node]:
