@@ -139,6 +139,13 @@ def test_one_row_is_predicted_as_in_a_table(fit):
     assert alone[:3] == pytest.approx([3, 3, -5], abs=0.1)
 
 
+def test_an_unseen_word_widens_and_marks_its_row(fit):
+    model = fit(pd.DataFrame(TABLES["word"]), "y", recipe="linear")
+    rows = model.predict_table({"x": ["3", "other"] * 20 + ["refused"]})[-3:]
+    assert rows.unfamiliar.tolist() == [False, False, True]
+    assert ((rows.upper - rows.lower) > 10).tolist() == [False, False, True]
+
+
 def test_a_number_far_beyond_those_among_the_words_is_unfamiliar(fit, tmp_path):
     pd.DataFrame(TABLES["word"]).assign(z=NOISE).to_csv(tmp_path / "t.csv", index=False)
     model = fit(steadfit.read_table(tmp_path / "t.csv"), "y", recipe="linear")

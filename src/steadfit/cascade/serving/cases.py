@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from steadfit.cascade.data.encoding import Encoding
+from steadfit.cascade.data.encoding import Encoding, MixedColumn
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 from steadfit.cascade.nodes.base import Cascade
 from steadfit.cascade.training.conformal import ConformalIntervals, ConformalSets
@@ -108,9 +108,18 @@ class Gaps:
             total += variance * _has_gap(encoding, name, X)
         return total
 
-    def causes(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
-        """Return the rows that have such an empty cell, by the reason to distrust them."""
-        return {f"{name} is empty": frame[name].isna().to_numpy() for name in self.names}
+    def causes(self, encoding: Encoding, frame: pd.DataFrame) -> dict[str, np.ndarray]:
+        """Return the rows that have such a gap, by the reason to distrust them.
+
+        An unseen category is left to the novelty detector.
+        """
+        causes = {}
+        for name in self.names:
+            causes[f"{name} is empty"] = empty = frame[name].isna().to_numpy()
+            if isinstance((own := encoding.only([name])).columns[0], MixedColumn):
+                unknown = _has_gap(own, name, own.matrix(frame)) & ~empty
+                causes[f"{name} has neither a number nor a word that was seen"] = unknown
+        return causes
 
 
 def _variance(values: np.ndarray) -> float:
@@ -118,6 +127,8 @@ def _variance(values: np.ndarray) -> float:
 
 
 def _has_gap(encoding: Encoding, name: str, X: np.ndarray) -> np.ndarray:
-    place = encoding.places[name][0]
-    n_codes = encoding.levels[place]
-    return X[:, place] >= n_codes - 2 if n_codes else np.isnan(X[:, place])
+    """Return which rows have neither a number nor a known label in a column."""
+    places, levels = encoding.places[name][:2], encoding.levels
+    labelled = places[levels[places] > 0]
+    gap = (X[:, labelled] >= levels[labelled] - 2).all(axis=1)
+    return np.asarray(gap if levels[places[0]] else gap & np.isnan(X[:, places[0]]))

@@ -101,7 +101,7 @@ class FittedCascade:
 
     def marked(self, reasons: np.ndarray, frame: pd.DataFrame) -> np.ndarray:
         """Return the `reasons` why rows are unfamiliar, with those of gaps and of clamping."""
-        causes = self.gaps.causes(frame) if self.gaps else {}
+        causes = self.gaps.causes(self.encoding, frame) if self.gaps else {}
         for reason, rows in (causes | self._clamped(frame)).items():
             reasons[rows] = [f"{own}; {reason}" if own else reason for own in reasons[rows]]
         return reasons
