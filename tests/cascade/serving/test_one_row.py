@@ -45,7 +45,8 @@ def dated(fit, mixed_table):
         ("day", None, False),
         ("site", None, False),
         ("a", np.nan, False),
-        ("a", "0.5", False),
+        ("a", "0.5", True),
+        ("a", "5e-1", False),
         ("a", 50, False),
     ],
 )

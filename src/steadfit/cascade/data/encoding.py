@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from pandas.api import types
 
 from steadfit.cascade.data import dates
 from steadfit.cascade.data.column_notes import column_notes
-from steadfit.cascade.data.mixed import common_words, split_cells
+from steadfit.cascade.data.mixed import common_words, split_cells, without_plain_words
 from steadfit.cascade.data.words import TextColumn, is_free_text
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.cells import (
@@ -27,11 +27,11 @@ from steadfit.core.data.cells import (
     numbers,
     refuse_if_ambiguous,
 )
-from steadfit.core.data.disclosure import LEAST_COUNT, coarse_range
+from steadfit.core.data.disclosure import LEAST_COUNT, coarse_range, stored_key, stored_label
 from steadfit.core.data.origin import origin_of
 from steadfit.core.data.spelling import merged_note, spelling_key, usual_spellings
 from steadfit.core.findings import Finding
-from steadfit.core.novelty import match_labels, outside
+from steadfit.core.novelty import match_labels, outside, salt_of_labels
 
 # Far inside single precision, so that sums of such values are finite too.
 LARGEST = 1e30
@@ -123,6 +123,8 @@ class CategoryColumn:
     rare: float = 0.0
     #: Pairs of another spelling that training had, and the label that it stands for.
     variants: Sequence[Sequence[str]] = ()
+    #: If there is one, the labels are held only as digests.
+    salt: str = field(default="", kw_only=True)
 
     @classmethod
     def of(cls, found: pd.Series, keep_case: bool = False) -> "CategoryColumn":
@@ -135,6 +137,16 @@ class CategoryColumn:
         seen = common.sort_values(ascending=False, kind="stable").index.tolist()
         rare = float((counts.sum() - common.sum()) / len(found))
         return cls(str(found.name), seen, float(found.isna().mean()), rare, variants)
+
+    def sealed(self) -> "CategoryColumn":
+        """Return the column with digests in place of its labels. It encodes just as before."""
+        if self.salt:
+            return self
+        salt = salt_of_labels(self.seen)
+        seen, *variants = (
+            [stored_label(t, salt) for t in own] for own in (self.seen, *self.variants)
+        )
+        return replace(self, seen=seen, variants=variants, salt=salt)
 
     @property
     def levels(self) -> list[int]:
@@ -162,20 +174,22 @@ class CategoryColumn:
         return codes | {text: codes[usual] for text, usual in self.variants}
 
     def _code_of(self, text: str) -> int:
-        if text in self.codes:
-            return self.codes[text]
-        return self._codes_by_key.get(spelling_key(text), len(self.seen) + 1)
+        if (stored := stored_label(text, self.salt) if self.salt else text) in self.codes:
+            return self.codes[stored]
+        return self._codes_by_key.get(stored_key(stored, self.salt), len(self.seen) + 1)
 
     @cached_property
     def _codes_by_key(self) -> dict[str, int]:
         """The code of each spelling key that only one label has."""
-        keys = list(map(spelling_key, self.seen))
+        keys = [stored_key(stored, self.salt) for stored in self.seen]
         counts = Counter(keys)
         return {key: code for code, key in enumerate(keys) if counts[key] == 1}
 
     @cached_property
     def _holds_dates(self) -> bool:
-        return kind_of(pd.Series(self.seen, dtype="str", name=self.name)) == "date"
+        return (
+            not self.salt and kind_of(pd.Series(self.seen, dtype="str", name=self.name)) == "date"
+        )
 
 
 @dataclass(frozen=True)
@@ -222,6 +236,11 @@ class MixedColumn:
     words: CategoryColumn | None
     known: list[str]
     empty: float = 0.0
+
+    def sealed(self) -> "MixedColumn":
+        """Return the column with digests in place of its words. It encodes just as before."""
+        words = self.words and self.words.sealed()
+        return replace(self, words=words, known=without_plain_words(self.known))
 
     @property
     def levels(self) -> list[int]:
@@ -278,6 +297,11 @@ class Encoding:
     @property
     def categories(self) -> list[str]:
         return [column.name for column in self.columns if isinstance(column, CategoryColumn)]
+
+    def sealed(self) -> "Encoding":
+        """Return the encoding with digests in place of its labels and words, for saving."""
+        worded = CategoryColumn | MixedColumn | TextColumn
+        return Encoding([own.sealed() if isinstance(own, worded) else own for own in self.columns])
 
     def only(self, names: Collection[str]) -> "Encoding":
         """Return the encoding of the columns that have these names."""

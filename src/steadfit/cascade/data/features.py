@@ -8,6 +8,7 @@ from typing import Annotated
 import numpy as np
 from numba import types
 
+from steadfit.cascade.data.repeats import Repeats
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.compiling import kernel
 from steadfit.core.data.disclosure import LEAST_COUNT, coarse_range
@@ -46,12 +47,14 @@ class NodeRows:
     weights: np.ndarray
     families: np.ndarray
     directions: np.ndarray | None = None
+    repeats: Repeats | None = None
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, rows: np.ndarray) -> "NodeRows":
-        return replace(self, X=self.X[rows], y=self.y[rows], weights=self.weights[rows])
+        X, repeats = self.X[rows], self.repeats and self.repeats.take(rows)
+        return replace(self, X=X, y=self.y[rows], weights=self.weights[rows], repeats=repeats)
 
     def at_most(self, limit: int, seed: int) -> "NodeRows":
         return self if len(self) <= limit else self.take(sample_positions(len(self), limit, seed))

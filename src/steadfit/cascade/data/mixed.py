@@ -40,6 +40,11 @@ def common_words(column: pd.Series) -> list[str] | None:
     return words if words or any(map(_is_bound, counts.index)) else None
 
 
+def without_plain_words(known: Collection[str]) -> list[str]:
+    """Return the known texts with one word in place of all without a number, which does as well."""
+    return sorted({text if _NUMBER.search(text) else "word" for text in known})
+
+
 def split_cells(column: pd.Series, known: Collection[str]) -> tuple[np.ndarray, pd.Series]:
     """Return each cell's number and its word, either of which may be empty. 15+ gives both.
 

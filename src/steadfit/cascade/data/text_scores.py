@@ -54,11 +54,12 @@ def learn_texts(
     weights: np.ndarray,
     folds: Sequence[Fold],
     groups: np.ndarray | None,
+    subjects: np.ndarray | None = None,
 ) -> tuple[Encoding, np.ndarray, TextScores | None]:
     """Fit the text columns to the standardised target, which is (n,) or for classes (n, k).
 
     Return the encoding for new rows, the training rows' matrix, in which every score is out of
-    fold, and the scores of each fold, if there is any text.
+    fold, and the scores of each fold, if there is any text. A word of few `subjects` is not kept.
     """
     names = [column.name for column in encoding.columns if isinstance(column, TextColumn)]
     if not names:
@@ -75,7 +76,9 @@ def learn_texts(
     columns, scored = list(encoding.columns), {}
     for at, column in enumerate(columns):
         if isinstance(column, TextColumn):
-            columns[at], scored[column.name] = _fit_text(column, frame[column.name], cross_fit)
+            columns[at], scored[column.name] = _fit_text(
+                column, frame[column.name], cross_fit, subjects
+            )
     encoding = Encoding(columns)
     places = np.concatenate([encoding.places[name][: scored[name].shape[2]] for name in names])
     *by_fold, scores = np.concatenate(list(scored.values()), axis=2)
@@ -125,7 +128,7 @@ def _inner_blocks(n_rows: int, folds: Sequence[Fold], groups: np.ndarray | None)
 
 
 def _fit_text(
-    column: TextColumn, cells: pd.Series, cross_fit: _CrossFit
+    column: TextColumn, cells: pd.Series, cross_fit: _CrossFit, subjects: np.ndarray | None
 ) -> tuple[TextColumn, np.ndarray]:
     """Return the fitted column, and the scores (sets, n, k) under each set of training rows.
 
@@ -136,8 +139,9 @@ def _fit_text(
     filled = np.flatnonzero(texts != "")
     most = _MOST_CHARACTERS * len(filled) // sum(map(len, texts))
     rows = filled[sample_positions(len(filled), most + 1)]
-    distinct = pd.unique(texts[rows])
-    vocabulary = column.vocabulary or Vocabulary.of(distinct)
+    distinct = rows[~pd.Series(texts[rows]).duplicated().to_numpy()]
+    owners = None if subjects is None else subjects[distinct]
+    vocabulary = column.vocabulary or Vocabulary.of(texts[distinct], owners)
     if not (vocabulary.phrases and vocabulary.pieces):
         return column, np.empty((len(inside), len(y), 0), np.float32)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.cells import distinct_labels, labels
-from steadfit.core.data.disclosure import LEAST_COUNT
+from steadfit.core.data.disclosure import LEAST_COUNT, digest, salt_for
 
 #: A term is kept only if this many different texts have it. Rarer ones, such as surnames, may
 #: point to a person, and are too rare to learn from.
@@ -81,10 +81,14 @@ class Vocabulary:
     phrases: list[str]
     pieces: list[str]
     idf: np.ndarray
+    #: If there is one, the terms are held only as digests.
+    salt: str = ""
 
     @classmethod
-    def of(cls, texts: Sequence[str]) -> Self:
-        """Learn the terms that enough of these different texts have."""
+    def of(cls, texts: Sequence[str], subjects: np.ndarray | None = None) -> Self:
+        """Learn the terms that enough of these different texts, and of their subjects, have."""
+        subjects = np.arange(len(texts)) if subjects is None else subjects
+        by_subject = sparse.eye(subjects.max() + 1, format="csr")[subjects].T
         phrases, pieces = _counters()
         whole = CountVectorizer(tokenizer=_UNBROKEN.findall, token_pattern=None, dtype=np.float32)
         by_phrase, by_word = phrases.fit_transform(texts), whole.fit_transform(texts)
@@ -95,6 +99,7 @@ class Vocabulary:
         terms, frequencies = [], []
         for counter, counts in ((phrases, by_phrase), (pieces, by_piece)):
             n_texts = counts.getnnz(axis=0)
+            n_texts *= (by_subject @ counts).getnnz(axis=0) >= LEAST_COUNT
             commonest = np.argsort(-n_texts, kind="stable")[:_MOST_TERMS]
             kept = np.sort(commonest[n_texts[commonest] >= LEAST_TEXTS])
             terms.append(counter.get_feature_names_out()[kept].tolist())
@@ -102,13 +107,23 @@ class Vocabulary:
         idf = 1 + np.log(len(texts) / np.concatenate(frequencies))
         return cls(terms[0], terms[1], idf.astype(np.float32))
 
+    def sealed(self) -> Self:
+        """Return the vocabulary with digests in place of its terms. It weighs just as before."""
+        if self.salt:
+            return self
+        salt = salt_for(self.phrases)
+        phrases, pieces = ([digest(t, salt) for t in own] for own in (self.phrases, self.pieces))
+        return replace(self, phrases=phrases, pieces=pieces, salt=salt)
+
     @cached_property
     def _finders(self) -> tuple["_TermFinder", "_TermFinder"]:
         phrases, pieces = (counter.build_analyzer() for counter in _counters())
         first = len(self.phrases)
         return (
-            _TermFinder(phrases, {term: at for at, term in enumerate(self.phrases)}),
-            _TermFinder(pieces, {term: at for at, term in enumerate(self.pieces, first)}),
+            _TermFinder(phrases, {term: at for at, term in enumerate(self.phrases)}, self.salt),
+            _TermFinder(
+                pieces, {term: at for at, term in enumerate(self.pieces, first)}, self.salt
+            ),
         )
 
     def weigh(self, text: str) -> tuple[np.ndarray, np.ndarray]:
@@ -137,11 +152,15 @@ class Vocabulary:
 class _TermFinder(dict[str, list[int]]):
     """Finds the numbers of a text's known terms. Indexed by a word, it remembers them too."""
 
-    def __init__(self, analyse: Callable[[str], list[str]], numbers: dict[str, int]) -> None:
-        self._analyse, self._numbers = analyse, numbers
+    def __init__(
+        self, analyse: Callable[[str], list[str]], numbers: dict[str, int], salt: str
+    ) -> None:
+        self._analyse, self._numbers, self._salt = analyse, numbers, salt
 
     def find(self, text: str) -> list[int]:
-        return [at for at in map(self._numbers.get, self._analyse(text)) if at is not None]
+        terms = self._analyse(text)
+        stored = [digest(term, self._salt) for term in terms] if self._salt else terms
+        return [at for at in map(self._numbers.get, stored) if at is not None]
 
     def __missing__(self, word: str) -> list[int]:
         if len(self) >= _CACHED_WORDS:
@@ -161,6 +180,10 @@ class TextColumn:
     empty: float = 0.0
     vocabulary: Vocabulary | None = None
     loadings: np.ndarray = field(default_factory=lambda: np.empty((0, 0), np.float32))
+
+    def sealed(self) -> Self:
+        """Return the column with digests in place of its terms."""
+        return replace(self, vocabulary=self.vocabulary and self.vocabulary.sealed())
 
     @property
     def levels(self) -> list[int]:

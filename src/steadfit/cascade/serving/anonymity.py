@@ -7,19 +7,21 @@ from steadfit.cascade.training.offsets import Base
 from steadfit.core.findings import Finding
 from steadfit.core.model import Model
 
-_QUOTING_LABELS = ("similar_labels", "codes_as_category")
-_WITHHELD = "This is about single rows, which a saved model does not hold. Fit again to read it."
+_QUOTING_LABELS = ("similar_labels", "codes_as_category", "labels_merged")
+_WITHHELD = (
+    "This is about single rows or labels, which a saved model does not hold. Fit again to read it."
+)
 
 
-def anonymous_finding(finding: Finding, rare: Collection[str] = ()) -> Finding:
+def anonymous_finding(finding: Finding, sealed: Collection[str] = ()) -> Finding:
     """Return the finding without its rows' labels, as even a number may be a person's ID.
 
-    `rare` names the columns that have labels too rare to store.
+    `sealed` names the columns whose labels are not stored.
     """
     names = (row if isinstance(row, str) else f"row {row}" for row in finding.rows)
     quotes_a_row = (
         finding.code == "wild_row"
-        or (finding.code in _QUOTING_LABELS and any(name in rare for name in finding.columns))
+        or (finding.code in _QUOTING_LABELS and any(name in sealed for name in finding.columns))
         or any(name in finding.message for name in names)
     )
     message = _WITHHELD if quotes_a_row else finding.message

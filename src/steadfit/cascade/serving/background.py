@@ -11,7 +11,9 @@ from scipy.spatial import KDTree
 
 from steadfit.cascade.data.encoding import Encoding
 from steadfit.cascade.data.features import sample_positions
+from steadfit.cascade.data.repeats import Repeats
 from steadfit.cascade.data.ties import Ties
+from steadfit.cascade.nodes.radial import similar_subjects
 from steadfit.core.data.cells import labels
 
 _BINS, _PROFILED_COLUMNS = 10, 30
@@ -80,6 +82,7 @@ def typical_rows(
     ties: Ties,
     importance: Mapping[str, float],
     predict: Callable[[np.ndarray], np.ndarray],
+    repeats: Repeats | None = None,
 ) -> TypicalRows:
     """Return synthetic rows that are spread as the rows of X are, but are none of them.
 
@@ -102,7 +105,12 @@ def typical_rows(
     if not sizes:
         return TypicalRows(X[:1], [])
     groups = [np.concatenate([places[name] for name in own]) for own in ties.partition(places)]
-    pool = _synthesise(real[sample_positions(len(real), _POOL_ROWS)], is_code, groups, ties, sizes)
+    repeats = (repeats or Repeats.of(X, None)).take(rows)
+    fixed = [at for own in places.values() if repeats.fixed[own[own < width]].any() for at in own]
+    source = _pool_subjects(real, is_code, fixed, repeats.subjects)[repeats.distinct()]
+    pool = _synthesise(
+        source[sample_positions(len(source), _POOL_ROWS)], is_code, groups, ties, sizes
+    )
     predicted = predict(np.vstack([pool, real])[:, :width].astype(np.float32))
     chosen = pool[_herd(pool, real, sizes, predicted.reshape(len(predicted), -1))]
     cells = [_as_cells(chosen[:, at], own) for at, (_, own) in enumerate(coded, width)]
@@ -125,6 +133,19 @@ def _as_cells(values: np.ndarray, names: np.ndarray) -> np.ndarray:
     if len(names):
         return names[values.astype(int)]
     return values.astype(names.dtype) if names.dtype.kind in "Mm" else values
+
+
+def _pool_subjects(
+    real: np.ndarray, is_code: np.ndarray, fixed: Sequence[int], subjects: np.ndarray
+) -> np.ndarray:
+    """Return the rows with each of the `fixed` columns aggregated over a few similar subjects."""
+    if not fixed:
+        return real
+    points = np.hstack([_coordinates(real[:, at], is_code[at]) for at in fixed])
+    near, pooled = similar_subjects(points, np.ones(1), subjects), real.copy()
+    for at in fixed:
+        pooled[:, at] = _aggregate(real[near, at], is_code[at])
+    return pooled
 
 
 def _synthesise(
