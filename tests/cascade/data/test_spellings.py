@@ -157,6 +157,14 @@ def test_a_number_far_beyond_those_among_the_words_is_unfamiliar(fit, tmp_path):
         model.predict(new)
 
 
+def test_the_numbers_among_words_have_an_effect(fit):
+    table = pd.DataFrame(TABLES["word"])
+    model = fit(table, "y", recipe="linear")
+    (effect,) = column_effects(model.fitted, {"x": 1.0}, table, table.y.to_numpy(), 0)
+    assert effect.values.tolist() == list(range(19))
+    assert [*effect.means[0], *effect.actual] == pytest.approx([*range(19)] * 2, abs=0.15)
+
+
 def test_labels_whose_case_is_kept_have_an_effect_each(fit):
     X = pd.DataFrame({"gene": np.array(["AA", "Aa", "aa"])[COUNT % 3]})
     X.loc[:5, "gene"] += " "

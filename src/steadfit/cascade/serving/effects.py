@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 
 from steadfit.cascade.data.dates import hours, is_date, is_time_of_day
-from steadfit.cascade.data.encoding import CategoryColumn, DateColumn, NumberColumn
+from steadfit.cascade.data.encoding import CategoryColumn, MixedColumn
+from steadfit.cascade.data.words import TextColumn
 from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.core.data.cells import as_dates, kind_of, numbers
 from steadfit.core.data.chunks import sample_indices
+from steadfit.core.data.disclosure import LEAST_COUNT
 
 _PLOTTED_COLUMNS, _PLOTTED_CATEGORIES = 6, 10
 # Each mean is taken over this many rows, at each of this many values of the column.
@@ -40,7 +42,7 @@ class Effect(NamedTuple):
     discrete: bool
     #: The curve of the whole model, and then that of its base alone if that is a formula.
     means: list[np.ndarray]
-    #: The mean target of the rows nearest each value, if it is known.
+    #: The mean target of the rows nearest each value, if it is known. It is NaN for too few rows.
     actual: np.ndarray | None
     #: The columns that are tied to this one, and so change with it.
     tied: list[str]
@@ -62,7 +64,7 @@ def column_effects(
     frame, predict = frame.take(rows).reset_index(drop=True), partial(_predict, fit, output)
     predicted = predict(frame)
     for name, values, discrete in _grids(fit, importance, frame):
-        nearest = _nearest_values(frame[name], values, _category(fit, name))
+        nearest = _nearest_values(_cells(fit, frame, name), values, _category(fit, name))
         used = np.unique(nearest[nearest >= 0])
         means = predicted.groupby(nearest).mean().loc[used]
         if discrete and len(used) > 2:  # Steps between labels that are alike stay near the data.
@@ -74,7 +76,10 @@ def column_effects(
             curves = _accumulate(predict, frame, name, values.iloc[used], members)
             centre = np.average(curves, axis=0, weights=list(map(len, members)))
             curves += predicted[nearest >= 0].mean().to_numpy() - centre
-        actual = None if y is None else pd.Series(y[rows]).groupby(nearest).mean()[used].to_numpy()
+        actual = None
+        if y is not None:
+            by_value = pd.Series(y[rows]).groupby(nearest)
+            actual = by_value.mean().where(by_value.count() >= LEAST_COUNT)[used].to_numpy()
         yield Effect(name, values.iloc[used], discrete, list(curves.T), actual, tied)
 
 
@@ -140,22 +145,27 @@ def _grids(
     The columns of a base formula come first, and then the most important ones. A group of tied
     columns is shown by its first, and by the one with the most values.
     """
-    plain = NumberColumn | CategoryColumn | DateColumn
-    others = {column.name for column in fit.encoding.columns if not isinstance(column, plain)}
+    texts = {column.name for column in fit.encoding.columns if isinstance(column, TextColumn)}
     important = [c for c, share in fit.ties.reliance(importance).items() if share >= _LEAST_SHARE]
     wanted = list(formula.used_columns if (formula := _formula(fit)) else ())
     for group in fit.ties.partition(important):
         wanted += [group[0], max(group, key=lambda name: frame[name].nunique())]
-    names = [c for c in dict.fromkeys(wanted) if c not in others and frame[c].notna().any()]
+    names = [c for c in dict.fromkeys(wanted) if c not in texts and frame[c].notna().any()]
     for name in names[:_PLOTTED_COLUMNS]:
-        values = _grid_values(frame[name], category := _category(fit, name))
+        values = _grid_values(_cells(fit, frame, name), category := _category(fit, name))
         if len(values):
             yield name, values, category is not None or kind_of(values) == "boolean"
 
 
+def _cells(fit: FittedCascade, frame: pd.DataFrame, name: str) -> pd.Series:
+    """Return a column without any words among its numbers, which have no place on an axis."""
+    is_mixed = any(isinstance(own, MixedColumn) for own in fit.encoding.only([name]).columns)
+    return pd.to_numeric(frame[name], errors="coerce") if is_mixed else frame[name]
+
+
 def _category(fit: FittedCascade, name: str) -> CategoryColumn | None:
-    found = (own for own in fit.encoding.columns if isinstance(own, CategoryColumn))
-    return next((own for own in found if own.name == name), None)
+    found = fit.encoding.only([name]).columns
+    return next((own for own in found if isinstance(own, CategoryColumn)), None)
 
 
 def _nearest_values(

@@ -37,7 +37,20 @@ class HeldOutBins:
     def merged(self, most: int, least_rows: int) -> Self:
         """Return at most `most` bins, of about `least_rows` rows or more."""
         count = np.clip(self.counts.sum() // least_rows, 1, min(most, len(self.counts)))
-        starts = np.arange(count) * len(self.counts) // count
+        return self._joined(np.arange(count) * len(self.counts) // count)
+
+    def by_probability(self, output: int, count: int, least_rows: int) -> Self:
+        """Return bins that each span at least 1 / `count` of a class's probability, and hold about
+        `least_rows` rows or more. Equal numbers of rows would hide where a rare class is likely."""
+        starts, before = [0], np.cumsum(self.counts) - self.counts
+        for edge in self.predicted[output].searchsorted(np.arange(1, count) / count):
+            if edge < len(before) and (
+                before[starts[-1]] + least_rows <= before[edge] <= self.counts.sum() - least_rows
+            ):
+                starts.append(edge)
+        return self._joined(np.array(starts))
+
+    def _joined(self, starts: np.ndarray) -> Self:
         counts = np.add.reduceat(self.counts, starts)
         means = (self.predicted, self.actual, self.absolute_error)
         sums = (np.add.reduceat(own * self.counts, starts, axis=1) for own in means)

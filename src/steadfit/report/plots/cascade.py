@@ -180,6 +180,8 @@ def _effects_plot(
     figure, grid = drawing.new_panels(len(effects), height=2.5, share_y=True)
     for axes, effect in zip(grid, effects, strict=True):
         _draw_effect(axes, effect)
+    if isinstance(model, CascadeClassifier):
+        grid[0].yaxis.set_major_formatter(PercentFormatter(1))
     figure.supylabel(outcome, size=9)
     add_legend_above(figure, grid[0])
     caption = (
@@ -198,6 +200,7 @@ def _effects_plot(
 def _draw_effect(axes: Axes, effect: Effect) -> None:
     name, values, discrete, means, actual, tied = effect
     order = np.argsort(means[0]) if discrete else np.arange(len(values))
+    discrete |= set(values) == {0, 1}
     x = np.arange(len(values)) if discrete else axis_positions(values)
     if discrete:
         texts = [label(text, 12) for text in labels(values.iloc[order])]
@@ -234,7 +237,7 @@ def classifier_plots(
     names, confusion = summary["classes"], np.array(summary["confusion"])
     common = np.argsort(-confusion.sum(axis=1), kind="stable")
     shown = [1] if len(names) == 2 else common[:_MOST_LINES].tolist()
-    yield _calibration_plot(bins.merged(_MOST_BINS, _ROWS_A_BIN), names, shown)
+    yield _calibration_plot(bins, names, shown)
     yield _confusion_plot(confusion, names, np.sort(common[:_MOST_CLASSES]))
     yield _threshold_plot(bins, names, int(common[-1]))
     yield from _training_plots(summary, of_remainder=False)
@@ -249,20 +252,21 @@ def classifier_plots(
 def _calibration_plot(bins: HeldOutBins, names: Sequence[str], shown: list[int]) -> Plot:
     """Return a reliability diagram: observed frequency against predicted probability.
 
-    Each of the `shown` classes has one line, through bins that hold equally many rows.
+    Each of the `shown` classes has one line, through bins of its probability.
     """
     figure, axes = new_figure(HALF)
     axes.plot([0, 1], [0, 1], color=MUTED, linewidth=0.9)
     for position, k in enumerate(shown):
-        predicted, observed, name = bins.predicted[k], bins.actual[k], label(names[k], 10)
+        own = bins.by_probability(k, _MOST_BINS, _ROWS_A_BIN)
+        predicted, observed, name = own.predicted[k], own.actual[k], label(names[k], 10)
         axes.plot(predicted, observed, "o-", color=colour(position), markersize=4, label=name)
     axes.set(xlabel="predicted probability", ylabel="share that was of the class")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
     add_legend_above(figure, axes)
     caption = (
-        f"{bins.counts.sum():,} held-out rows, in {counted(len(bins.counts), 'group')} by their "
-        "probability. On the line, a probability of 70% comes true seven times in ten."
+        f"{bins.counts.sum():,} held-out rows, grouped by their probability. On the line, a "
+        "probability of 70% comes true seven times in ten."
     )
     return Plot("calibration", "Calibration", caption, figure)
 
