@@ -63,12 +63,27 @@ class Tape:
         return program
 
 
-def record(outputs: Sequence[Node], parameters: Sequence[str], columns: Sequence[Node]) -> Tape:
-    """Compile expressions to a tape, which leaves the `outputs` in its first registers."""
+def record(
+    outputs: Sequence[Node],
+    parameters: Sequence[str],
+    columns: Sequence[Node],
+    *,
+    by_depth: bool = False,
+) -> Tape:
+    """Compile expressions to a tape, which leaves the `outputs` in its first registers.
+
+    `by_depth` suits a tape for one row: it puts like instructions together that need not wait for
+    each other, at the cost of more registers.
+    """
     outputs = _fuse_instructions(_lower_all(outputs))
     nodes = walk(outputs)
     uniform = sorted((n for n in nodes if not n.varies), key=lambda node: node.op != "constant")
     varying = [node for node in nodes if node.varies]
+    if by_depth:
+        depths: dict[Node, int] = {}
+        for node in varying:
+            depths[node] = 1 + max((depths.get(arg, 0) for arg in node.args), default=0)
+        varying.sort(key=lambda node: (depths[node], node.op))
     registers, count = _allocate_registers(varying, outputs)
     registers |= {node: count + i for i, node in enumerate(uniform)}
     sources = {node: i for i, node in enumerate(columns)}

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from steadfit.core.compute.compiling import spliced
+from steadfit.core.compute.compiling import inlined, optimise_for_size, spliced
 from steadfit.core.compute.pointers import doubles_at
 from steadfit.formula.curves.interpreter.c_functions import call_c
 from steadfit.formula.curves.interpreter.elementary import faddeeva
@@ -13,8 +13,10 @@ from steadfit.formula.curves.interpreter.instructions import LAST_COMMON, WORDS,
 from steadfit.formula.curves.passes import pass_function
 
 
-@spliced
-def _scalar_product(op: int, a: float, b: float, c: float) -> float:
+@inlined
+def _arithmetic(op: int, a: float, b: float, c: float) -> float:
+    if op <= Op.mul:
+        return a + b if op == Op.add else a - b if op == Op.sub else a * b
     if op == Op.mul_mul:
         return a * b * c
     if op == Op.sub_mul:
@@ -51,19 +53,33 @@ def _elementary(op: int, a: float, b: float) -> float:
     return np.sin(a) if op == Op.sin else np.cos(a)
 
 
+@inlined
+def _run_alike(op: int, code: Any, at: int, last: int, work: Any) -> int:
+    """Run the instructions from `at` for as long as they are all `op`, and return where they end."""
+    while at < last and code[at] == op:
+        a, b, c = work[code[at + 2]], work[code[at + 3]], work[code[at + 4]]
+        work[code[at + 1]] = _arithmetic(op, a, b, c)
+        at += WORDS
+    return at
+
+
 @pass_function
 def run_one_row(code: Any, params: Any, first: int, end: int, work: Any, row: int) -> None:
     """Run the instructions from `first` to `end`, on the row at the address `row`."""
-    for at in range(WORDS * first, WORDS * end, WORDS):
+    optimise_for_size()
+    at, last = WORDS * first, WORDS * end
+    while True:
+        # Each common operation gets a loop of its own, which has no branch to choose one.
+        at = _run_alike(Op.add.value, code, at, last, work)
+        at = _run_alike(Op.chain.value, code, at, last, work)
+        at = _run_alike(Op.mul.value, code, at, last, work)
+        at = _run_alike(Op.mul_mul.value, code, at, last, work)
+        at = _run_alike(Op.sub.value, code, at, last, work)
+        if at >= last:
+            return
         op, a, b, c = code[at], code[at + 2], code[at + 3], code[at + 4]
-        if op == Op.mul:
-            value = work[a] * work[b]
-        elif op == Op.add:
-            value = work[a] + work[b]
-        elif op == Op.sub:
-            value = work[a] - work[b]
-        elif Op.chain <= op <= Op.mul_chain:
-            value = _scalar_product(op, work[a], work[b], work[c])
+        if Op.add <= op <= Op.mul or Op.chain <= op <= Op.mul_chain:
+            value = _arithmetic(op, work[a], work[b], work[c])
         elif op == Op.constant:
             value = np.intp(a).view(np.float64)
         elif op <= Op.column:
@@ -79,3 +95,4 @@ def run_one_row(code: Any, params: Any, first: int, end: int, work: Any, row: in
         else:
             value = faddeeva(work[a], abs(work[b]), op == Op.faddeeva_im)
         work[code[at + 1]] = value
+        at += WORDS

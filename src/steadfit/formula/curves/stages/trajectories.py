@@ -192,7 +192,9 @@ def _tapes(
                 elif entry is not ZERO:
                     forcings[head + i * width + j - n,] = entry
         header = len(nodes), head * bool(by), len(couplings), len(forcings)
-        tape = record([*nodes, *couplings.values(), *forcings.values()], parameters, row)
+        tape = record(
+            [*nodes, *couplings.values(), *forcings.values()], parameters, row, by_depth=True
+        )
         return _Plan(tape, np.array([*chain(header, *couplings, *forcings)], np.intp))
 
     entries = _jacobian_entries(rates, slopes)
