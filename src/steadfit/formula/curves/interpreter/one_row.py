@@ -55,7 +55,7 @@ def _elementary(op: int, a: float, b: float) -> float:
 
 @inlined
 def _run_alike(op: int, code: Any, at: int, last: int, work: Any) -> int:
-    """Run the instructions from `at` for as long as they are all `op`, and return where they end."""
+    """Run the instructions from `at` for as long as they are `op`, and return where they end."""
     while at < last and code[at] == op:
         a, b, c = work[code[at + 2]], work[code[at + 3]], work[code[at + 4]]
         work[code[at + 1]] = _arithmetic(op, a, b, c)

@@ -63,6 +63,7 @@ _FIRST_STEP = 0.05  # As a share of the quickest time scale.
 # A longer explicit step, in quickest time scales, is unstable. The error would not show that in a
 # state that is at rest, yet its sensitivities would explode.
 _STABILITY_LIMIT = 3.0
+_TELLING_ERROR = 0.01  # A smaller error norm says little of how the steps must change.
 _STIFFNESS_INTERVAL = 12  # Steps between tests of whether the other method would do better.
 _PROGRESS_INTERVAL, _LEAST_PROGRESS = 2000, 1e-5  # So many steps must add this share of time.
 _MOST_FORCED = 20  # The most steps accepted despite their error. A blow-up would need endless ones.
@@ -225,7 +226,11 @@ def _adaptive_step(job: Any, out: Any, stride: int, least: float) -> float:
     if not (error <= 1 or (h <= least and error < math.inf)):
         job.h = max(wanted if error < math.inf else 0.1 * h, least)
         return error
-    job.h = max(wanted, job.h if arrives and wanted > h else least)
+    # Gustafsson's prediction: where the steps must keep shrinking, every other one would fail.
+    ideal = h * max(error, _TELLING_ERROR) ** (-1 / 5)
+    if error > _TELLING_ERROR and not (job.is_restart or arrives):
+        wanted *= min(max(ideal / job.ideal_h, 0.2), 1.0)
+    job.ideal_h, job.h = ideal, max(wanted, job.h if arrives and wanted > h else least)
     job.t, job.is_restart = stop if arrives else t + h, False
     while time[job.event] < job.t:
         if time[job.event] != time[job.event - 1]:

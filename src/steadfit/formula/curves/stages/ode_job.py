@@ -30,7 +30,8 @@ LAYOUT = job_layout(
     "zeros parameters point vectors entries peaks ceilings matrices pivots "
     # What changes during the integration.
     "event is_stiff is_restart steps_unchecked",
-    "origin tolerance nudge t h earliest latest spectral_radius floor last_switch next_switch",
+    "origin tolerance nudge t h ideal_h earliest latest spectral_radius floor "
+    "last_switch next_switch",
 )
 
 #: The work vectors: the current state, the state after the step, and a temporary. From `TABLE` on
