@@ -182,6 +182,7 @@ def _pose_problem(
         directions=_monotone_directions(data, encoding),
         units=independent_units(data),
         text_scores=text_scores,
+        subject=int(encoding.places[subject][0]) if subject in encoding.categories else None,
     )
     return encoding, problem, findings
 

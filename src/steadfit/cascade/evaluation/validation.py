@@ -20,7 +20,6 @@ from steadfit.cascade.training.dependence import (
     find_subject,
     find_time,
     subject_numbers,
-    without_column,
 )
 from steadfit.cascade.training.offsets import PROBE_FOLDS
 from steadfit.core.findings import Finding, note, warning
@@ -87,7 +86,7 @@ class Validation:
             if not known:
                 return [new, *schemes[1:]]
             places = encoding.places[self.subject]
-            blanked, place = without_column(new.problem, places), int(places[0])
+            blanked, place = new.problem.without(places), int(places[0])
             last_known = float(encoding.levels[place] - 3)
             schemes.append(replace(new, problem=blanked, column=place, above=last_known))
         return schemes

@@ -14,6 +14,7 @@ from steadfit.cascade.data.features import NodeRows, fit_target_encoding
 from steadfit.cascade.data.folds import Fold, held_out_rows, leave_each_out
 from steadfit.cascade.data.text_scores import TextScores
 from steadfit.cascade.nodes.base import CascadeNode, CubeRoot, NodeEnsemble, NodeFit, NodeModel
+from steadfit.cascade.nodes.kernel import KernelRidge
 from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.objectives.classification import MulticlassObjective, PlattScaling
 from steadfit.cascade.objectives.regression import SQUARED
@@ -77,6 +78,8 @@ class LearningProblem:
     units: np.ndarray | None = None
     #: The scores of free text, which each fold learns from its own training rows.
     text_scores: TextScores | None = None
+    #: The feature that holds each row's subject as a code. The next one holds the subject's place.
+    subject: int | None = None
 
     @cached_property
     def held_out(self) -> np.ndarray:
@@ -148,6 +151,12 @@ class LearningProblem:
         given = self.X[rows], self.levels, self.y[rows], self.weights[rows]
         return LearningProblem(*given, folds, self.seed, objective=self.objective)
 
+    def without(self, places: Any) -> "LearningProblem":
+        """Return the problem with some features blanked, so that a model of it ignores them."""
+        X, levels = self.X.copy(), self.levels.copy()
+        X[:, places], levels[places] = np.maximum(levels[places] - 1, 0), 0
+        return replace(self, X=X, levels=levels, subject=None)
+
 
 class FoldResult(NamedTuple):
     """Holds a node's fit to one fold, with held-out predictions and losses for early stopping."""
@@ -195,6 +204,9 @@ def _fit_on_fold(
     problem: LearningProblem, node: CascadeNode, number: int, budget: Budget
 ) -> FoldResult:
     """Encode one fold's training rows, fit the node, and predict the fold's test rows."""
+    if isinstance(node, KernelRidge) and problem.subject is not None:
+        # Cross-fitted means differ between a subject's rows, and would hide that they are close.
+        problem = problem.without([problem.subject])
     rows = np.s_[:] if number == ALL_ROWS else problem.folds[number].train
     seed = (problem.seed + number + 1) % 2**31
     y = problem.residual_target(number)

@@ -78,7 +78,7 @@ def find_subject(
         trial = replace(trial, units=subjects[trial.held_out])
         is_label = bool(_KEY_NAME.search(name)) or name in encoding.categories
         if is_label and name in encoding.places:  # Subjects may be numbered by their outcome.
-            trial = without_column(trial, encoding.places[name])
+            trial = trial.without(encoding.places[name])
         if (predicted := _probe(trial, resources)) is None:
             return Dependence(name) if is_label else None
         share, p_value = _intraclass_correlation(
@@ -184,18 +184,11 @@ def _is_measurement(
     does. Taking it for mere labels would lose that."""
     if name not in encoding.places:
         return False
-    without = _probe(without_column(trial, encoding.places[name]), resources)
+    without = _probe(trial.without(encoding.places[name]), resources)
     if without is None:
         return True
     gain = trial.gain(trial.errors(without), trial.errors(predicted))
     return gain.is_significant(_LEAST_SHARE, _LEAST_Z)
-
-
-def without_column(problem: LearningProblem, places: np.ndarray) -> LearningProblem:
-    """Return the problem with a column's features blanked, so that a model of it ignores them."""
-    X, levels = problem.X.copy(), problem.levels.copy()
-    X[:, places], levels[places] = np.maximum(levels[places] - 1, 0), 0
-    return replace(problem, X=X, levels=levels)
 
 
 def find_time(
