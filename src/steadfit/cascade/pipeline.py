@@ -12,27 +12,36 @@ from steadfit.cascade.data.subjects import with_subject
 from steadfit.cascade.data.text_scores import learn_texts
 from steadfit.cascade.data.ties import find_ties
 from steadfit.cascade.evaluation.diagnosis import LEAST_SIGNAL, diagnose
+from steadfit.cascade.evaluation.horizon import (
+    error_growth,
+    horizon_record,
+    is_forecast,
+    with_drift,
+)
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth, OutOfFold
 from steadfit.cascade.evaluation.summary import fit_record
 from steadfit.cascade.evaluation.validation import Scheme, case_record, choose_validation, headline
 from steadfit.cascade.nodes.base import Cascade, CascadeNode, CubeRoot
+from steadfit.cascade.nodes.kernel import KernelRidge
 from steadfit.cascade.nodes.season import SeasonalNaive
 from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.objectives.classification import BinaryObjective, MulticlassObjective
 from steadfit.cascade.objectives.regression import REGRESSION_OBJECTIVES
 from steadfit.cascade.serving.background import profile_columns
-from steadfit.cascade.serving.cases import Case, Gaps, with_drift
+from steadfit.cascade.serving.cases import Case, Gaps
 from steadfit.cascade.serving.distillation import DistillationSet
 from steadfit.cascade.serving.inspection import permutation_importance
 from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.cascade.serving.training_rows import HeldOutRows
 from steadfit.cascade.settings import CascadeSettings
 from steadfit.cascade.training.conformal import calibrate_conformal
-from steadfit.cascade.training.cross_validation import LearningProblem
+from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
 from steadfit.cascade.training.default_recipe import train_layers
-from steadfit.cascade.training.efforts import LINEAR, PLANS, input_nodes
+from steadfit.cascade.training.efforts import LINEAR, PLANS, NodePlan, input_nodes
 from steadfit.cascade.training.offsets import (
+    PROBE,
     Offsets,
+    TimeAxis,
     base_offsets,
     find_time_axis,
     seasonal_naive,
@@ -51,6 +60,11 @@ _PROBE_TIME, _RECIPE_TIME, _INTERVAL_TIME, _IMPORTANCE_TIME = 0.15, 0.85, 0.5, 0
 _ROUNDING = 1e-20
 # These findings of a base are about its residuals, which the cascade then learns.
 _PATTERNS = ("residual_pattern", "slight_pattern", "lack_of_fit", "uneven_noise", "outliers")
+# The kernel takes most of the time, and gains by recalling near rows, which new subjects and later
+# dates seldom have. They get the other fast nodes, unless a pilot cuts the loss to this share.
+_KERNEL_GAIN = 0.8
+_PILOT_KERNEL = KernelRidge("kernel", steps=20, most_rows=500)
+_QUICK_PLAN = NodePlan([own for own in PLANS["fast"].nodes if not isinstance(own, KernelRidge)])
 
 
 @dataclass(frozen=True)
@@ -70,12 +84,20 @@ class CascadeResult:
 def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> CascadeResult:
     """Train a cascade for each way in which rows are held out, and evaluate it on those rows."""
     encoding, schemes, findings = _plan(data, settings, resources.share(_PROBE_TIME))
-    trained = [
-        _train_case(scheme, encoding, settings, resources.share(1 / (len(schemes) - done)))
+    oofs = [
+        _train_case(scheme, schemes, encoding, settings, resources.share(1 / (len(schemes) - done)))
         for done, scheme in enumerate(schemes)
     ]
-    oofs, main = [oof for oof, _ in trained], headline(schemes)
-    plain, *others = with_drift([case for _, case in trained], oofs)
+    main, later = headline(schemes), next(filter(is_forecast, oofs), None)
+    cases = []
+    for scheme, own in zip(schemes, oofs, strict=True):
+        given = own.problem, own.predicted, data.exposures, resources.share(_INTERVAL_TIME)
+        intervals = calibrate_conformal(*given, forecast=own is later)
+        if later and (own is later or own is not oofs[0]):
+            intervals = with_drift(intervals, own, later, oofs[0])
+        parts = own.offsets.trend, own.trained.cascade, intervals
+        cases.append(Case(scheme.column, scheme.above, *parts))
+    plain, *others = cases
 
     # A short stretch of later dates cannot show what the date is worth, but all rows can.
     oof, whole = oofs[main], oofs[0 if oofs[main].data.time else main]
@@ -87,15 +109,15 @@ def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> Cas
     mended = _PATTERNS if oof.trained.cascade.layers else ()
     findings += [finding for finding in oof.offsets.findings if finding.code not in mended]
 
-    parts = oof.objective, oof.offsets.base, plain.trend, plain.cascade, plain.intervals
-    fit = FittedCascade(encoding, *parts, oof.truth.never_negative, data.exposure, cases=others)
+    model = oof.objective, oof.offsets.base, plain.trend, plain.cascade, plain.intervals
+    fit = FittedCascade(encoding, *model, oof.truth.never_negative, data.exposure, cases=others)
     subjects = set(fit.case_columns) & set(encoding.categories)
     gaps = Gaps.of(whole, ties.reliance(importance), skipped=subjects)
     profiles = profile_columns(X, encoding, importance)
     record = fit_record(oof, importance, settings) | case_record(schemes, oofs, main)
     return CascadeResult(
         replace(fit, profiles=profiles, ties=ties, gaps=gaps),
-        record | {"tied": list(ties.groups)},
+        record | {"tied": list(ties.groups), "horizon": later and horizon_record(later)},
         oof.in_table_order(),
         [*data.findings, *findings],
         DistillationSet.of(*oofs),
@@ -125,11 +147,17 @@ def _plan(
 
 
 def _train_case(
-    scheme: Scheme, encoding: Encoding, settings: CascadeSettings, resources: Resources
-) -> tuple[OutOfFold, Case]:
-    """Take off a base or a trend, train a cascade on the scheme's folds, and calibrate it."""
-    data, problem = scheme.data, scheme.problem
-    offsets = _fit_offsets(problem, data, encoding, settings, resources)
+    scheme: Scheme,
+    schemes: list[Scheme],
+    encoding: Encoding,
+    settings: CascadeSettings,
+    resources: Resources,
+) -> OutOfFold:
+    """Take off a base or a trend, and train a cascade on the folds of one of the `schemes`."""
+    data, problem, first = scheme.data, scheme.problem, scheme is schemes[0]
+    within_span = first and any(other.data.time for other in schemes[1:])
+    axis = None if within_span else find_time_axis(encoding, data.time)
+    offsets = _fit_offsets(problem, data, axis, settings, resources)
     root = None if offsets.values or settings.classifies else CubeRoot.if_skewed(problem.y)
     problem = replace(problem, offsets=offsets.values, root=root)
     naive = None
@@ -137,7 +165,7 @@ def _train_case(
     if settings.time and data.times is not None and np.ptp(data.times) > 0 and data.classes is None:
         naive = seasonal_naive(problem, data.times, data.groups)
     seasonal = _seasonal_nodes(data, encoding, naive[0]) if naive else []
-    trained = _run_recipe(problem, settings, seasonal, resources.share(_RECIPE_TIME))
+    trained = _run_recipe(problem, settings, seasonal, first, resources.share(_RECIPE_TIME))
     if offsets.base and settings.recipe != "paper":
         trained = _drop_if_no_gain(problem, trained)
 
@@ -145,10 +173,11 @@ def _train_case(
     weights = None if data.weights is None else data.weights / data.weights.max()
     truth = GroundTruth(problem.objective, never_negative, data.y, weights, data.exposures)
     oof = OutOfFold(data, encoding, truth.take(problem.held_out), problem, offsets, trained, naive)
-    intervals = calibrate_conformal(
-        problem, oof.predicted, data.exposures, resources.share(_INTERVAL_TIME)
+    return (
+        replace(oof, truth=replace(oof.truth, growth=error_growth(oof)))
+        if is_forecast(oof)
+        else oof
     )
-    return oof, Case(scheme.column, scheme.above, offsets.trend, trained.cascade, intervals)
 
 
 def _pose_problem(
@@ -219,14 +248,13 @@ def _monotone_directions(data: Dataset, encoding: Encoding) -> np.ndarray | None
 def _fit_offsets(
     problem: LearningProblem,
     data: Dataset,
-    encoding: Encoding,
+    time_axis: TimeAxis | None,
     settings: CascadeSettings,
     resources: Resources,
 ) -> Offsets:
     """Return the predictions of the user's base, or of a trend, that the nodes start from."""
     if settings.base is not None:
         return base_offsets(settings.base, data, problem, resources.workers)
-    time_axis = find_time_axis(encoding, data.time)
     if time_axis is None or settings.recipe == "paper" or settings.classifies:
         return Offsets()
     return trend_offsets(problem, time_axis, resources.share(_PROBE_TIME))
@@ -244,6 +272,7 @@ def _run_recipe(
     problem: LearningProblem,
     settings: CascadeSettings,
     seasonal: list[CascadeNode],
+    first: bool,
     resources: Resources,
 ) -> TrainedCascade:
     """Return the layers that the default, the published or the linear recipe trains."""
@@ -260,9 +289,19 @@ def _run_recipe(
         trained = train_layers(problem, [LINEAR], [], 0, Resources(resources.workers))
         return replace(trained, timed_out=settings.recipe == "paper")
     plan = PLANS[settings.effort]
+    if not (first or settings.effort == "best" or _kernel_helps(problem, resources)):
+        plan = _QUICK_PLAN
     linear, *others = input_nodes(plan, problem, settings)
     nodes, max_layers = [linear, *seasonal, *others], settings.max_layers or 0
     return train_layers(problem, nodes, plan.hidden, max_layers, resources)
+
+
+def _kernel_helps(problem: LearningProblem, resources: Resources) -> bool:
+    """Return whether a small kernel node clearly beats both trees and a line on the first fold."""
+    pilot = replace(problem, folds=problem.folds[:1], units=None)
+    tried = cross_validate(pilot, [LINEAR, PROBE, _PILOT_KERNEL], resources.share(_PROBE_TIME))
+    losses = {own.node.name: pilot.loss(own.predicted) for own in tried}
+    return losses.pop(_PILOT_KERNEL.name, np.inf) < _KERNEL_GAIN * min(losses.values(), default=0)
 
 
 def _drop_if_no_gain(problem: LearningProblem, trained: TrainedCascade) -> TrainedCascade:

@@ -140,7 +140,7 @@ def read_dataset(
     findings += [_coded_note(frame[name]) for name in coded]
     of_classes = settings.classifies
     present = is_labelled(frame[target]) if of_classes else ~np.isnan(numbers(frame[target]))
-    times = _times(frame[time]) if time else None
+    times = times_of(frame[time]) if time else None
     for needed in (times, numbers(frame[exposure]) if exposure else None):
         present = present if needed is None else present & ~np.isnan(needed)
     findings += rows_left_out(len(frame), present.sum(), [target, *filter(None, [time, exposure])])
@@ -225,7 +225,8 @@ def _coded_note(column: pd.Series) -> Finding:
     )
 
 
-def _times(column: pd.Series) -> np.ndarray:
+def times_of(column: pd.Series) -> np.ndarray:
+    """Return dates as days, times of day as hours, and numbers as they are."""
     if is_date(column):
         return days(column, zone_of(column))
     return hours(column) if is_time_of_day(column) else numbers(column)

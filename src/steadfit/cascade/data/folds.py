@@ -15,6 +15,8 @@ MAX_FOLDS = 100
 # The first fold trains on half of the times, so that its error is a guide to the final model's.
 _FIRST_FORECAST = 0.5
 LEAST_TIMES = 4
+#: Each of so many folds reaches a quarter of the span ahead. Shorter ones flatter a lasting model.
+FORWARD_FOLDS = 2
 _LEAST_TRAINING_ROWS = 2
 
 

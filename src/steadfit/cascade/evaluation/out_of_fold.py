@@ -33,6 +33,8 @@ class GroundTruth:
     actual: np.ndarray
     weights: np.ndarray | None
     exposures: np.ndarray | None
+    #: For a forecast, the factor by which later targets and their errors will exceed these.
+    growth: float = 1.0
 
     def take(self, rows: np.ndarray) -> "GroundTruth":
         arrays = {name: getattr(self, name) for name in ("actual", "weights", "exposures")}
@@ -44,7 +46,8 @@ class GroundTruth:
         return scale_and_clip(values, self.exposures, self.never_negative)
 
     def scores(self, predicted: np.ndarray) -> dict[str, float]:
-        return self.objective.scores(self.actual, self.in_units(predicted), self.weights)
+        actual, values = self.growth * self.actual, self.growth * self.in_units(predicted)
+        return self.objective.scores(actual, values, self.weights)
 
     def answers(self, predicted: np.ndarray) -> np.ndarray:
         """Return the number of the class that a classifier answers for each row."""

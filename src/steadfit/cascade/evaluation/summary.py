@@ -49,16 +49,16 @@ def fit_record(
         baselines["seasonal_naive"] = {**truth.scores(forecast), "period": period}
     if offsets.base:
         baselines["base"] = truth.scores(oof.problem.offset)
-    # The nodes learn rates, and count each row by its exposure.
-    exposure = 1.0
-    if truth.exposures is not None:
+    # The nodes learn rates, count each row by its exposure, and know of no growth.
+    factor = 1.0
+    if truth.exposures is not None or truth.growth != 1:
         loss = oof.problem.loss(oof.constant - oof.problem.offset)
-        exposure = truth.error(oof.constant) / objective.to_measure(loss or 1.0)
+        factor = truth.error(oof.constant) / objective.to_measure(loss or 1.0)
     nodes = [
         {
             "name": node.name,
             "weight": node.weight,
-            objective.key: exposure * objective.to_measure(node.loss),
+            objective.key: factor * objective.to_measure(node.loss),
             "similarity": node.similarity,
             "status": node.status,
         }
@@ -158,7 +158,7 @@ def summarise(record: Mapping[str, Any], base: Any, findings: Iterable[Finding])
         sections += [_layer_grid(record), _node_grid(record)]
     sections += _importance_sections(record, base is not None)
     title = f"{_model_name(record).capitalize()} for {record['target']}"
-    return Summary(title, findings, data, sections, _answer(record))
+    return Summary(title, findings, data, sections, _answer(record) + _horizon_in_words(record))
 
 
 def _answer(record: Mapping[str, Any]) -> str:
@@ -173,6 +173,13 @@ def _answer(record: Mapping[str, Any]) -> str:
     rivals = {names[name]: own[key] for name, own in record["baselines"].items() if name in names}
     answer = error_in_words(record["target"], record["scores"][key], rivals, key, rows)
     return answer + _beside("off by", {name: _rough(own[key], key) for name, own in others.items()})
+
+
+def _horizon_in_words(record: Mapping[str, Any]) -> str:
+    if not (horizon := record.get("horizon")):
+        return ""
+    grown = f", and includes {horizon['growth'] - 1:.0%} for growth" * (horizon["growth"] > 1.005)
+    return f" The score for later dates reaches to {horizon['column']} {horizon['until']}{grown}."
 
 
 def _beside(verb: str, figures: Mapping[str, str]) -> str:

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from steadfit.cascade.budget import Resources
-from steadfit.cascade.data.dataset import Dataset, choose_folds, independent_units
+from steadfit.cascade.data.dataset import Dataset, choose_folds, independent_units, times_of
 from steadfit.cascade.data.encoding import Encoding
-from steadfit.cascade.data.folds import Fold, make_folds
+from steadfit.cascade.data.folds import FORWARD_FOLDS, Fold, make_folds
 from steadfit.cascade.data.text_scores import learn_texts
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 from steadfit.cascade.settings import CascadeSettings
@@ -21,7 +21,6 @@ from steadfit.cascade.training.dependence import (
     find_time,
     subject_numbers,
 )
-from steadfit.cascade.training.offsets import PROBE_FOLDS
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import setting
 from steadfit.core.text import counted, quoted
@@ -72,12 +71,12 @@ class Validation:
         schemes = [plain := Scheme(usual or "new rows", data, problem)]
         if self.time:
             place = int(encoding.places[self.time][0])
-            times = problem.X[:, place].astype(float)
-            folds = make_folds(len(times), PROBE_FOLDS, times=times)
+            times, last = times_of(data.frame[self.time]), float(np.nanmax(problem.X[:, place]))
+            folds = make_folds(len(times), FORWARD_FOLDS, times=times)
             forward = replace(data, time=self.time, times=times, folds=folds)
             rows = " on ".join([*known, "later dates"])
             later = plain.refolded(rows, forward, f"forward in {self.time}", encoding)
-            schemes.append(replace(later, column=place, above=float(np.nanmax(times))))
+            schemes.append(replace(later, column=place, above=last))
         if self.subject:
             groups = subject_numbers(data.frame[self.subject])
             folds = choose_folds(settings, data.y, groups, None, data.frame.size)
@@ -128,8 +127,7 @@ def _notes(subject: Dependence | None, time: Dependence | None) -> Iterator[Find
     if time:
         message = (
             f"The rows change with {quoted(time.column)}, so later ones were predicted from "
-            "earlier ones, up to a sixth of the table's span ahead. Later dates get a model and "
-            "intervals of their own, and further ahead their errors will be larger. For forecasts "
+            "earlier ones, and later dates get a model and intervals of their own. For forecasts "
             "that also use the last season, give " + setting("time", time.column) + "."
         )
         yield note("held_out_by_time", message, columns=[time.column])

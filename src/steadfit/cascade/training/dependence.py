@@ -19,7 +19,7 @@ from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.dataset import Dataset
 from steadfit.cascade.data.encoding import DateColumn, Encoding, MixedColumn, NumberColumn
 from steadfit.cascade.data.features import sample_positions
-from steadfit.cascade.data.folds import LEAST_TIMES, Fold, make_folds
+from steadfit.cascade.data.folds import FORWARD_FOLDS, LEAST_TIMES, Fold, make_folds
 from steadfit.cascade.data.words import TextColumn
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
 from steadfit.cascade.training.offsets import PROBE, PROBE_FOLDS, PROBE_ROWS
@@ -194,17 +194,17 @@ def _is_measurement(
 def find_time(
     data: Dataset, encoding: Encoding, problem: LearningProblem, resources: Resources
 ) -> Dependence | None:
-    """Return the column of dates or years along which later rows are harder to predict, if any."""
+    """Return the column of dates or years along which the rows or their errors change, if any."""
     rows = sample_positions(len(problem.y), PROBE_ROWS, problem.seed)
     at_random = None
     for name in islice(_candidate_times(data, encoding), _MOST_TRIED):
         times = problem.X[rows, encoding.places[name][0]]
         if pd.Series(times).nunique() < LEAST_TIMES:
             continue
-        folds = make_folds(len(rows), PROBE_FOLDS, times=times)
+        folds = make_folds(len(rows), FORWARD_FOLDS, times=times)
         if not _are_large_enough(folds):
             continue
-        # Random thirds train on as many rows as the forward folds do on average.
+        # Random thirds train on about as many rows as the forward folds do.
         shuffled = problem.part(rows, make_folds(len(rows), PROBE_FOLDS, seed=problem.seed))
         at_random = _probe(shuffled, resources) if at_random is None else at_random
         forward = problem.part(rows, folds)
@@ -212,9 +212,18 @@ def find_time(
             return Dependence(name)
         within = shuffled.errors(at_random)[np.argsort(shuffled.held_out)][forward.held_out]
         gain = forward.gain(forward.errors(predicted), within)
-        if gain.is_significant(_LEAST_SHARE, _LEAST_Z):
+        if gain.is_significant(_LEAST_SHARE, _LEAST_Z) or _moves_with(times, problem.y[rows]):
             return Dependence(name, gain.share)
     return None
+
+
+def _moves_with(times: np.ndarray, y: np.ndarray) -> bool:
+    """Return whether the target rises or falls with time, which a few errors cannot show."""
+    dated = ~np.isnan(times)
+    if y.ndim > 1 or np.ptp(y[dated]) == 0:
+        return False
+    correlation, p_value = stats.spearmanr(times[dated], y[dated])
+    return bool(correlation**2 > _LEAST_SHARE and p_value < _MOST_P)
 
 
 def _candidate_times(data: Dataset, encoding: Encoding) -> Iterator[str]:

@@ -29,8 +29,9 @@ from steadfit.core.text import counted
 PROBE = Booster("probe", rate=0.25, leaves=15, split_share=1.0, rounds=50)
 PROBE_ROWS = 5_000
 PROBE_FOLDS, _LEAST_TIMES = 3, 12
-# A wrong trend extrapolates badly, so each bolder form must cut the loss to this share of the best.
-_TREND_GAIN = 0.93
+# A wrong trend extrapolates badly, so a bolder form must cut the loss to this share of the best,
+# and gain in every fold.
+_TREND_GAIN = 0.85
 # Growth beyond this many e-folds is no longer a forecast, and would overflow.
 _MOST_GROWTH = 50.0
 # A season may have so many steps: one, a year of quarters, a week of working days, and so on.
@@ -167,12 +168,14 @@ def trend_offsets(problem: LearningProblem, axis: TimeAxis, resources: Resources
     forms = [None, partial(_trend_by_fold, axis, None)]
     if problem.y.min() > zero:
         forms.append(partial(_trend_by_fold, axis, zero))
-    best, least, errors = None, np.inf, []
+    best, least, errors = None, np.array([np.inf]), []
     for form in forms:
         trial = replace(plain, offsets=form(plain)[1]) if form else plain
         for probe in cross_validate(trial, [PROBE], resources):
-            if (loss := trial.loss(probe.predicted)) < _TREND_GAIN * least:
-                best, least = form, loss
+            squares = trial.weights[trial.held_out] * trial.errors(probe.predicted) ** 2
+            losses = np.array([own.sum() for own in trial.split_by_fold(squares)])
+            if losses.sum() < _TREND_GAIN * least.sum() and (losses < least).all():
+                best, least = form, losses
                 errors = trial.split_by_fold(trial.remainder - probe.predicted)
     if best:
         trend, values = best(problem)

@@ -1,0 +1,85 @@
+"""How far ahead forward folds reach, and how the errors of later dates will differ from theirs."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from steadfit.cascade.data.dates import is_date, timestamps
+from steadfit.cascade.evaluation.out_of_fold import OutOfFold
+
+# The target's swings are measured in this many stretches of time, and count as growing if the slope
+# of their logarithms exceeds this many standard errors.
+_STRETCHES, _GROWTH_Z = 12, 2.0
+# Swings that begin near zero have no steady rate, and would be extrapolated without bound.
+_MOST_GROWTH = 3.0
+
+
+def lead_times(oof: OutOfFold, times: np.ndarray) -> np.ndarray:
+    """Return how far each held-out row lies after the last of its fold's training rows."""
+    return np.concatenate([times[b] - np.nanmax(times[a]) for a, b in oof.problem.folds])
+
+
+def is_forecast(oof: OutOfFold) -> bool:
+    """Return whether there is a time in which the folds run forward, as the user's own may not."""
+    return oof.data.times is not None and bool(lead_times(oof, oof.data.times).min() > 0)
+
+
+def horizon_record(oof: OutOfFold) -> dict[str, Any]:
+    """Return a forecast's time column, the last time that its score is for, and its growth."""
+    times = np.asarray(oof.data.times)
+    reach = float(lead_times(oof, times).max())
+    end = np.nanmax(times) + reach
+    until = f"{round(end, 1 - int(np.floor(np.log10(reach)))):.15g}"
+    if is_date(oof.data.frame[oof.data.time]):
+        until = timestamps(end).strftime("%Y-%m-%d" if reach >= 1 else "%Y-%m-%d %H:%M")
+    return {"column": oof.data.time, "until": until, "growth": oof.truth.growth}
+
+
+def error_growth(oof: OutOfFold) -> float:
+    """Return the factor by which a forecast's errors after the table will exceed its held-out ones.
+
+    They grow with the target's swings, which are its steps from one row to the next in time. Swings
+    that have shrunk do not lower the factor, as they are too often part of a cycle.
+    """
+    times = np.asarray(oof.data.times)
+    order = np.argsort(times, kind="stable")[: np.count_nonzero(~np.isnan(times))]
+    if oof.objective.key in ("log_loss", "log_rmse") or len(order) <= _STRETCHES:
+        return 1.0
+    middles, swings = (
+        np.array([part.mean() for part in np.array_split(values, _STRETCHES)])
+        for values in (times[order][1:], np.abs(np.diff(oof.problem.y[order])))
+    )
+    if not (swings.all() and np.ptp(middles) and oof.errors.any()):
+        return 1.0
+    line = stats.linregress(middles, np.log(swings))
+    if not line.slope > _GROWTH_Z * line.stderr:
+        return 1.0
+    since = np.nanmax(times) - times[oof.problem.held_out] + lead_times(oof, times)
+    factors = np.exp(np.minimum(line.slope * since, np.log(_MOST_GROWTH)))
+    return float(np.sqrt(np.average(factors**2, weights=oof.weights * oof.errors**2)))
+
+
+def with_drift(intervals: Any, own: OutOfFold, later: OutOfFold, within: OutOfFold) -> Any:
+    """Return the intervals of the case `own`, made to widen after the table's last time.
+
+    The variance grows in proportion to the time ahead, as a random walk's does, at the rate by
+    which the errors of `later` dates exceed those `within` the span. The two may be one case.
+    """
+    if later.data.classes is not None or later.data.time in later.data.monotone:
+        return intervals
+    column = int(later.encoding.places[str(later.data.time)][0])
+    times = later.problem.X[:, column].astype(float)
+    ahead, latest = lead_times(later, times), float(np.nanmax(times))
+    squares = (later.y - later.predicted) ** 2
+    if later is within:
+        # Only the forecasts can show the growth, and their scores already cover their own reach.
+        slope = stats.linregress(ahead, squares).slope if np.ptp(ahead) else np.inf
+        excess, latest = min(slope * ahead.mean(), squares.mean()), latest + float(ahead.max())
+    else:
+        same_rows = np.isin(within.problem.held_out, later.problem.held_out)
+        excess = squares.mean() - np.mean((within.y - within.predicted)[same_rows] ** 2)
+    drift = max(excess, 0) / ahead.mean() / (np.mean((own.y - own.predicted) ** 2) or 1.0)
+    scores = intervals.scores * own.truth.growth
+    return replace(intervals, scores=scores, time=column, latest=latest, drift=float(drift))
