@@ -8,6 +8,7 @@ import numpy as np
 from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.dataset import Dataset, class_costs, independent_units, require_all
 from steadfit.cascade.data.encoding import Encoding, NumberColumn, learn_encoding
+from steadfit.cascade.data.repeats import Repeats
 from steadfit.cascade.data.subjects import with_subject
 from steadfit.cascade.data.text_scores import learn_texts
 from steadfit.cascade.data.ties import find_ties
@@ -37,6 +38,7 @@ from steadfit.cascade.settings import CascadeSettings
 from steadfit.cascade.training.conformal import calibrate_conformal
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
 from steadfit.cascade.training.default_recipe import train_layers
+from steadfit.cascade.training.dependence import find_repeats, known_subjects
 from steadfit.cascade.training.efforts import LINEAR, PLANS, NodePlan, input_nodes
 from steadfit.cascade.training.offsets import (
     PROBE,
@@ -79,6 +81,7 @@ class CascadeResult:
     findings: list[Finding]
     distillation: DistillationSet
     held_out_rows: HeldOutRows
+    repeats: Repeats | None
 
 
 def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> CascadeResult:
@@ -122,6 +125,7 @@ def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> Cas
         [*data.findings, *findings],
         DistillationSet.of(*oofs),
         HeldOutRows.of(oofs, main),
+        oof.problem.repeats,
     )
 
 
@@ -140,6 +144,7 @@ def _plan(
     if chosen.subject:
         data = replace(data, categorical=[*data.categorical, chosen.subject])
         encoding, problem, findings = _pose_problem(data, settings, chosen.subject)
+    problem = replace(problem, repeats=find_repeats(data, encoding, problem, chosen.subject))
     # Notes on the subjects' labels would advise merging them, or leaving them out.
     findings = [one for one in findings if one.columns != (chosen.subject,)]
     schemes = chosen.schemes(data, encoding, problem, settings)
@@ -199,7 +204,8 @@ def _pose_problem(
         objective = replace(objective, costs=class_costs(settings.costs, data))
     y = objective.standardise(y, exactly=settings.base is not None)  # A base may leave little.
     weights = weights / weights.mean()
-    encoding, X, text_scores = learn_texts(encoding, inputs, y, weights, data.folds, data.groups)
+    units = data.groups, known_subjects(data, subject)
+    encoding, X, text_scores = learn_texts(encoding, inputs, y, weights, data.folds, *units)
     problem = LearningProblem(
         X,
         encoding.levels,

@@ -21,6 +21,7 @@ from steadfit.cascade.evaluation.summary import score_grid
 from steadfit.cascade.objectives.regression import SquaredObjective
 from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.core.data.cells import labels, numbers
+from steadfit.core.data.disclosure import stored_label
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import DROP, setting
@@ -94,7 +95,8 @@ def column_notes(encoding: Encoding, frame: pd.DataFrame) -> Iterator[Finding]:
 
 def _respelt_note(column: CategoryColumn, cells: pd.Series) -> Iterator[Finding]:
     distinct = cells.dropna().drop_duplicates()
-    if not (labels(distinct) == match_labels(distinct, column.seen)).all():
+    stored = [stored_label(text, column.salt) for text in labels(distinct)]
+    if stored != match_labels(distinct, column.seen, column.salt).tolist():
         message = (
             f"Some labels of {quoted(column.name)} differ from those in training only in letter "
             "case, spacing or the spelling of a date, and were taken to be the same."

@@ -12,6 +12,7 @@ from steadfit.cascade.budget import Budget, OutOfTime, Resources
 from steadfit.cascade.data.encoding import Standardiser
 from steadfit.cascade.data.features import NodeRows, fit_target_encoding
 from steadfit.cascade.data.folds import Fold, held_out_rows, leave_each_out
+from steadfit.cascade.data.repeats import Repeats
 from steadfit.cascade.data.text_scores import TextScores
 from steadfit.cascade.nodes.base import CascadeNode, CubeRoot, NodeEnsemble, NodeFit, NodeModel
 from steadfit.cascade.nodes.kernel import KernelRidge
@@ -78,6 +79,8 @@ class LearningProblem:
     units: np.ndarray | None = None
     #: The scores of free text, which each fold learns from its own training rows.
     text_scores: TextScores | None = None
+    #: Which rows are copies or one subject's, for the nodes that store means of rows.
+    repeats: Repeats | None = None
     #: The feature that holds each row's subject as a code. The next one holds the subject's place.
     subject: int | None = None
 
@@ -220,6 +223,7 @@ def _fit_on_fold(
     node, y = (replace(node, objective=problem.objective), y) if link else (node, target.apply(y))
     matrix = problem.text_scores.matrix(problem.X, rows) if problem.text_scores else problem.X
     coded = NodeRows(matrix[rows], y[rows], weights, np.empty(0), problem.directions)
+    coded = replace(coded, repeats=problem.repeats and problem.repeats.take(rows))
     levels = np.zeros_like(problem.levels) if node.takes_codes else problem.levels
     categories, train = fit_target_encoding(coded, levels, seed, node.indicators)
     if number == ALL_ROWS:

@@ -20,6 +20,7 @@ from steadfit.cascade.data.dataset import Dataset
 from steadfit.cascade.data.encoding import DateColumn, Encoding, MixedColumn, NumberColumn
 from steadfit.cascade.data.features import sample_positions
 from steadfit.cascade.data.folds import FORWARD_FOLDS, LEAST_TIMES, Fold, make_folds
+from steadfit.cascade.data.repeats import Repeats
 from steadfit.cascade.data.words import TextColumn
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
 from steadfit.cascade.training.offsets import PROBE, PROBE_FOLDS, PROBE_ROWS
@@ -91,8 +92,32 @@ def find_subject(
     return None
 
 
+def known_subjects(data: Dataset, name: str | None) -> np.ndarray | None:
+    """Return each row's subject by the column `name`, or else by the groups if they are many."""
+    if name:
+        return subject_numbers(data.frame[name])
+    return None if data.groups is None or data.groups.max() + 1 < _LEAST_SUBJECTS else data.groups
+
+
+def find_repeats(
+    data: Dataset, encoding: Encoding, problem: LearningProblem, name: str | None
+) -> Repeats:
+    """Return which rows are copies or one subject's, whether or not that matters to the target.
+
+    A table without its column of subjects may show them by a measurement that each one keeps.
+    """
+    if known_subjects(data, name) is None:
+        keys = _candidate_keys(data, encoding, problem, fractions=True)
+        name = max(keys, key=lambda key: key[0], default=(0, None))[1]
+    label = encoding.places[own] if (own := name or data.group) in encoding.categories else []
+    scores = problem.text_scores.columns if problem.text_scores else []
+    X = problem.X.copy() if len(scores) else problem.X
+    X[:, scores] = 0  # They are cross-fitted, and so differ between copies.
+    return Repeats.of(X, known_subjects(data, name), label)
+
+
 def _candidate_keys(
-    data: Dataset, encoding: Encoding, problem: LearningProblem
+    data: Dataset, encoding: Encoding, problem: LearningProblem, fractions: bool = False
 ) -> Iterator[tuple[int, str, np.ndarray, np.ndarray]]:
     """Yield each likely key's evidence and name, a sample of rows, and their subjects' numbers."""
     names = encoding.names[:_KEY_COLUMNS]
@@ -103,7 +128,7 @@ def _candidate_keys(
     excluded = {*data.monotone, data.exposure, *np.compress(timing, names)}
     excluded |= {name for name in worded if not _KEY_NAME.search(name)}
     for name in data.frame.columns[:_KEY_COLUMNS]:
-        if name in excluded or (subjects := _repeated_labels(data.frame[name])) is None:
+        if name in excluded or (subjects := _repeated_labels(data.frame[name], fractions)) is None:
             continue
         rows = _rows_of_some_subjects(subjects, problem.seed)
         _, first, subjects = np.unique(subjects[rows], return_index=True, return_inverse=True)
@@ -122,10 +147,14 @@ def _candidate_keys(
             yield evidence, name, rows, subjects
 
 
-def _repeated_labels(column: pd.Series) -> np.ndarray | None:
-    """Return each row's subject, if the column holds many labels or whole numbers that repeat."""
+def _repeated_labels(column: pd.Series, fractions: bool) -> np.ndarray | None:
+    """Return each row's subject, if the column holds many labels or numbers that repeat."""
     first = column.iloc[:PROBE_ROWS]
-    if first.dtype.kind == "f" and (first.dropna() % 1 != 0).any():
+    if (
+        first.dtype.kind == "f"
+        and (first.dropna() % 1 != 0).any()
+        and (not fractions or first.is_unique)
+    ):
         return None
     subjects = subject_numbers(column)
     repeats = _LEAST_SUBJECTS <= subjects.max() + 1 <= len(subjects) / _LEAST_REPEATS
