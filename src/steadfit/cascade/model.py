@@ -12,8 +12,8 @@ import pandas as pd
 
 from steadfit.cascade.budget import Budget, CountingWorkers, Resources
 from steadfit.cascade.data.dataset import dense, read_dataset
-from steadfit.cascade.data.encoding import CategoryColumn
 from steadfit.cascade.data.features import sample_positions
+from steadfit.cascade.data.repeats import Repeats
 from steadfit.cascade.evaluation.summary import summarise
 from steadfit.cascade.pipeline import train
 from steadfit.cascade.serving.anonymity import anonymous_base, anonymous_finding
@@ -117,8 +117,9 @@ class CascadeModel(Supervised, Estimator):
         self._learn_inputs(RangeDetector.of(judged, settled.categories), judged)
         self._labels = data.classes
         # Neither a model file nor a pickle holds these rows.
-        sample = data.frame[used].take(sample_positions(len(data.y), MATCHED_ROWS))
-        self._typical = _defer_typical_rows(fit, result.record, sample)
+        some = sample_positions(len(data.y), MATCHED_ROWS)
+        sample, repeats = data.frame[used].take(some), result.repeats and result.repeats.take(some)
+        self._typical = _defer_typical_rows(fit, result.record, sample, repeats=repeats)
         self._distillation: DistillationSet | None = result.distillation
         self._held_out_rows = result.held_out_rows
         setattr(self, self._oof_name, result.held_out)
@@ -295,14 +296,16 @@ class CascadeModel(Supervised, Estimator):
         return settings
 
     def _learned_state(self) -> State:
-        columns = self._fit.encoding.columns
-        rare = [own.name for own in columns if isinstance(own, CategoryColumn) and own.rare]
-        findings = [anonymous_finding(finding, rare).to_state() for finding in self.findings_]
-        return super()._learned_state() | {"findings": findings}
+        state = super()._learned_state()
+        findings = [anonymous_finding(own, self._given_columns) for own in self.findings_]
+        judge = state["judge"].sealed()
+        return state | {"findings": [own.to_state() for own in findings], "judge": judge}
 
     def _fitted_state(self) -> State:
         base = self._fit.base and anonymous_base(self._fit.base)
         fit = replace(self._fit, base=base, typical=self._typical())
+        if "compact" not in self._record:  # An export looks each label up by its text.
+            fit = replace(fit, encoding=fit.encoding.sealed())
         own = {"account": self._record, "classes": self._labels}
         return {"fit": to_state(fit), "bins": to_state(self.held_out_bins_), **own}
 
@@ -342,16 +345,19 @@ class CascadeModel(Supervised, Estimator):
 
 
 def _defer_typical_rows(
-    fit: FittedCascade, record: State, frame: pd.DataFrame, X: np.ndarray | None = None
+    fit: FittedCascade,
+    record: State,
+    frame: pd.DataFrame,
+    X: np.ndarray | None = None,
+    repeats: Repeats | None = None,
 ) -> Callable[[], TypicalRows | None]:
     """Return a function that makes typical rows from real ones, once they are needed."""
 
     @cache
     def synthesise() -> TypicalRows:
         matrix, raw = fit.encoding.matrix(frame) if X is None else X, frame[fit.raw_columns]
+        model = fit.encoding, fit.ties, record["importance"], fit.cascade.predict
         with one_blas_thread():
-            return typical_rows(
-                matrix, raw, fit.encoding, fit.ties, record["importance"], fit.cascade.predict
-            )
+            return typical_rows(matrix, raw, *model, repeats)
 
     return synthesise

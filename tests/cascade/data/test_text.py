@@ -60,8 +60,9 @@ def test_a_saved_model_predicts_alike_and_holds_no_rare_word(reader, tmp_path):
     reader.save(tmp_path / "model.steadfit")
     assert (steadfit.load(tmp_path / "model.steadfit").predict(X) == reader.predict(X)).all()
     stored = pickle.dumps(reader).lower()
-    assert b"splendid" in stored
-    assert [k for k in range(300) if f"zq{k}xj".encode() in stored] == []
+    terms = " ".join(reader.fitted.encoding.columns[0].vocabulary.phrases)
+    assert "splendid" in terms and b"splendid" not in stored
+    assert [k for k in range(300) if f"zq{k}xj" in terms] == []
 
 
 @pytest.mark.filterwarnings("ignore::steadfit.FitWarning")

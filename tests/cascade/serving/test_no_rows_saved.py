@@ -9,6 +9,7 @@ import json
 import pickle
 import zipfile
 from dataclasses import fields, is_dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -170,6 +171,7 @@ def assert_holds_no_row(model, path, n_classes=0, out_of_fold=None):
         found = rebuilt(model, contents, X, y, np.nan_to_num(out_of_fold, nan=1e9))
         chance = rebuilt(model, contents, *fresh, predict(fresh[0]))
     assert found.pop("texts") == 0
+    assert "secret" not in repr(model.fitted.encoding)  # Or its digest would be saved.
     # Three standard errors of a difference of two counts, and room for a median or an extreme.
     excess = {
         k: (n, chance[k]) for k, n in found.items() if n > chance[k] + 3 * (n + chance[k]) ** 0.5
@@ -177,11 +179,13 @@ def assert_holds_no_row(model, path, n_classes=0, out_of_fold=None):
     assert not excess
 
 
-def fitted(kind, n_classes=0, **settings):
+def fitted_to(kind, X, y, **settings):
     with quietly():
-        return kind(**{"effort": "fast", "cv": 2, "n_jobs": 1, **settings}).fit(
-            *customers(0, n_classes)
-        )
+        return kind(**{"effort": "fast", "n_jobs": 1, **settings}).fit(X, y)
+
+
+def fitted(kind, n_classes=0, **settings):
+    return fitted_to(kind, *customers(0, n_classes), cv=2, **settings)
 
 
 @pytest.mark.parametrize(
@@ -263,3 +267,86 @@ def test_an_older_model_keeps_its_rows_until_it_is_saved_again(name, tmp_path):
     with quietly():
         before, after = (one.explain(rows).fillna(0) for one in (old, load(tmp_path / "again")))
     assert (after - before).abs().max().max() < 0.1 * old.held_out_.actual.std()
+
+
+PEOPLE, VISITS = 48, 6
+TRAITS = ["height", "income", "score"]
+WORDS = ["paid", "late", "asked", "for", "new", "card", "and", "moved"]
+
+
+def visits(seed):
+    """Each person keeps three numbers, an address and a name, which every remark mentions."""
+    rng, n = np.random.default_rng(seed), PEOPLE * VISITS
+    who, traits = np.repeat(range(PEOPLE), VISITS), rng.normal(size=(PEOPLE, 3))
+    names = np.array(["".join(own) for own in rng.choice(list("bcdfgjkqvwxz"), (PEOPLE, 8))])
+    X = pd.DataFrame(traits[who], columns=TRAITS).assign(dose=rng.normal(size=n))
+    X["patient"] = [f"{name}@example.org" for name in names[who]]
+    X["ward"] = [f"{names[0]}_ward"] * 3 + list(rng.choice(["east", "west"], n - 3))
+    X["remark"] = [" ".join([*rng.choice(WORDS, 6), name]) for name in names[who]]
+    y = np.sin(2 * X.height) + X.income * X.score + X.dose + rng.normal(size=PEOPLE)[who] / 2
+    return X, (y + 0.1 * rng.normal(size=n)).to_numpy(), names
+
+
+def exact_people(model, contents, X):
+    """Count the people whose three numbers stand together in a stored row, in any node's units."""
+    fit, found = model.fitted, 0
+    encoded = fit.encoding.matrix(X)
+    views = [encoded[:, :3]]
+    for member in pieces(fit):
+        if warp := getattr(getattr(member, "predictor", None), "warp", None):
+            views.append(
+                warp.apply(member.categories.apply(encoded))[:, warp.columns.argsort()[:3]]
+            )
+    for view, table in product(views, contents.arrays):
+        people = np.unique(np.float64(view), axis=0)
+        if table.ndim == 2 and 3 <= table.shape[1] < 30:  # Wider ones are lists of quantiles.
+            people = people[is_among(people, [table]).all(axis=1)]
+            same = np.isclose(table[..., None, None], people, rtol=3e-7, atol=0)
+            found += same.any(axis=1).all(axis=2).any(axis=0).sum()
+    return found
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "dropped"),
+    [
+        (CascadeRegressor, {}, []),
+        (CascadeRegressor, {"effort": "good", "group": "patient", "cv": 2}, []),
+        (CascadeClassifier, {"effort": "best", "cv": 2}, ["remark"]),
+        (CascadeRegressor, {"cv": 2}, ["patient", "remark"]),
+    ],
+)
+def test_neither_a_name_nor_what_a_person_keeps_is_saved(kind, settings, dropped, tmp_path):
+    X, y, names = visits(0)
+    model = fitted_to(
+        kind, X.drop(columns=dropped), y if kind is CascadeRegressor else y > 0, **settings
+    )
+    contents = Contents(model, tmp_path / "model")
+    readable = sum(name[:5] in contents.text for name in names)
+    assert (readable, exact_people(model, contents, X)) == (0, 0)
+    if not dropped:  # A word of one person is not there to be guessed, either.
+        assert not {*names} & {*model.fitted.encoding.columns[-1].vocabulary.phrases}
+
+
+def test_a_row_that_has_copies_is_not_saved(tmp_path):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(200, 3)), columns=TRAITS)
+    X["town"] = [f"town {k % 20}" for k in range(200)]  # Its means differ between the copies.
+    X = X.iloc[np.r_[:200, np.repeat(range(12), 7)]]  # They are too few to pass for subjects.
+    model = fitted_to(CascadeRegressor, X, np.sin(X.height * X.income) + X.score, cv=2)
+    assert exact_people(model, Contents(model, tmp_path / "model"), X) == 0
+
+
+def test_a_loaded_model_still_knows_its_labels_in_any_spelling(tmp_path):
+    X, y, names = visits(0)
+    X.loc[1, "ward"] = X.ward[1].upper()
+    X["children"] = [names[1]] * 6 + ["3+"] * 6 + [str(k % 40) for k in range(len(X) - 12)]
+    model = fitted_to(CascadeRegressor, X, y, recipe="linear")
+    assert not any(name in Contents(model, tmp_path / "model").text.lower() for name in names)
+    new = pd.concat([X[::5], X[::5].assign(patient=X.patient.str.upper() + " "), visits(1)[0][:9]])
+    new = new.assign(children=X.children[: len(new)].to_numpy()).reset_index(drop=True)
+    new.loc[0, "ward"], new.loc[1, "ward"] = None, "north"
+    loaded = load(tmp_path / "model")
+    with quietly():
+        for again in (loaded, pickle.loads(pickle.dumps(loaded))):
+            pd.testing.assert_frame_equal(again.predict_table(new), model.predict_table(new))
+            assert again.predict(X.iloc[0].to_dict()) == model.predict(X.iloc[0].to_dict())

@@ -76,7 +76,7 @@ def test_an_explanation_scores_only_customers_who_could_exist(saved, monkeypatch
     assert shares.charge.corr(X.charge[:40]) > 0.8
 
     rows = pd.DataFrame(np.vstack(scored), columns=X.columns)
-    for column in model.fitted.encoding.columns:
+    for column in learn_encoding(*subscribers(), [], None)[0].columns:  # It has readable labels.
         cells, seen = rows[column.name], getattr(column, "seen", None)
         rows[column.name] = (
             np.take(seen, cells.astype(int)) if seen else column.standard.undo(cells)

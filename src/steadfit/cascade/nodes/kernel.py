@@ -16,7 +16,7 @@ from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows, Warp, sample_positions, warp_columns
 from steadfit.cascade.nodes.base import CascadeNode, NodeFit, Predictor
 from steadfit.cascade.nodes.metric import Metric, learn_metric
-from steadfit.cascade.nodes.radial import RadialBasis, microaggregate
+from steadfit.cascade.nodes.radial import RadialBasis, microaggregate, similar_subjects
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.threads import with_spare_threads
 
@@ -119,8 +119,12 @@ class KernelRidge(CascadeNode):
             metric = self._known_metric(warp)
         else:
             metric = learn_metric(rows, self.steps * (_SHARED_STEPS if shared else 1), seed, budget)
-        cuts, parts = _split_into_regions(rows, metric, self.region_rows)
-        regions = [_fit_region(part, metric, budget) for part in parts]
+        cuts, parts = _split_into_regions(rows.X, metric, self.region_rows)
+        pooled = _pool_subjects(rows, train.families[[*warp.columns, *warp.gappy]], metric)
+        regions = [
+            _fit_region(rows.take(own), _distinct(pooled.take(own)), metric, budget)
+            for own in parts
+        ]
         return NodeFit(KernelMachine(warp, metric, cuts, regions))
 
     def tuned_from(self, predictors: Sequence[Predictor]) -> CascadeNode:
@@ -141,35 +145,51 @@ def _column_keys(warp: Warp) -> list[int]:
     return [*warp.columns, *(-1 - warp.gappy)]
 
 
+def _pool_subjects(rows: NodeRows, families: np.ndarray, metric: Metric) -> NodeRows:
+    """Return the rows with whatever a subject keeps replaced by its mean over similar subjects."""
+    if rows.repeats is None or not (fixed := rows.repeats.fixed.take(families, mode="wrap")).any():
+        return rows
+    X, own = rows.X.copy(), rows.X[:, fixed]
+    near = similar_subjects(own, metric.joint_scales[fixed], rows.repeats.subjects)
+    X[:, fixed] = own[near].mean(axis=1)
+    return replace(rows, X=X)
+
+
+def _distinct(rows: NodeRows) -> np.ndarray:
+    """Return X without copies, which may differ in a category's cross-fitted mean."""
+    return np.unique(rows.X[rows.repeats.distinct()] if rows.repeats else rows.X, axis=0)
+
+
 def _split_into_regions(
-    rows: NodeRows, metric: Metric, most: int
-) -> tuple[np.ndarray, list[NodeRows]]:
-    """Return hyperplanes, and the regions of at most `most` rows that they cut the rows into.
+    X: np.ndarray, metric: Metric, most: int
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Return hyperplanes, and the positions of the at most `most` rows in each of their regions.
 
     Each cut is at the median of the first principal component, under the kernel's scales.
     """
-    scales = np.sqrt(metric.sizes[:2] @ metric.scales**2)
-    cuts, parts = [], [rows]
+    scales, cuts, parts = metric.joint_scales, [], [np.arange(len(X))]
     while len(parts[-1]) > most:
         halves = []
         for part in parts:
-            scaled = (part.X - part.X.mean(axis=0)) * scales
+            scaled = (X[part] - X[part].mean(axis=0)) * scales
             normal = np.linalg.eigh(scaled.T @ scaled)[1][:, -1] * scales
-            position = part.X @ normal
+            position = X[part] @ normal
             low, high = np.split(np.argsort(position, kind="stable"), [len(part) // 2])
             cuts.append([*normal, (position[low[-1]] + position[high[0]]) / 2])
-            halves += [part.take(low), part.take(high)]
+            halves += [part[low], part[high]]
         parts = halves
-    return np.array(cuts).reshape(-1, rows.X.shape[1] + 1), parts
+    return np.array(cuts).reshape(-1, X.shape[1] + 1), parts
 
 
-def _fit_region(rows: NodeRows, metric: Metric, budget: Budget, jitter: float = _JITTER) -> Region:
+def _fit_region(
+    rows: NodeRows, distinct: np.ndarray, metric: Metric, budget: Budget, jitter: float = _JITTER
+) -> Region:
     """Fit a sparse Gaussian process by the subset of regressors, with more jitter if that fails.
 
     It is ridge regression on the kernels between the rows and the inducing points, with the points'
-    own kernel matrix as the penalty.
+    own kernel matrix as the penalty. Those points are means of the `distinct` rows.
     """
-    distinct, sizes = np.unique(rows.X, axis=0), metric.sizes
+    sizes = metric.sizes
     smooth, rough = (_KernelPart(metric.scales[k], k == 0, budget, jitter) for k in (0, 1))
     try:
         near, missed = rough.inducing_points(distinct, sizes[2] / sizes[1])
@@ -182,7 +202,7 @@ def _fit_region(rows: NodeRows, metric: Metric, budget: Budget, jitter: float = 
         penalties = np.eye(len(broad)) / sizes[0], basis.matrix(near) / sizes[1]
         slopes = _solve_ridge(blocks, penalties, rows.y, noise, budget, jitter)
     except np.linalg.LinAlgError:
-        return _fit_region(rows, metric, budget, 10 * jitter)
+        return _fit_region(rows, distinct, metric, budget, 10 * jitter)
     slopes[: len(broad)] = _back_substitute(factor, slopes[: len(broad)])
     return Region(np.vstack([broad, near]), slopes, len(broad))
 

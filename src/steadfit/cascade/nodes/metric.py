@@ -34,6 +34,11 @@ class Metric:
     scales: np.ndarray  # (2, d): the smooth part's, then the rough part's
     sizes: np.ndarray  # the variances of the smooth part, the rough part and the noise
 
+    @property
+    def joint_scales(self) -> np.ndarray:
+        """One scale for each column, in which each part counts by its variance."""
+        return np.sqrt(self.sizes[:2] @ self.scales**2)
+
     def noise(self, weights: np.ndarray, jitter: float = JITTER) -> np.ndarray:
         return self.sizes[2] / np.maximum(weights, 1e-12) + jitter * self.sizes[:2].sum()
 

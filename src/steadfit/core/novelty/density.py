@@ -1,6 +1,6 @@
 """Novelty detection by density: rows whose values are each in range, but do not occur together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -64,6 +64,10 @@ class DensityDetector:
             names[:, 0] + " and " + names[:, 1] + " are each in range, but unusual in combination"
         )
         return reasons
+
+    def sealed(self) -> Self:
+        """Return the detector with digests in place of its categories."""
+        return replace(self, by_column=self.by_column.sealed())
 
     def to_state(self) -> State:
         return {

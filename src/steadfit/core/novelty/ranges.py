@@ -81,7 +81,7 @@ class RangeDetector:
     #: The columns of which some labels were too rare to store.
     incomplete: Sequence[str] = ()
     #: The salt of each column whose categories are held as digests.
-    salts: Mapping[str, str] = field(default_factory=dict)
+    salts: Mapping[str, str] | None = None
 
     @classmethod
     def of(cls, frame: pd.DataFrame, categorical: Collection[str] = ()) -> Self:
@@ -123,7 +123,7 @@ class RangeDetector:
             span = f"{number(low)} to {number(high)}"
             _add_reason(reasons, rows, f"{name} is outside the range seen ({span})")
         for name, seen in self.categories.items():
-            found = match_labels(frame[name], seen, self.salts.get(name, ""))
+            found = match_labels(frame[name], seen, self.salts[name] if self.salts else "")
             unseen = (found.notna() & ~found.isin(seen)).to_numpy()
             which = "a rare or unseen" if name in self.incomplete else "an unseen"
             _add_reason(reasons, unseen, f"{name} has {which} category")
@@ -139,8 +139,8 @@ class RangeDetector:
             for key in ("ranges", "margins")
         )
         categories = {name: list(seen) for name, seen in state["categories"].items()}
-        incomplete, salts = list(state.get("incomplete", ())), dict(state.get("salts", {}))
-        return cls(ranges, categories, margins, incomplete, salts)
+        incomplete = list(state.get("incomplete", ()))
+        return cls(ranges, categories, margins, incomplete, state.get("salts"))
 
 
 def _is_open_ended(counts: pd.Series) -> bool:
