@@ -1,6 +1,6 @@
 """The cascade's time limit, its use of a second core, a million rows, and prediction.
 
-python benchmarks/cascade_speed.py [startup] [limit] [cores] [scale] [predict] [wide]
+python benchmarks/cascade_speed.py [startup] [limit] [cores] [scale] [predict] [row] [wide]
 """
 
 import argparse
@@ -20,6 +20,7 @@ import catboost
 import lightgbm  # noqa: F401  (imported here so that no fit is charged for it)
 import numpy as np
 import pandas as pd
+from cascade import cpu_seconds
 from cascade_tables import split
 from sklearn.datasets import make_friedman1
 
@@ -136,6 +137,27 @@ def predict():
         )
 
 
+def row():
+    """One row with each kind of unusual cell. CatBoost is given the date as a number."""
+    X, y, X_test, _ = split("sacramento", 0)
+    dates = pd.date_range("2020-01-01", periods=len(X)).strftime("%Y-%m-%d")
+    ours = CascadeRegressor(cv=5).fit(X.assign(sold=dates), y)
+    quiet = {"thread_count": 1, "verbose": False, "allow_writing_files": False}
+    peer = catboost.CatBoostRegressor(cat_features=["city", "zip", "type"], **quiet)
+    peer.fit(X.assign(sold=range(len(X))), y)
+    changes = {
+        "ordinary": {},
+        "new label": {"city": "Elsewhere"},
+        "empty cell": {"sqft": np.nan},
+        "out of range": {"sqft": 90_000},
+        "date in words": {"sold": "4 March 2020"},
+    }
+    for name, cells in changes.items():
+        one = X_test[:1].assign(**{"sold": dates[9]} | cells)
+        own, theirs = cpu_seconds(ours, one, 100), cpu_seconds(peer, one.assign(sold=9), 100)
+        print(f"{name:>13}: {1e3 * own:.2f} ms, {own / theirs:.2f} of CatBoost's time")
+
+
 def wide():
     X, y = make_friedman1(4_000, 1_000, noise=1.0, random_state=0)
     seconds, model = timed(CascadeRegressor().fit, X[:2_000], y[:2_000])
@@ -143,7 +165,7 @@ def wide():
     print(f"2,000 rows of 1,000 columns: {seconds:.1f} s, test RMSE {error:.3f}")
 
 
-PARTS = {part.__name__: part for part in (startup, limit, cores, scale, predict, wide)}
+PARTS = {part.__name__: part for part in (startup, limit, cores, scale, predict, row, wide)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
