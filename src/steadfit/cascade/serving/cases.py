@@ -1,12 +1,11 @@
 """Rows that random folds say nothing about: new subjects, later dates and unexpected gaps."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from steadfit.cascade.data.encoding import Encoding, MixedColumn
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
@@ -14,8 +13,6 @@ from steadfit.cascade.nodes.base import Cascade
 from steadfit.cascade.training.conformal import ConformalIntervals, ConformalSets
 from steadfit.cascade.training.offsets import Trend
 
-# Three stretches of the past fix the drift roughly: Student's t then asks for twice its variance.
-_DRIFT_MARGIN = 2.0
 # Gaps in this share of the training rows are usual, and in this many their cost has been learned.
 _USUAL_SHARE, _ROWS_TO_LEARN = 0.01, 30
 # A gap that adds a smaller share to the squared error changes no interval by more than 5%.
@@ -34,42 +31,6 @@ class Case:
     trend: Trend | None
     cascade: Cascade
     intervals: ConformalIntervals | ConformalSets
-
-
-def with_drift(cases: Sequence[Case], oofs: Sequence[OutOfFold]) -> list[Case]:
-    """Return the cases with intervals that widen after the table's last date, if it is validated.
-
-    The errors' variance is taken to grow in proportion to the time ahead, as a random walk's does.
-    """
-    later = next((oof for oof in oofs if oof.data.time), None)
-    if later is None or later.data.classes is not None or later.data.time in later.data.monotone:
-        return list(cases)
-    column = int(later.encoding.places[str(later.data.time)][0])
-    times = later.problem.X[:, column].astype(float)
-    ahead = np.concatenate([times[b] - np.nanmax(times[a]) for a, b in later.problem.folds])
-    if ahead.min() <= 0:  # The user's own folds do not run forward.
-        return list(cases)
-    latest = float(np.nanmax(times))
-    if later is oofs[0]:
-        # Only the forecasts can show the growth, and their scores already cover their own reach.
-        squares = (later.y - later.predicted) ** 2
-        slope = stats.linregress(ahead, squares).slope if np.ptp(ahead) else np.inf
-        excess, latest = min(slope * ahead.mean(), squares.mean()), latest + float(ahead.max())
-    else:
-        same_rows = np.isin(oofs[0].problem.held_out, later.problem.held_out)
-        excess = _mean_square(later) - _mean_square(oofs[0], same_rows)
-    growth = _DRIFT_MARGIN * max(excess, 0) / ahead.mean()
-    widened = list(cases)
-    for k, oof in enumerate(oofs):
-        if (k or oof is later) and isinstance(own := cases[k].intervals, ConformalIntervals):
-            drift = float(growth / (_mean_square(oof) or 1.0))
-            own = replace(own, time=column, latest=latest, drift=drift)
-            widened[k] = replace(cases[k], intervals=own)
-    return widened
-
-
-def _mean_square(oof: OutOfFold, rows: Any = np.s_[:]) -> float:
-    return float(np.mean((oof.y - oof.predicted)[rows] ** 2))
 
 
 @dataclass(frozen=True)
