@@ -1,0 +1,90 @@
+"""A linear mixed model: a curve for all subjects, and each one's own departure from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from steadfit.cascade.budget import Budget
+from steadfit.cascade.data.encoding import Standardiser
+from steadfit.cascade.data.features import NodeRows, TargetEncoding, fit_target_encoding
+from steadfit.cascade.nodes.base import CascadeNode, NodeFit, Predictor
+from steadfit.cascade.nodes.linear import Ridge
+from steadfit.core.data.disclosure import LEAST_COUNT
+
+_POPULATION = Ridge("additive", n_knots=6)
+# A cubic follows a growth curve. Beyond this many mean deviations it is flat, lest it run away.
+_TERMS, _FAR = 4, 3.0
+_EM_STEPS, _LEAST_VARIANCE = 30, 1e-8
+
+
+@dataclass(frozen=True)
+class RandomEffects:
+    """Predicts the `population`'s value, plus each subject's polynomial in that value."""
+
+    categories: TargetEncoding
+    population: Predictor
+    standard: Standardiser
+    subject: int
+    effects: np.ndarray  # (codes, terms)
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        common = self.population.predict(self.categories.apply(X))
+        own = self.effects[X[:, self.subject].astype(int)]
+        return common + (_powers(self.standard.apply(common)) * own).sum(axis=1)
+
+
+@dataclass(frozen=True)
+class SubjectCurves(CascadeNode):
+    """Fits an additive model of all subjects, and random effects to what it leaves over.
+
+    `levels` is each feature's number of codes. The feature `subject` holds the subject's code, and
+    the next one its place.
+    """
+
+    subject: int = 0
+    levels: Sequence[int] = ()
+
+    takes_codes = True
+
+    def fit(self, train: NodeRows, held_out: NodeRows | None, seed: int, budget: Budget) -> NodeFit:
+        X, levels, own = train.X.copy(), np.array(self.levels), [self.subject, self.subject + 1]
+        X[:, own], levels[own] = 0, 0
+        categories, rows = fit_target_encoding(replace(train, X=X), levels, seed, indicators=True)
+        population = _POPULATION.fit(rows, None, seed, budget).predictor
+        common = population.predict(categories.apply(X))
+        standard, codes = Standardiser.of(common), train.X[:, self.subject].astype(int)
+        # A subject has fewer terms than rows, or they would give its targets away. The last two
+        # codes pool the empty and the rare labels, and have none.
+        counts = np.pad(np.bincount(codes, minlength=self.levels[self.subject])[:-2], (0, 2))
+        allowed = np.arange(_TERMS) < np.maximum(counts - LEAST_COUNT + 1, counts > 1)[:, None]
+        basis = _powers(standard.apply(common)) * allowed[codes]
+        root = np.sqrt(train.weights)
+        effects = _blup(basis * root[:, None], (train.y - common) * root, codes, len(counts))
+        return NodeFit(
+            RandomEffects(categories, population, standard, self.subject, effects * allowed)
+        )
+
+
+def _powers(values: np.ndarray) -> np.ndarray:
+    return np.vander(values.clip(-_FAR, _FAR), _TERMS, increasing=True)
+
+
+def _blup(basis: np.ndarray, y: np.ndarray, codes: np.ndarray, n_codes: int) -> np.ndarray:
+    """Return each code's coefficients of the `basis`, as best linear unbiased predictions.
+
+    Their covariance and the noise's variance are found by EM (Laird and Ware, 1982).
+    """
+    grams, moments = np.zeros((n_codes, _TERMS, _TERMS)), np.zeros((n_codes, _TERMS))
+    np.add.at(grams, codes, basis[:, :, None] * basis[:, None])
+    np.add.at(moments, codes, basis * y[:, None])
+    noise = float(np.mean(y**2)) + _LEAST_VARIANCE
+    covariance = noise * np.eye(_TERMS)
+    for _ in range(_EM_STEPS):
+        posterior = np.linalg.inv(grams / noise + np.linalg.inv(covariance))
+        effects = np.einsum("sij,sj->si", posterior, moments) / noise
+        covariance = effects.T @ effects / n_codes + posterior.mean(axis=0)
+        covariance += _LEAST_VARIANCE * np.eye(_TERMS)
+        residuals = y - np.einsum("ni,ni->n", basis, effects[codes])
+        noise = (residuals @ residuals + np.vdot(grams, posterior)) / len(y) + _LEAST_VARIANCE
+    return effects
