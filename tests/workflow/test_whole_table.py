@@ -156,6 +156,22 @@ def test_the_command_fits_the_readings_of_an_event_table(tmp_path, steadfit_comm
     assert_allclose(written["prediction"], written["y"], atol=0.1)
 
 
+def test_a_filter_that_leaves_no_dose_warns(tmp_path, steadfit_command):
+    table = pd.concat([course().assign(dvid=1), course()[2:].assign(dvid=2)], ignore_index=True)
+    path, found = tmp_path / "assays.csv", []
+    for rows in (table, table.assign(dvid=table["dvid"].mask(table["amt"] > 0))):
+        rows.to_csv(path, index=False)
+        text = DOSED.replace("y(0) = 0", "y(0) = 0.001")
+        out = steadfit_command("formula", path, text, "--where", "dvid == 2", "--json")[1]
+        found.append({one["code"]: one["severity"] for one in json.loads(out)["findings"]})
+    assert (found[0]["doses_dropped"], found[1]) == ("warning", {"doses_kept": "note"})
+
+
+def test_a_row_that_fails_only_by_its_time_stays_in_any_order():
+    table = course().assign(grade=np.arange(42)).sample(frac=1, random_state=0)
+    assert len(filter_readings(table, "grade >= 0 and t > 6", "t", ["y"], doses=["amt"])) == 42
+
+
 def test_a_filter_still_drops_stray_words_and_unwanted_inputs():
     table = pd.DataFrame({"t": [0, 1, 2, 3], "u": [1, -999, 3, 4], "z": [1, 1, "n.d.", 1], "y": 1})
     kept = filter_readings(table, "u > 0 and z != 'n.d.' and t > 0", "t", ["y"], inputs=["u"])

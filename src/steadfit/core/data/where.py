@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.data.cells import as_dates, kind_of, labels, numbers, refuse_if_ambiguous
-from steadfit.core.data.columns import find_column
+from steadfit.core.data.columns import find_column, select
 from steadfit.core.data.experiments import experiment_labels, shares_labels
 from steadfit.core.errors import SteadfitError
 from steadfit.core.syntax import parse
@@ -83,14 +83,14 @@ def filter_readings(
         return frame[list(matched_names(names, frame.columns).values())]
 
     passes, tested = filter_rows(frame, text), found(_names_in(_parse(text)))
-    clock, *amounts = (_numbers_or_nan(one) for _, one in found([time, *doses]).items())
+    clock = _numbers_or_nan(select(frame, [time])[time])
+    amounts = [_numbers_or_nan(column) for _, column in found(doses).items()]
     kinds = np.column_stack([*(np.abs(amounts) > 0), found(inputs).notna()])
     has_reading = found(readings).notna().any(axis=1).to_numpy()
-    candidates = tested.drop(columns=[*found([time, *readings, *by])], errors="ignore")
-    stays = shares_labels(
-        experiment_labels(clock, has_reading, kinds, found(by), candidates), passes
-    )
+    others = tested.drop(columns=[*found([time, *readings])], errors="ignore")
+    stays = shares_labels(experiment_labels(clock, has_reading, kinds, found(by), others), passes)
     stays &= _evaluate(frame, text, set(tested) - set(found(inputs)), unknown=True)
+    stays |= _evaluate(frame, text, set(tested) - set(others), unknown=True)
     # The condition may be there to drop a stray word.
     strays = {
         name: column.where(passes | ~np.isnan(values))
@@ -102,7 +102,9 @@ def filter_readings(
 
 
 def _numbers_or_nan(column: pd.Series) -> np.ndarray:
-    return numbers(pd.to_numeric(column, errors="coerce") if column.dtype == object else column)
+    with suppress(SteadfitError):
+        return numbers(column)
+    return pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
 
 
 def _parse(text: str) -> ast.expr:

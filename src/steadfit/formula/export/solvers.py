@@ -45,7 +45,7 @@ def solve_rates(
     order = np.argsort(columns[0])[: np.count_nonzero(~np.isnan(columns[0]))]
     knots = [column[order] for column in columns]
 
-    def inputs_at(now: float) -> Any:
+    def inputs_at(now: Any) -> Any:
         return np.array([now, *(np.interp(now, knots[0], column) for column in knots[1:])])
 
     states = np.array(amounts(*inputs_at(origin))[: -len(doses) or None], dtype=float)
