@@ -185,3 +185,12 @@ def test_a_word_among_a_few_codes_makes_a_category(fit, found):
     model = fit(X, 5.0 * (X.answer == "yes") + (X.answer == "3") + rng.normal(0, 0.05, 100))
     assert "'yes'" in found(model)["codes_as_category"].message
     assert model.predict({"answer": [3, 4]}) == pytest.approx([1, 0], abs=0.1)
+
+
+def test_the_number_of_rows_that_a_label_has_can_predict(fit):
+    sizes = np.tile([1, 2, 12], 40)
+    shops = np.repeat([f"shop {k}" for k in range(len(sizes))], sizes)
+    y = (np.repeat(sizes, sizes) < 3) + np.random.default_rng(0).normal(0, 0.1, len(shops))
+    model = fit({"shop": shops}, y, recipe="linear", cv=3)
+    new, large = model.predict({"shop": ["another shop", "shop 2"]})
+    assert new > 0.8 and abs(large) < 0.15

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import cycle
+from itertools import product
 from typing import Annotated
 
 import numpy as np
@@ -83,6 +83,7 @@ class TargetEncoding:
 
     It also appends one-hot columns for common categories. With several classes, `means` holds the
     means for one class. Those for further classes, `more_means`, become extra columns at the end.
+    For a column of many categories, the last of those is the logarithm of each one's count.
     """
 
     columns: list[int]
@@ -123,27 +124,34 @@ def fit_target_encoding(
     marked = [(c, code) for c in shown for code in range(min(n_labels[c], _INDICATORS))]
     # Indicators that tell all of a column's categories apart leave nothing for further means.
     unmarked = [c for c in columns if n_labels[c] > (_INDICATORS if indicators else 2)]
-    more = [(column, y) for column in unmarked for y in targets[1:]]
-    places = [*columns, *(len(levels) + len(marked) + np.arange(len(more)))]
-    means, own = [], {}
-    wanted = [*((column, targets[0]) for column in columns), *more]
-    for place, (column, y) in zip(places, wanted, strict=True):
+    means, more, own = [], [], {}
+    for column, y in [*product(columns, targets[:1]), *product(unmarked, targets[1:])]:
         codes = train.X[:, column].astype(int)
         table, unseen_by_own = _category_means(codes, y, train.weights, levels[column], rng)
-        means.append(table)
+        place = column
+        if len(means) < len(columns):
+            means.append(table)
+        else:
+            place = len(levels) + len(marked) + len(more)
+            more.append((column, table))
         if n_labels[column] > FEW_CATEGORIES:
             own[place] = unseen_by_own
-    pairs, sources = np.array(marked, dtype=int).reshape(-1, 2), [column for column, _ in more]
-    first, others = means[: len(columns)], means[len(columns) :]
-    encoding = TargetEncoding(columns, first, pairs, sources, others, outputs)
+    pairs = np.array(marked, dtype=int).reshape(-1, 2)
+    families = [*range(len(levels)), *(len(levels) + pairs[:, 0]), *(at for at, _ in more)]
+    for column in (column for column in columns if n_labels[column] > FEW_CATEGORIES):
+        # Frequency encoding tells a node how far to trust each category's mean.
+        counts = np.bincount(train.X[:, column].astype(int), minlength=levels[column])
+        more.append((column, np.log1p([*counts[:-1], 0], dtype=np.float32)))
+        families.append(2 * len(levels) + column)
+    sources, others = [at for at, _ in more], [table for _, table in more]
+    encoding = TargetEncoding(columns, means, pairs, sources, others, outputs)
     X = encoding.apply(train.X)
     for place, values in own.items():
         X[:, place] = values
-    families = np.array([*range(len(levels)), *(len(levels) + pairs[:, 0]), *sources], dtype=int)
     directions = train.directions
     if directions is not None:
         directions = np.pad(directions, (0, X.shape[1] - len(directions)))
-    return encoding, replace(train, X=X, families=families, directions=directions)
+    return encoding, replace(train, X=X, families=np.array(families, int), directions=directions)
 
 
 def average_category_means(encodings: Sequence[TargetEncoding]) -> list[TargetEncoding]:
@@ -165,10 +173,11 @@ def average_category_means(encodings: Sequence[TargetEncoding]) -> list[TargetEn
 
 
 def _means_by_source(encoding: TargetEncoding) -> dict[tuple[int, int], np.ndarray]:
-    """Return an encoding's tables of means in order, keyed by column and class."""
+    """Return an encoding's tables in order, keyed by column and class, or −1 for the counts."""
     first, *others = encoding.outputs
     sources = [(column, first) for column in encoding.columns]
-    sources += zip(encoding.more_columns, cycle(others))
+    turns = {column: iter([*others, -1]) for column in encoding.more_columns}
+    sources += [(column, next(turns[column])) for column in encoding.more_columns]
     return dict(zip(sources, [*encoding.means, *encoding.more_means], strict=True))
 
 
