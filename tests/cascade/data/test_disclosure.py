@@ -48,7 +48,8 @@ def test_the_folds_means_are_averaged_class_by_class():
     assert len({tuple(fold.outputs) for fold in folds}) > 1
     tables = set()
     for before, after in zip(folds, average_category_means(folds), strict=True):
-        assert after.apply(codes) == pytest.approx(before.apply(codes), abs=0.1)
+        changes = np.abs(after.apply(codes) - before.apply(codes)).max(axis=0)
+        assert changes[:-2].max() < 0.1 and changes[-2:].max() < 0.4  # The last are log counts.
         tables |= {table.tobytes() for table in [*after.means, *after.more_means]}
     assert len(tables) == 2 * 3
 
