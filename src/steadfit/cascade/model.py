@@ -35,7 +35,7 @@ from steadfit.core.data.inputs import open_table
 from steadfit.core.data.origin import reading_findings
 from steadfit.core.errors import SteadfitError
 from steadfit.core.estimator import Estimator
-from steadfit.core.findings import emit
+from steadfit.core.findings import Finding, emit
 from steadfit.core.messages import setting
 from steadfit.core.model import Model, Supervised
 from steadfit.core.novelty import RangeDetector
@@ -249,16 +249,24 @@ class CascadeModel(Supervised, Estimator):
     def _predict(self, X: Any, scores: np.ndarray | None = None) -> np.ndarray:
         """Predict X, with a bound for each conformal score. Warn of columns unlike training's."""
         fit = self.fitted
-        encoded, frame = encode_one_row(fit, X, self._given_columns) or (None, None)
-        if encoded is not None and frame is None:
-            return fit.predict_chunk(EncodedRows(encoded), scores)
-        frame = self.select_inputs(X) if frame is None else frame
-        emit(column_warnings(fit.encoding.only(frame), self._reliance, frame), stacklevel=6)
+        if row := encode_one_row(fit, X, self._given_columns):
+            for cell in row.unusual:
+                if cell not in self._cell_warnings:
+                    self._cell_warnings[cell] = self._warnings(pd.DataFrame([dict([cell])]))
+                emit(self._cell_warnings[cell], stacklevel=6)
+            return fit.predict_chunk(row.encoded, scores)
+        frame = self.select_inputs(X)
+        emit(self._warnings(frame), stacklevel=6)
         self._warn_of_missing_history(frame, stacklevel=6)
-        if fit.base is None:  # Going beyond the data is what a base is for.
-            settled, judged = fit.settled.only(frame).without_words(frame)
-            emit(extrapolation_warnings(settled.measures(self._record["time"]), judged), 6)
-        return fit.predict(fit.encode(frame, encoded), self.n_jobs, scores)
+        return fit.predict(fit.encode(frame), self.n_jobs, scores)
+
+    def _warnings(self, frame: pd.DataFrame) -> list[Finding]:
+        """Return the warnings on some or all of the columns of new rows."""
+        found = list(column_warnings(self._fit.encoding.only(frame), self._reliance, frame))
+        if self._fit.base:  # Going beyond the data is what a base is for.
+            return found
+        settled, judged = self._fit.settled.only(frame).without_words(frame)
+        return found + extrapolation_warnings(settled.measures(self._record["time"]), judged)
 
     def _explain(self, X: Any, output: int | None) -> pd.DataFrame:
         frame = self.select_inputs(X)
@@ -280,6 +288,7 @@ class CascadeModel(Supervised, Estimator):
         A loaded model has no pairs, and only their bins.
         """
         self._fit, self._record = fit, record
+        self._cell_warnings: dict[tuple[str, float | None], list[Finding]] = {}
         self._pairs = pairs[sample_positions(len(pairs), _PLOTTED_ROWS)]
         if len(pairs):
             self.held_out_bins_ = HeldOutBins.of(pairs)

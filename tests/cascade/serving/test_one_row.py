@@ -18,7 +18,7 @@ def test_one_row_in_any_form_is_predicted_as_in_a_table(fit, mixed_table):
     model = fit(X, y + X.day.dt.day_of_week, cv=2)
     for k, expected in enumerate(model.predict_interval(X)[:6]):
         for row in (X[k : k + 1], X.iloc[k], X.iloc[k].to_dict(), X.to_numpy()[k : k + 1]):
-            assert encode_one_row(model.fitted, row, list(X)).rest is None
+            assert encode_one_row(model.fitted, row, list(X))
             assert model.predict_interval(row)[0] == pytest.approx(expected, rel=1e-9)
     respelt = {**X.iloc[1], "site": X.site[1].upper(), "day": str(X.day[1])}
     assert model.predict_table(respelt).prediction[0] == pytest.approx(model.predict(X)[1])
@@ -30,7 +30,9 @@ def test_one_row_in_any_form_is_predicted_as_in_a_table(fit, mixed_table):
 def dated(fit, mixed_table):
     X, y = mixed_table(120)
     X["day"] = pd.date_range("2022-01-01", periods=120, freq="121h", tz="Europe/Oslo")
-    return fit(X, y + X.day.dt.hour / 9, recipe="linear", cv=2), X.iloc[1].to_dict()
+    X["clock"] = [f"{k % 23}:30" for k in range(120)]
+    y = y + X.day.dt.hour / 9 + np.arange(120) % 23 / 9
+    return fit(X, y, recipe="linear", cv=2), X.iloc[1].to_dict()
 
 
 @pytest.mark.parametrize(
@@ -42,23 +44,34 @@ def dated(fit, mixed_table):
         ("day", "2022-03-04T23:30:00-05:00", True),
         ("day", datetime.date(2022, 3, 4), True),
         ("day", "4 March 2022", False),
-        ("day", None, False),
-        ("site", None, False),
-        ("a", np.nan, False),
+        ("day", pd.NaT, True),
+        ("site", None, True),
+        ("a", np.nan, True),
         ("a", "0.5", True),
         ("a", "5e-1", False),
-        ("a", 50, False),
+        ("a", 50, True),
+        ("a", 1e200, False),
+        ("a", pd.NA, False),
+        ("clock", "7:45", True),
+        ("clock", "23:01:30", True),
+        ("clock", None, True),
     ],
 )
 def test_an_unusual_cell_is_predicted_and_warned_of_as_in_a_table(dated, name, cell, is_quick):
     model, row = dated[0], dated[1] | {name: cell}
-    rest = encode_one_row(model.fitted, row, list(row)).rest
-    assert rest is None if is_quick else list(rest) == [name]
+    assert bool(encode_one_row(model.fitted, row, list(row))) is is_quick
     results = []
     for X in (row, pd.DataFrame([row] * 2)):
         with warnings.catch_warnings(record=True, action="always") as caught:
             results.append((model.predict_interval(X)[0], len(caught)))
     assert results[0][0] == pytest.approx(results[1][0]) and results[0][1] == results[1][1]
+
+
+def test_one_row_is_scaled_by_its_exposure(fit):
+    X = pd.DataFrame({"x": np.arange(60) % 7, "years": 1.0 + np.arange(60) % 3})
+    model = fit(X, X.x * X.years, loss="poisson", exposure="years", recipe="linear", cv=2)
+    assert encode_one_row(model.fitted, X[5:6], list(X))
+    assert model.predict_interval(X[5:6])[0] == pytest.approx(model.predict_interval(X)[5])
 
 
 def test_a_bad_cell_of_one_row_is_refused(dated):

@@ -41,6 +41,7 @@ SELDOM_EMPTY = 1e-3
 _MANY_RARE = 0.1
 _NUMBER_TYPES = float, int, np.floating, np.integer, np.bool_
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_CLOCK = re.compile(r"([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9]))?")
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?)?")
 # A column with such a name is a measurement and no row ID, even if it counts 1, 2, 3...
 _AXIS_NAME = re.compile(
@@ -98,15 +99,20 @@ class NumberColumn:
         return [self.standard.apply(dates.hours(column) if self.time_of_day else numbers(column))]
 
     def encode_one(self, cell: Any) -> list[float] | None:
-        """Encode one cell quickly. Return None if it needs the table path's parsing or warnings."""
-        if isinstance(cell, str) and _PLAIN_NUMBER.fullmatch(cell):
+        """Encode one filled cell quickly. Return None if it needs the table path's parsing."""
+        if self.time_of_day:
+            clock = _CLOCK.fullmatch(str(cell))
+            cell = clock and sum(int(n or 0) / 60**k for k, n in enumerate(clock.groups()))
+        elif isinstance(cell, str) and _PLAIN_NUMBER.fullmatch(cell):
             cell = float(cell)
-        if self.time_of_day or not isinstance(cell, _NUMBER_TYPES):
+        if not isinstance(cell, _NUMBER_TYPES):
             return None
-        value: Any = float(cell)
-        if outside(value, self.span[0], self.span[1]) or (value != value and not _is_gappy(self)):
-            return None
-        return [(value - self.standard.centre) / self.standard.scale]
+        value = (float(cell) - self.standard.centre) / self.standard.scale
+        return [value] if abs(value) <= LARGEST else None
+
+    def is_beyond(self, encoded: Any) -> bool:
+        """Return whether an encoded value lies outside the training range."""
+        return bool(outside(self.standard.undo(encoded), self.span[0], self.span[1]))
 
 
 @dataclass(frozen=True)
@@ -160,9 +166,7 @@ class CategoryColumn:
         return [np.array([*map(self._code_of, distinct), len(self.seen)])[own]]
 
     def encode_one(self, cell: Any) -> list[float] | None:
-        if cell is None or (isinstance(cell, float) and cell != cell):
-            return [len(self.seen)] if _is_gappy(self) else None
-        if not isinstance(cell, (str, *_NUMBER_TYPES)):
+        if not isinstance(cell, (str, *_NUMBER_TYPES)) or cell != cell:
             return None
         text = label(cell)
         return [self._code_of(text)] if text in self.codes or not self._holds_dates else None
@@ -218,7 +222,7 @@ class DateColumn:
         if isinstance(cell, str) and _ISO_DATE.fullmatch(cell):
             with suppress(ValueError):
                 cell = datetime.datetime.fromisoformat(cell)
-        if not isinstance(cell, datetime.date) or cell is pd.NaT:
+        if not isinstance(cell, datetime.date):
             return None
         if (at := pd.Timestamp(cell)).tz:
             at = (at.tz_convert(self.zone) if self.zone else at).tz_localize(None)
@@ -266,10 +270,6 @@ class MixedColumn:
 Column = NumberColumn | CategoryColumn | DateColumn | MixedColumn | TextColumn
 
 
-def _is_gappy(column: Column) -> bool:
-    return column.empty > SELDOM_EMPTY
-
-
 @dataclass(frozen=True)
 class Encoding:
     """Turns a table's columns into the matrix that the nodes learn from."""
@@ -293,6 +293,12 @@ class Encoding:
             column.name: np.arange(end - len(column.levels), end)
             for column, end in zip(self.columns, ends, strict=True)
         }
+
+    @cached_property
+    def empty_row(self) -> dict[str, list[float]]:
+        """The encoding of an empty cell in each column."""
+        (row,) = self.matrix(pd.DataFrame(np.nan, [0], self.names))
+        return {name: row[places].tolist() for name, places in self.places.items()}
 
     @property
     def categories(self) -> list[str]:

@@ -6,15 +6,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from steadfit.cascade.serving.prediction import FittedCascade
+from steadfit.cascade.data.encoding import MixedColumn, NumberColumn
+from steadfit.cascade.serving.prediction import EncodedRows, FittedCascade
+
+_FAR_BEYOND = 1e300
 
 
 class OneRow(NamedTuple):
-    """Holds an encoded row (1, features), and those of its cells that need a table's checks."""
+    """Holds an encoded row, and those of its cells that may deserve a warning."""
 
-    X: np.ndarray
-    #: The unusual cells, and the columns that are read unencoded. None if there are neither.
-    rest: pd.DataFrame | None
+    encoded: EncodedRows
+    #: Each is a column's name and a stand-in for its cell: None if that is empty, and one huge
+    #: number for any beyond the training range. So their warnings can be remembered.
+    unusual: list[tuple[str, float | None]]
 
 
 def is_one_row(X: Any) -> bool:
@@ -25,19 +29,33 @@ def is_one_row(X: Any) -> bool:
 
 
 def encode_one_row(fit: FittedCascade, X: Any, given: Sequence[str]) -> OneRow | None:
-    """Encode X if it is one row whose columns are named as in training, or else return None."""
-    cells, columns = _cells(X, given), fit.encoding.columns
-    if cells is None or not cells.keys() >= {*fit.encoding.places, *fit.raw_columns}:
+    """Encode X if it is one row that needs none of a table's parsing, or else return None."""
+    if fit.base or (cells := _cells(X, given)) is None:
         return None
-    encoded = {column.name: column.encode_one(cells[column.name]) for column in columns}
-    unusual = [column for column in columns if encoded[column.name] is None]
-    rest = None
-    if names := dict.fromkeys([*(column.name for column in unusual), *fit.raw_columns]):
-        rest = _table_of(X, {name: cells[name] for name in names})
-        for column in unusual:
-            encoded[column.name] = [values[0] for values in column.encode(rest[column.name])]
-    values = [value for own in encoded.values() for value in own or ()]
-    return OneRow(np.array([values], dtype=np.float32), rest)
+    exposure = cells.get(fit.exposure) if fit.exposure else 0
+    if not (isinstance(exposure, int | float) and 0 <= exposure < np.inf):
+        return None
+    values: list[float] = []
+    unusual: list[tuple[str, float | None]] = []
+    for column in fit.encoding.columns:
+        if column.name not in cells:
+            return None
+        cell = cells[column.name]
+        number = column.number if isinstance(column, MixedColumn) else column
+        if _is_empty(cell):
+            own = fit.encoding.empty_row[column.name]
+            unusual.append((column.name, None))
+        elif (own := column.encode_one(cell)) is None:
+            return None
+        elif isinstance(number, NumberColumn) and number.is_beyond(own[0]):
+            unusual.append((column.name, _FAR_BEYOND))
+        values += own
+    exposures = np.array([exposure], dtype=float) if fit.exposure else None
+    return OneRow(EncodedRows(np.array([values], dtype=np.float32), None, exposures), unusual)
+
+
+def _is_empty(cell: Any) -> bool:
+    return cell != cell if isinstance(cell, float) else cell is None or cell is pd.NaT
 
 
 def _cells(X: Any, given: Sequence[str]) -> Mapping[str, Any] | None:
@@ -46,10 +64,3 @@ def _cells(X: Any, given: Sequence[str]) -> Mapping[str, Any] | None:
     if isinstance(X, np.ndarray) and X.shape == (1, len(given)):
         return dict(zip(given, X.tolist()[0], strict=True))
     return dict(X.items()) if is_one_row(X) else None
-
-
-def _table_of(X: Any, cells: Mapping[str, Any]) -> pd.DataFrame:
-    """Return some cells of X as a table, which keeps the row's label and its place in any file."""
-    if isinstance(X, pd.DataFrame):
-        return X.take([X.columns.get_loc(name) for name in cells], axis=1)
-    return pd.DataFrame([cells], [X.name or 0] if isinstance(X, pd.Series) else None)
