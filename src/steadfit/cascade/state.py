@@ -5,7 +5,7 @@ from typing import Any
 
 from steadfit.cascade.data import encoding, features, subjects, ties, words
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth
-from steadfit.cascade.nodes import forest, kernel, linear, network, season
+from steadfit.cascade.nodes import forest, kernel, linear, network, season, subject_curves
 from steadfit.cascade.nodes.base import Cascade, CubeRoot, Layer, NodeEnsemble, NodeModel
 from steadfit.cascade.nodes.metric import Metric
 from steadfit.cascade.objectives import classification, regression
@@ -40,6 +40,7 @@ _CLASSES: dict[str, type] = {
     "kernel machine": kernel.KernelMachine,
     "region": kernel.Region,
     "metric": Metric,
+    "random effects": subject_curves.RandomEffects,
     "history": season.SeasonalHistory,
     "perceptron": network.Perceptron,
     "paper cascade": paper_recipe.PaperCascade,

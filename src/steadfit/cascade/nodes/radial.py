@@ -140,12 +140,15 @@ def similar_subjects(X: np.ndarray, scales: np.ndarray, subjects: np.ndarray) ->
     """Return for each row one row of each of a few similar subjects, shape (n, k).
 
     The subjects fall into disjoint groups, as overlapping means could be solved for their parts.
+    A subject that enough others equal needs no group, and stands for itself.
     """
     _, first, own = np.unique(subjects, return_index=True, return_inverse=True)
     members = _neighbour_groups(X[first], scales, _GROUP_SUBJECTS)
     group = np.full(len(first), len(members) - 1)  # Any left over lie near the last group.
     group[members] = np.arange(len(members))[:, None]
-    return first[members][group[own]]
+    _, kind, counts = np.unique(X[first], axis=0, return_inverse=True, return_counts=True)
+    common = counts[kind.ravel(), None] >= _GROUP_SUBJECTS
+    return np.where(common, first[:, None], first[members][group])[own]
 
 
 def _neighbour_groups(X: np.ndarray, scales: np.ndarray, size: int) -> np.ndarray:
