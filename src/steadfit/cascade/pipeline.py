@@ -23,7 +23,6 @@ from steadfit.cascade.evaluation.out_of_fold import GroundTruth, OutOfFold
 from steadfit.cascade.evaluation.summary import fit_record
 from steadfit.cascade.evaluation.validation import Scheme, case_record, choose_validation, headline
 from steadfit.cascade.nodes.base import Cascade, CascadeNode, CubeRoot
-from steadfit.cascade.nodes.kernel import KernelRidge
 from steadfit.cascade.nodes.season import SeasonalNaive
 from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.objectives.classification import BinaryObjective, MulticlassObjective
@@ -36,12 +35,10 @@ from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.cascade.serving.training_rows import HeldOutRows
 from steadfit.cascade.settings import CascadeSettings
 from steadfit.cascade.training.conformal import calibrate_conformal
-from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
-from steadfit.cascade.training.default_recipe import train_layers
+from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.cascade.training.dependence import find_repeats, known_subjects
-from steadfit.cascade.training.efforts import LINEAR, PLANS, NodePlan, input_nodes
+from steadfit.cascade.training.efforts import PLANS
 from steadfit.cascade.training.offsets import (
-    PROBE,
     Offsets,
     TimeAxis,
     base_offsets,
@@ -49,7 +46,7 @@ from steadfit.cascade.training.offsets import (
     seasonal_naive,
     trend_offsets,
 )
-from steadfit.cascade.training.paper_recipe import PaperRecipe, train_paper
+from steadfit.cascade.training.recipes import run_recipe
 from steadfit.cascade.training.stacking import TrainedCascade
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding
@@ -58,15 +55,8 @@ from steadfit.core.text import quoted
 
 # Each step may use this share of the time that is left.
 _PROBE_TIME, _RECIPE_TIME, _INTERVAL_TIME, _IMPORTANCE_TIME = 0.15, 0.85, 0.5, 0.6
-# A cascade is not made to learn the rounding errors of a base that is exact.
-_ROUNDING = 1e-20
 # These findings of a base are about its residuals, which the cascade then learns.
 _PATTERNS = ("residual_pattern", "slight_pattern", "lack_of_fit", "uneven_noise", "outliers")
-# The kernel takes most of the time, and gains by recalling near rows, which new subjects and later
-# dates seldom have. They get the other fast nodes, unless a pilot cuts the loss to this share.
-_KERNEL_GAIN = 0.8
-_PILOT_KERNEL = KernelRidge("kernel", steps=20, most_rows=500)
-_QUICK_PLAN = NodePlan([own for own in PLANS["fast"].nodes if not isinstance(own, KernelRidge)])
 
 
 @dataclass(frozen=True)
@@ -170,7 +160,7 @@ def _train_case(
     if settings.time and data.times is not None and np.ptp(data.times) > 0 and data.classes is None:
         naive = seasonal_naive(problem, data.times, data.groups)
     seasonal = _seasonal_nodes(data, encoding, naive[0]) if naive else []
-    trained = _run_recipe(problem, settings, seasonal, first, resources.share(_RECIPE_TIME))
+    trained = run_recipe(problem, settings, seasonal, first, resources.share(_RECIPE_TIME))
     if offsets.base and settings.recipe != "paper":
         trained = _drop_if_no_gain(problem, trained)
 
@@ -178,11 +168,8 @@ def _train_case(
     weights = None if data.weights is None else data.weights / data.weights.max()
     truth = GroundTruth(problem.objective, never_negative, data.y, weights, data.exposures)
     oof = OutOfFold(data, encoding, truth.take(problem.held_out), problem, offsets, trained, naive)
-    return (
-        replace(oof, truth=replace(oof.truth, growth=error_growth(oof)))
-        if is_forecast(oof)
-        else oof
-    )
+    growth = error_growth(oof) if is_forecast(oof) else 1.0
+    return replace(oof, truth=replace(oof.truth, growth=growth))
 
 
 def _pose_problem(
@@ -272,42 +259,6 @@ def _seasonal_nodes(data: Dataset, encoding: Encoding, period: int) -> list[Casc
     first = {name: int(places[0]) for name, places in encoding.places.items()}
     series = first[data.group] if data.group in encoding.categories else None
     return [SeasonalNaive("last season", time=first[str(data.time)], series=series, period=period)]
-
-
-def _run_recipe(
-    problem: LearningProblem,
-    settings: CascadeSettings,
-    seasonal: list[CascadeNode],
-    first: bool,
-    resources: Resources,
-) -> TrainedCascade:
-    """Return the layers that the default, the published or the linear recipe trains."""
-    nothing = np.zeros_like(problem.remainder)
-    if (problem.X[0] == problem.X).all() or np.mean(problem.remainder**2) < _ROUNDING:
-        return TrainedCascade(Cascade([], problem.shape), nothing)
-    if settings.recipe == "paper":
-        names = ("n_nodes", "subspace", "epsilon", "max_layers")
-        given = {name: value for name in names if (value := getattr(settings, name)) is not None}
-        recipe = PaperRecipe("paper", workers=resources.workers, **given)
-        if trained := train_paper(problem, recipe, resources.budget):
-            return trained
-    if settings.recipe != "default":  # The paper's recipe falls back on this when out of time.
-        trained = train_layers(problem, [LINEAR], [], 0, Resources(resources.workers))
-        return replace(trained, timed_out=settings.recipe == "paper")
-    plan = PLANS[settings.effort]
-    if not (first or settings.effort == "best" or _kernel_helps(problem, resources)):
-        plan = _QUICK_PLAN
-    linear, *others = input_nodes(plan, problem, settings)
-    nodes, max_layers = [linear, *seasonal, *others], settings.max_layers or 0
-    return train_layers(problem, nodes, plan.hidden, max_layers, resources)
-
-
-def _kernel_helps(problem: LearningProblem, resources: Resources) -> bool:
-    """Return whether a small kernel node clearly beats both trees and a line on the first fold."""
-    pilot = replace(problem, folds=problem.folds[:1], units=None)
-    tried = cross_validate(pilot, [LINEAR, PROBE, _PILOT_KERNEL], resources.share(_PROBE_TIME))
-    losses = {own.node.name: pilot.loss(own.predicted) for own in tried}
-    return losses.pop(_PILOT_KERNEL.name, np.inf) < _KERNEL_GAIN * min(losses.values(), default=0)
 
 
 def _drop_if_no_gain(problem: LearningProblem, trained: TrainedCascade) -> TrainedCascade:

@@ -90,7 +90,7 @@ def _serial_rows(oof: OutOfFold, resources: Resources) -> Iterator[Finding]:
     if max(_lag_one_autocorrelation(problem.y), of_errors) < _SERIAL:
         return
     cause = "Rows that are neighbours in the table's order are serially dependent"
-    advice = "To predict later times or other groups, validate with "
+    advice = "To predict later times or other groups, name a column that tells them with "
     advice += time + " or " + setting("group") + "."
     rows = np.arange(len(problem.y))[-PROBE_ROWS:]
     rmse = _blocked_and_random_rmse(problem, rows, _contiguous_blocks(problem.y[rows]), resources)

@@ -167,7 +167,7 @@ def _answer(record: Mapping[str, Any]) -> str:
     others = {own["rows"]: own["scores"] for own in record.get("cases", ()) if own["rows"] != rows}
     if "classes" in record:
         beside = {name: _of_a_hundred(own["accuracy"]) for name, own in others.items()}
-        return _class_answer(record, rows) + _beside("right for", beside) + _cost_in_words(record)
+        return _cost_in_words(record) + _class_answer(record, rows) + _beside("right for", beside)
     key = "rmse" if measure_of(record) == "deviance" else measure_of(record)
     names = {"mean": constant_name(record.get("loss")), **_BASELINES}
     rivals = {names[name]: own[key] for name, own in record["baselines"].items() if name in names}
@@ -195,10 +195,8 @@ def _class_answer(record: Mapping[str, Any], rows: str) -> str:
     if np.count_nonzero(actual) == 1:
         return f"It could not be tested, as every held-out row is {commonest}."
     rows = rows if rows == "new rows" else f"rows of {rows}"
-    return (
-        f"Right for {_of_a_hundred(right)} of 100 {rows}; always saying {commonest} is "
-        f"right for {_of_a_hundred(actual.max())}."
-    )
+    rival = f"; always saying {commonest} is right for {_of_a_hundred(actual.max())}"
+    return f"Right for {_of_a_hundred(right)} of 100 {rows}{'' if record.get('costs') else rival}."
 
 
 def _cost_in_words(record: Mapping[str, Any]) -> str:
@@ -206,8 +204,8 @@ def _cost_in_words(record: Mapping[str, Any]) -> str:
         return ""
     ours, plain = record["scores"]["cost"], record["baselines"]["mean"]["cost"]
     return (
-        f" Its misses cost {number(ours, 3)} a row on average, against {number(plain, 3)} for the "
-        "cheapest answer that ignores the columns."
+        f"Its misses cost {number(ours, 3)} a row on average, against {number(plain, 3)} for the "
+        "cheapest answer that ignores the columns. "
     )
 
 
