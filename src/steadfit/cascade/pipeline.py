@@ -18,6 +18,7 @@ from steadfit.cascade.evaluation.horizon import (
     horizon_record,
     is_forecast,
     with_drift,
+    with_growth,
 )
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth, OutOfFold
 from steadfit.cascade.evaluation.summary import fit_record
@@ -85,7 +86,7 @@ def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> Cas
     cases = []
     for scheme, own in zip(schemes, oofs, strict=True):
         given = own.problem, own.predicted, data.exposures, resources.share(_INTERVAL_TIME)
-        intervals = calibrate_conformal(*given, forecast=own is later)
+        intervals = calibrate_conformal(*given, error_growth(own) if own is later else None)
         if later and (own is later or own is not oofs[0]):
             intervals = with_drift(intervals, own, later, oofs[0])
         parts = own.offsets.trend, own.trained.cascade, intervals
@@ -168,8 +169,7 @@ def _train_case(
     weights = None if data.weights is None else data.weights / data.weights.max()
     truth = GroundTruth(problem.objective, never_negative, data.y, weights, data.exposures)
     oof = OutOfFold(data, encoding, truth.take(problem.held_out), problem, offsets, trained, naive)
-    growth = error_growth(oof) if is_forecast(oof) else 1.0
-    return replace(oof, truth=replace(oof.truth, growth=growth))
+    return with_growth(oof) if is_forecast(oof) else oof
 
 
 def _pose_problem(

@@ -13,7 +13,7 @@ from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 # of their logarithms exceeds this many standard errors.
 _STRETCHES, _GROWTH_Z = 12, 2.0
 # Swings that begin near zero have no steady rate, and would be extrapolated without bound.
-_MOST_GROWTH = 3.0
+_MOST_GROWTH = 4.0
 
 
 def lead_times(oof: OutOfFold, times: np.ndarray) -> np.ndarray:
@@ -37,28 +37,36 @@ def horizon_record(oof: OutOfFold) -> dict[str, Any]:
     return {"column": oof.data.time, "until": until, "growth": oof.truth.growth}
 
 
-def error_growth(oof: OutOfFold) -> float:
-    """Return the factor by which a forecast's errors after the table will exceed its held-out ones.
+def error_growth(oof: OutOfFold) -> np.ndarray:
+    """Return the factor by which each held-out error of a forecast would be larger after the table.
 
-    They grow with the target's swings, which are its steps from one row to the next in time. Swings
-    that have shrunk do not lower the factor, as they are too often part of a cycle.
+    Errors grow with the target's swings, which are its steps from one row to the next in time.
+    Swings that have shrunk lower no factor, as they are too often part of a cycle.
     """
+    steady = np.ones(len(oof.y))
     times = np.asarray(oof.data.times)
     order = np.argsort(times, kind="stable")[: np.count_nonzero(~np.isnan(times))]
     if oof.objective.key in ("log_loss", "log_rmse") or len(order) <= _STRETCHES:
-        return 1.0
+        return steady
     middles, swings = (
         np.array([part.mean() for part in np.array_split(values, _STRETCHES)])
         for values in (times[order][1:], np.abs(np.diff(oof.problem.y[order])))
     )
     if not (swings.all() and np.ptp(middles) and oof.errors.any()):
-        return 1.0
+        return steady
     line = stats.linregress(middles, np.log(swings))
     if not line.slope > _GROWTH_Z * line.stderr:
-        return 1.0
-    since = np.nanmax(times) - times[oof.problem.held_out] + lead_times(oof, times)
-    factors = np.exp(np.minimum(line.slope * since, np.log(_MOST_GROWTH)))
-    return float(np.sqrt(np.average(factors**2, weights=oof.weights * oof.errors**2)))
+        return steady
+    since = np.nanmax(times) + lead_times(oof, times).mean() - times[oof.problem.held_out]
+    return np.exp(np.minimum(line.slope * since, np.log(_MOST_GROWTH)))
+
+
+def with_growth(oof: OutOfFold) -> OutOfFold:
+    """Return a forecast whose scores are those to expect after the table."""
+    if (factors := error_growth(oof)).max() == 1:
+        return oof
+    growth = np.sqrt(np.average(factors**2, weights=oof.weights * oof.errors**2))
+    return replace(oof, truth=replace(oof.truth, growth=float(growth)))
 
 
 def with_drift(intervals: Any, own: OutOfFold, later: OutOfFold, within: OutOfFold) -> Any:
@@ -81,5 +89,4 @@ def with_drift(intervals: Any, own: OutOfFold, later: OutOfFold, within: OutOfFo
         same_rows = np.isin(within.problem.held_out, later.problem.held_out)
         excess = squares.mean() - np.mean((within.y - within.predicted)[same_rows] ** 2)
     drift = max(excess, 0) / ahead.mean() / (np.mean((own.y - own.predicted) ** 2) or 1.0)
-    scores = intervals.scores * own.truth.growth
-    return replace(intervals, scores=scores, time=column, latest=latest, drift=float(drift))
+    return replace(intervals, time=column, latest=latest, drift=float(drift))

@@ -163,13 +163,15 @@ def calibrate_conformal(
     predicted: np.ndarray,
     exposures: np.ndarray | None,
     resources: Resources,
-    forecast: bool = False,
+    growth: np.ndarray | None = None,
 ) -> ConformalIntervals | ConformalSets:
     """Return intervals or sets that are calibrated on out-of-fold predictions of `problem.y`.
 
     For intervals, a small booster learns each row's error scale, and each residual is divided by
-    its cross-validated scale. With few rows, or no time left, all rows get the same scale. The
-    bias of each fold of a `forecast` is reversed in half its rows, as the next may go either way.
+    its cross-validated scale. With few rows, or no time left, all rows get the same scale.
+
+    A forecast gives the `growth` to expect of each error. The bias of each of its folds is reversed
+    in half of the rows, as the next stretch may go either way.
     """
     if isinstance(objective := problem.objective, MulticlassObjective):
         codes = objective.in_units(problem.y[problem.held_out]).argmax(axis=1)
@@ -177,8 +179,10 @@ def calibrate_conformal(
 
     some = sample_positions(len(predicted), _MOST_ROWS, problem.seed)
     errors, knots = problem.y[problem.held_out] - predicted, None
-    for _, own in problem.held_out_folds if forecast else ():
-        errors[own[sample_positions(len(own), len(own) // 2)]] -= 2 * errors[own].mean()
+    if growth is not None:
+        errors *= growth
+        for _, own in problem.held_out_folds:
+            errors[own[sample_positions(len(own), len(own) // 2)]] -= 2 * errors[own].mean()
     rows, predicted, errors = problem.held_out[some], predicted[some], errors[some]
     X, roots = problem.X[rows], np.sqrt(np.abs(errors))
     if problem.directions is not None:  # Monotone columns must not affect the error scale.

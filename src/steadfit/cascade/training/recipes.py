@@ -20,7 +20,7 @@ from steadfit.cascade.training.stacking import TrainedCascade
 _ROUNDING = 1e-20
 # The kernel takes most of the time, and gains by recalling near rows, which new subjects and later
 # dates seldom have. They get the other fast nodes, unless a pilot cuts the loss to this share.
-_KERNEL_GAIN = 0.8
+_KERNEL_GAIN = 0.85
 _PILOT_KERNEL = KernelRidge("kernel", steps=20, most_rows=500)
 _QUICK_PLAN = NodePlan([own for own in PLANS["fast"].nodes if not isinstance(own, KernelRidge)])
 _SUBJECTS = SubjectCurves("subjects", cube_root=True)
@@ -61,8 +61,8 @@ def run_recipe(
 
 
 def _kernel_helps(problem: LearningProblem, resources: Resources) -> bool:
-    """Return whether a small kernel node clearly beats both trees and a line on the first fold."""
-    pilot = replace(problem, folds=problem.folds[:1], units=None)
+    """Return whether a small kernel node clearly beats both trees and a line on two folds."""
+    pilot = replace(problem, folds=problem.folds[:2], units=None)
     tried = cross_validate(pilot, [LINEAR, PROBE, _PILOT_KERNEL], resources.share(_PILOT_TIME))
     losses = {own.node.name: pilot.loss(own.predicted) for own in tried}
     return losses.pop(_PILOT_KERNEL.name, np.inf) < _KERNEL_GAIN * min(losses.values(), default=0)
