@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import Annotated
 
 import numpy as np
@@ -124,27 +123,26 @@ def fit_target_encoding(
     marked = [(c, code) for c in shown for code in range(min(n_labels[c], _INDICATORS))]
     # Indicators that tell all of a column's categories apart leave nothing for further means.
     unmarked = [c for c in columns if n_labels[c] > (_INDICATORS if indicators else 2)]
-    means, more, own = [], [], {}
-    for column, y in [*product(columns, targets[:1]), *product(unmarked, targets[1:])]:
+    more = [(column, y) for column in unmarked for y in targets[1:]]
+    places = [*columns, *(len(levels) + len(marked) + np.arange(len(more)))]
+    tables, own = [], {}
+    wanted = [*((column, targets[0]) for column in columns), *more]
+    for place, (column, y) in zip(places, wanted, strict=True):
         codes = train.X[:, column].astype(int)
         table, unseen_by_own = _category_means(codes, y, train.weights, levels[column], rng)
-        place = column
-        if len(means) < len(columns):
-            means.append(table)
-        else:
-            place = len(levels) + len(marked) + len(more)
-            more.append((column, table))
+        tables.append(table)
         if n_labels[column] > FEW_CATEGORIES:
             own[place] = unseen_by_own
-    pairs = np.array(marked, dtype=int).reshape(-1, 2)
-    families = [*range(len(levels)), *(len(levels) + pairs[:, 0]), *(at for at, _ in more)]
+    pairs, sources = np.array(marked, dtype=int).reshape(-1, 2), [column for column, _ in more]
+    families = [*range(len(levels)), *(len(levels) + pairs[:, 0]), *sources]
     for column in (column for column in columns if n_labels[column] > FEW_CATEGORIES):
         # Frequency encoding tells a node how far to trust each category's mean.
         counts = np.bincount(train.X[:, column].astype(int), minlength=levels[column])
-        more.append((column, np.log1p([*counts[:-1], 0], dtype=np.float32)))
+        tables.append(np.log1p([*counts[:-1], 0], dtype=np.float32))
+        sources.append(column)
         families.append(2 * len(levels) + column)
-    sources, others = [at for at, _ in more], [table for _, table in more]
-    encoding = TargetEncoding(columns, means, pairs, sources, others, outputs)
+    first, others = tables[: len(columns)], tables[len(columns) :]
+    encoding = TargetEncoding(columns, first, pairs, sources, others, outputs)
     X = encoding.apply(train.X)
     for place, values in own.items():
         X[:, place] = values

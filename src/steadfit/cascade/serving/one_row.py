@@ -42,13 +42,12 @@ def encode_one_row(fit: FittedCascade, X: Any, given: Sequence[str]) -> OneRow |
             return None
         cell = cells[column.name]
         number = column.number if isinstance(column, MixedColumn) else column
-        if _is_empty(cell):
-            own = fit.encoding.empty_row[column.name]
-            unusual.append((column.name, None))
-        elif (own := column.encode_one(cell)) is None:
+        is_empty = _is_empty(cell)
+        own = fit.encoding.empty_row[column.name] if is_empty else column.encode_one(cell)
+        if own is None:
             return None
-        elif isinstance(number, NumberColumn) and number.is_beyond(own[0]):
-            unusual.append((column.name, _FAR_BEYOND))
+        if is_empty or (isinstance(number, NumberColumn) and number.is_beyond(own[0])):
+            unusual.append((column.name, None if is_empty else _FAR_BEYOND))
         values += own
     exposures = np.array([exposure], dtype=float) if fit.exposure else None
     return OneRow(EncodedRows(np.array([values], dtype=np.float32), None, exposures), unusual)
