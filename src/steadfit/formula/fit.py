@@ -28,6 +28,7 @@ from steadfit.formula.fitting.rate_constants import (
     mark_bounded,
 )
 from steadfit.formula.fitting.remedies import add_remedy
+from steadfit.formula.grouped_result import GroupedFit
 from steadfit.formula.groups.findings import gather_groups, locate_finding, warned_groups
 from steadfit.formula.groups.mixed_effects import fit_mixed_effects
 from steadfit.formula.groups.separate import Solution, fit_separately
@@ -38,7 +39,7 @@ from steadfit.formula.problem.inputs import FitInputs
 from steadfit.formula.problem.roles import ParameterRoles, assign_roles
 from steadfit.formula.problem.rows import FitRows, read_rows
 from steadfit.formula.problem.specify import specify
-from steadfit.formula.result import FormulaFit, GroupedFit, percentile_errors
+from steadfit.formula.result import FormulaFit, percentile_errors
 from steadfit.formula.solvers.noise_levels import ResponseCells, weight_by_spread
 from steadfit.formula.specification import Specification
 

@@ -25,13 +25,14 @@ from steadfit.core.summary import Summary, plain
 from steadfit.core.text import listed
 from steadfit.core.types import Array
 from steadfit.formula.fit import fit_formula
+from steadfit.formula.grouped_result import GroupedFit
 from steadfit.formula.inference.bands import Prediction
 from steadfit.formula.inference.history import dependence_of, late_rows, mixes_rows, require_doses
 from steadfit.formula.inference.inversion import inversion_findings, invert
 from steadfit.formula.language.equation import parse_equation
 from steadfit.formula.language.processes import row_dependence
 from steadfit.formula.problem.inputs import FitInputs, as_table, model_text, read_inputs
-from steadfit.formula.result import USUAL_LEVEL, FormulaFit, GroupedFit, table_of
+from steadfit.formula.result import USUAL_LEVEL, FormulaFit, table_of
 from steadfit.formula.settings import DESCENT_SETTINGS, GROUP_SETTINGS, FormulaSettings, name_list
 from steadfit.formula.specification import Specification
 from steadfit.formula.state import fit_state, pickled_state, restore_fit

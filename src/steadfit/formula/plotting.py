@@ -15,13 +15,14 @@ from steadfit.core.data.censoring import censored_numbers
 from steadfit.core.errors import SteadfitError
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
+from steadfit.formula.grouped_result import GroupedFit
 from steadfit.formula.inference.shape_measures import peaks_of
 from steadfit.formula.language.expression import evaluate
 from steadfit.formula.language.processes import ImplicitRoot, columns_in
 from steadfit.formula.language.statements import statement_texts
 from steadfit.formula.model import FormulaModel
 from steadfit.formula.noise.values import NoiseValues
-from steadfit.formula.result import USUAL_LEVEL, FormulaFit, GroupedFit
+from steadfit.formula.result import USUAL_LEVEL, FormulaFit
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from steadfit.core.archive import State, checked_array
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.python_functions import Signature
+from steadfit.formula.grouped_result import GroupedFit
 from steadfit.formula.groups.population import Population
 from steadfit.formula.inference.covariance import Uncertainty
 from steadfit.formula.inference.fits import Fits
@@ -27,7 +28,7 @@ from steadfit.formula.noise.variance import CANDIDATES
 from steadfit.formula.problem.roles import assign_roles
 from steadfit.formula.problem.rows import Keys
 from steadfit.formula.problem.specify import specify
-from steadfit.formula.result import USUAL_LEVEL, FormulaFit, GroupedFit
+from steadfit.formula.result import USUAL_LEVEL, FormulaFit
 from steadfit.formula.settings import FormulaSettings
 from steadfit.formula.specification import Specification
 

@@ -19,6 +19,7 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.interpreter.elementary import FADDEEVA_SCALE, FADDEEVA_SERIES
 from steadfit.formula.export import systems
 from steadfit.formula.export.languages import EXCEL, PYTHON, C, export_advice
+from steadfit.formula.grouped_result import GroupedFit
 from steadfit.formula.inference.history import dosed_groups
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import (
@@ -34,7 +35,6 @@ from steadfit.formula.language.expression import (
 )
 from steadfit.formula.language.processes import process_nodes
 from steadfit.formula.model import FormulaModel
-from steadfit.formula.result import GroupedFit
 
 # The exported Python code uses these names, so no column or parameter may take them.
 _MODULE_NAMES = ["np", "special", "float", "group", "PARAMETERS", "__debug__", "results"]

@@ -10,12 +10,13 @@ import numpy as np
 from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
 from steadfit.core.text import counted, listed, number, printable
+from steadfit.formula.grouped_result import GroupedFit
 from steadfit.formula.inference.fits import Quantity
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.inference.shape_measures import shape_quantities
 from steadfit.formula.language.statements import statement_texts
 from steadfit.formula.noise.losses import SQUARED
-from steadfit.formula.result import PERCENTILES, USUAL_LEVEL, FormulaFit, GroupedFit
+from steadfit.formula.result import PERCENTILES, USUAL_LEVEL, FormulaFit
 from steadfit.formula.specification import Specification
 from steadfit.formula.summary.estimates import estimates_grid, estimates_text
 from steadfit.formula.summary.groups import describe_groups

@@ -8,9 +8,10 @@ from scipy import special
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section
 from steadfit.core.text import counted, listed, number, quoted
 from steadfit.core.types import Array
+from steadfit.formula.grouped_result import GroupedFit
 from steadfit.formula.inference.fits import Estimates, Quantity
 from steadfit.formula.noise.losses import SQUARED
-from steadfit.formula.result import USUAL_LEVEL, GroupedFit
+from steadfit.formula.result import USUAL_LEVEL
 from steadfit.formula.summary.estimates import (
     MOST_IN_ANSWER,
     estimates_grid,

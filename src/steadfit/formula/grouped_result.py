@@ -1,0 +1,208 @@
+"""All that a fit by groups learned: each group's fit, and the comparisons between them."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from steadfit.core.compute.caching import cached_property
+from steadfit.core.data.columns import select
+from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import Finding, warning
+from steadfit.core.messages import setting
+from steadfit.core.text import counted, listed, quoted
+from steadfit.core.types import Array
+from steadfit.formula.groups.findings import UNFITTED
+from steadfit.formula.groups.population import Population
+from steadfit.formula.inference.bands import Prediction
+from steadfit.formula.inference.fits import Fits, Quantity, ratios
+from steadfit.formula.inference.replicates import FTest
+from steadfit.formula.problem.roles import DoseScale, ParameterRoles
+from steadfit.formula.problem.rows import Keys
+from steadfit.formula.result import USUAL_LEVEL, FormulaFit, table_of
+
+_UNKNOWN = "its group is not one of those fitted"
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupedFit(FormulaFit):
+    """The result of a fit by groups, which adds their keys and the comparisons between them."""
+
+    keys: Keys
+    roles: ParameterRoles
+    #: In a mixed model, the population that the groups were drawn from.
+    population: Population | None
+    #: The groups that have each warning, by its code.
+    warnings: Mapping[str, Array]
+    #: The F-test of the shared parameters against separate values, if any are shared.
+    test: FTest | None
+
+    @cached_property
+    def curves(self) -> Fits:
+        population = self.population
+        return population.with_new_group(self.fits, self.roles) if population else self.fits
+
+    def reference(self, key: Any = None) -> int:
+        """Return the number of the reference group, which ratios and potencies compare with.
+
+        It is named by `key`, or else by the setting `reference`, or else is the first group fitted.
+        """
+        key = self.spec.settings.reference if key is None else key
+        first = int(self.fits.fitted.argmax())
+        return first if key is None else self.keys.position(key, "reference")
+
+    def totals(self) -> dict[str, float]:
+        """Return the RSS, χ² and information criteria of all groups. A mixed fit has no AIC."""
+        spec, quality = self.spec, self.fits.quality
+        criteria = quality.criteria(spec, pooled=bool(self.roles.shared.any()))
+        chi2 = float(quality.chi2[self.fits.fitted].sum())
+        sums = {"rss": float(np.nansum(quality.rss)), spec.loss.statistic[0]: chi2}
+        return sums | (dict.fromkeys(criteria, np.nan) if self.population else criteria)
+
+    def population_estimates(self, level: float = USUAL_LEVEL) -> dict[str, Quantity]:
+        """Return the population's value of each random and shared parameter."""
+        if self.population is None:
+            return {}
+        return self.population.quantities(self.spec.curve, self.roles, level)
+
+    @property
+    def between(self) -> dict[str, float]:
+        """Return each random parameter's standard deviation between groups."""
+        if self.population is None:
+            return {}
+        random = self.roles.random
+        spreads = self.population.between[random].tolist()
+        return dict(zip(self.spec.curve.named(random), spreads, strict=True))
+
+    @cached_property
+    def dose_scale(self) -> DoseScale | None:
+        """Return the parameter that scales the dose, if the groups share all the others."""
+        own = self.spec.curve.named(~self.roles.shared)
+        if len(own) > 1 or self.test is None:
+            return None
+        try:
+            return DoseScale.of(self.spec.equation, [*self.spec.fixed, *self.shared_names])
+        except SteadfitError:
+            return None
+
+    def potencies(self, reference: int, level: float) -> Array:
+        """Return each group's relative potency and its interval, shape (3, groups)."""
+        if self.dose_scale is None:
+            name = DoseScale.of(self.spec.equation, self.spec.fixed).name
+            raise SteadfitError(
+                f"A potency compares parallel curves, so name every parameter but {quoted(name)} "
+                "in " + setting("shared") + ", or give " + setting("parallel", True) + "."
+            )
+        return self.dose_scale.potencies(self.ratios(reference, level)[self.dose_scale.name])
+
+    def potency_table(self, reference: int, level: float) -> pd.DataFrame:
+        others = np.delete(np.arange(len(self.keys)), reference)
+        values = self.potencies(reference, level)[:, others]
+        found = zip(("potency", "lower", "upper"), values, strict=True)
+        p_value = np.full(len(others), self.test.p if self.test else np.nan)
+        return self.table_with_keys([*found, ("parallelism_p", p_value)], others)
+
+    @cached_property
+    def shared_names(self) -> list[str]:
+        return self.spec.curve.named(self.roles.shared)
+
+    @cached_property
+    def own(self) -> list[str]:
+        """Return the names of the parameters and derived quantities that can differ by group."""
+        return [name for name, node in self.nodes.items() if node.parameters - {*self.shared_names}]
+
+    @cached_property
+    def codes(self) -> Array:
+        """Return one string for each group, with the codes of its warnings joined by commas."""
+        codes = np.full(len(self.keys), "", dtype=object)
+        for code, hit in self.warnings.items():
+            codes[hit] = np.where(codes[hit] == "", code, codes[hit] + f", {code}")
+        return codes
+
+    @cached_property
+    def worst_first(self) -> Array:
+        """Return the groups in order: those with a warning first, and then by rising R²."""
+        return np.lexsort([np.nan_to_num(self.fits.quality.r2, nan=-np.inf), self.codes == ""])
+
+    def table(self) -> pd.DataFrame:
+        columns = [(name, found.value) for name, found in self.estimates.items()]
+        columns += [(f"{name}_stderr", found.stderr) for name, found in self.estimates.items()]
+        return self._with_findings([*columns, ("rss", self.fits.quality.rss)])
+
+    def full_table(self, level: float) -> pd.DataFrame:
+        return self._with_findings(self.columns(level))
+
+    def ratios(self, reference: int, level: float) -> dict[str, Array]:
+        """Return each quantity's ratios to the reference group, with intervals, (3, groups)."""
+        compare = partial(ratios, self.fits.uncertainty, self.roles.shared, reference, level)
+        return {name: compare(self.estimates[name], self.is_linear(name)) for name in self.own}
+
+    def is_linear(self, name: str) -> bool:
+        """Return whether this is a parameter that the curve is linear in."""
+        return name in self.spec.curve.named(self.spec.curve.linear)
+
+    def ratio_table(self, reference: int, level: float) -> pd.DataFrame:
+        found = self.ratios(reference, level)
+        others = np.delete(np.arange(len(self.keys)), reference)
+        values = np.hstack([np.empty((3, 0)), *(ends[:, others] for ends in found.values())])
+        columns: list[tuple[str, Any]] = [("parameter", np.repeat(list(found), len(others)))]
+        columns += zip(("ratio", "lower", "upper"), values, strict=True)
+        return self.table_with_keys(columns, np.tile(others, len(found)))
+
+    def groups_of(self, frame: pd.DataFrame) -> Array:
+        if frame.columns.empty:
+            raise SteadfitError(
+                f"Each group has its own curve, so give the readings as a table with the columns "
+                f"{listed([*self.keys.by, self.spec.observed])}."
+            )
+        groups = self.keys.find(select(frame, self.keys.by))
+        if self.population:
+            return np.where((groups >= 0) & self.fits.fitted[groups], groups, len(self.keys))
+        return groups
+
+    def no_curve_reasons(self, frame: pd.DataFrame, groups: Array) -> Array:
+        reasons = np.full(len(self.keys) + 1, "", dtype=object)
+        reasons[-1] = "" if self.population else _UNKNOWN
+        for code in UNFITTED.keys() & self.warnings.keys():
+            reasons[:-1][self.warnings[code]] = UNFITTED[code]
+        reasons = reasons[groups]
+        if len(unknown := np.flatnonzero(groups < 0)):
+            guesses = self.keys.guess_keys(select(frame.take(unknown), self.keys.by))
+            for name in set(guesses) - {""}:
+                reasons[unknown[guesses == name]] += f" (did you mean {quoted(name)}?)"
+        return reasons
+
+    def findings_for(self, frame: pd.DataFrame, forecast: Prediction) -> list[Finding]:
+        no_curve = self.no_curve_reasons(frame, forecast.groups)
+        findings = [
+            warning(
+                "no_curve",
+                f"{counted(count, 'row has', 'rows have')} no prediction, as {reason}. Fit that "
+                "group first.",
+            )
+            for reason, count in Counter(no_curve[no_curve != ""]).items()
+        ]
+        return findings + super().findings_for(frame, forecast)
+
+    def novelty_reasons(self, frame: pd.DataFrame, reasons: Array) -> Array:
+        forecast = self.forecast(frame)
+        for name, rows in forecast.beyond_range().items():
+            reasons[rows & (reasons == "")] = f"{name} is outside the range seen in its group"
+        is_new = forecast.groups == len(self.keys)
+        reasons[is_new] = "its group is new, and gets the population's curve"
+        no_curve = self.no_curve_reasons(frame, forecast.groups)
+        return np.where(no_curve == "", reasons, no_curve)
+
+    def table_with_keys(
+        self, columns: Sequence[tuple[str, Any]], groups: Array | None = None
+    ) -> pd.DataFrame:
+        """Return a table of the keys of these `groups`, or of all, followed by the `columns`."""
+        keys = self.keys.frame if groups is None else self.keys.frame.take(groups)
+        return table_of([*((name, column.array) for name, column in keys.items()), *columns])
+
+    def _with_findings(self, columns: Sequence[tuple[str, Any]]) -> pd.DataFrame:
+        return self.table_with_keys([*columns, ("findings", pd.array(self.codes, dtype="str"))])
