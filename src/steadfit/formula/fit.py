@@ -4,8 +4,10 @@ A single fit is a batch of one group. The steps are: read the rows, probe the cu
 separately or jointly, gather their findings, and look for a remedy for a pattern in the residuals.
 """
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +29,7 @@ from steadfit.formula.fitting.rate_constants import (
     is_as_good,
     mark_bounded,
 )
-from steadfit.formula.fitting.remedies import add_remedy
+from steadfit.formula.fitting.remedies import find_remedy
 from steadfit.formula.grouped_result import GroupedFit
 from steadfit.formula.groups.findings import gather_groups, locate_finding, warned_groups
 from steadfit.formula.groups.mixed_effects import fit_mixed_effects
@@ -35,6 +37,7 @@ from steadfit.formula.groups.separate import Solution, fit_separately
 from steadfit.formula.groups.shared import fit_shared
 from steadfit.formula.inference.goodness import MOST_OUTLIERS
 from steadfit.formula.inference.noise_covariance import PRICE
+from steadfit.formula.noise.values import NoiseValues
 from steadfit.formula.problem.inputs import FitInputs
 from steadfit.formula.problem.roles import ParameterRoles, assign_roles
 from steadfit.formula.problem.rows import FitRows, read_rows
@@ -52,12 +55,20 @@ class _Attempt(NamedTuple):
     rows: FitRows
     solution: Solution
     found: BatchFit
-    #: Whether a longer formula was found that removes a pattern in the residuals.
-    has_remedy: bool
+
+    def flags(self, *codes: str) -> list[Flag]:
+        return [flag for flag in self.found.flags if flag.finding.code in codes]
+
+    def with_flags(self, flags: Iterable[Flag]) -> "_Attempt":
+        return self._replace(found=self.found._replace(flags=list(flags)))
+
+    def without(self, code: str) -> "_Attempt":
+        return self.with_flags(flag for flag in self.found.flags if flag.finding.code != code)
 
     @property
-    def codes(self) -> set[str]:
-        return {flag.finding.code for flag in self.found.flags}
+    def n_noises(self) -> int:
+        """Return how many estimates of the noise there are: one for each group, unless pooled."""
+        return 1 if self.solution.is_joint else int(self.found.fits.fitted.sum())
 
 
 @np.errstate(all="ignore")
@@ -73,7 +84,7 @@ def fit_formula(inputs: FitInputs) -> tuple[FormulaFit, list[Finding], Array]:
     if is_eulers_number(attempt.spec, attempt.found.fits):
         fixed = {**(attempt.spec.settings.fixed or {}), "e": np.e}
         return fit_formula(_with_settings(inputs, EULERS_NUMBER, fixed=fixed))
-    _, spec, rows, solution, found, _ = _with_noise_modelled(attempt, roles, seed)
+    _, spec, rows, solution, found = _with_faults_cured(attempt, roles, seed)
     fits, flags = found.fits, [_with_rows(flag, solution, rows) for flag in found.flags]
     outliers = rows.index_labels(found.outliers if rows.keys else found.outliers[:MOST_OUTLIERS])
     head, others = inputs.table.head, [name for name in inputs.given if name not in inputs.by]
@@ -116,30 +127,33 @@ def _solve(inputs: FitInputs, roles: ParameterRoles | None, seed: int) -> _Attem
         else:
             solution = fit_separately(spec, rows, seed)
     found = gather_groups(solution.parts, rows) if rows.keys else solution.parts[0]
-    params, is_joint = found.fits.params, solution.is_joint
-    flags = [_with_remedy(flag, spec, rows, params, seed, is_joint) for flag in found.flags]
-    pairs = zip(flags, found.flags, strict=True)
-    has_remedy = any(new.finding is not old.finding for new, old in pairs)
-    return _Attempt(inputs, spec, rows, solution, found._replace(flags=flags), has_remedy)
+    return _Attempt(inputs, spec, rows, solution, found)
 
 
-def _with_noise_modelled(attempt: _Attempt, roles: ParameterRoles | None, seed: int) -> _Attempt:
-    """Fit again with a variance function or with drift, where the residuals call for that.
+def _with_faults_cured(attempt: _Attempt, roles: ParameterRoles | None, seed: int) -> _Attempt:
+    """Fit again with the noise that the residuals call for, and suggest a term that they lack.
 
-    This is for readings with limits, errors in x or a named drift, whose values would be biased if
-    their noise were taken as even. Least squares has its errors corrected instead.
+    Least squares has had its errors corrected already. But with limits, errors in x, drift or
+    random effects, a wrong model of the noise biases the values too, so only a new fit will do.
     """
-    spec = attempt.spec
-    if not spec.finds_noise or spec.chooses_errors:
-        return attempt
-    if "uneven_noise" in attempt.codes and (weighted := _refit(attempt, roles, seed, loss="auto")):
-        attempt = weighted
-    else:  # The likelihood did not bear out the residuals, which limits distort.
-        others = [flag for flag in attempt.found.flags if flag.finding.code != "uneven_noise"]
-        attempt = attempt._replace(found=attempt.found._replace(flags=others))
-    if "residual_pattern" in attempt.codes and not (spec.loss.correlation or attempt.has_remedy):
-        drifting = _refit(attempt, roles, seed, correlation="ar1")
-        if drifting and not drifting.codes & {"residual_pattern", "slow_drift"}:
+    spec, refit = attempt.spec, partial(_refit, roles=roles, seed=seed)
+    may_refit = spec.finds_noise and not spec.chooses_errors
+    if may_refit and attempt.flags("misfit"):
+        scaled = refit(attempt, absolute_sigma=False)
+        if scaled and _gain(attempt, scaled) > PRICE * attempt.n_noises:
+            attempt = scaled
+    if may_refit and attempt.flags("uneven_noise"):
+        weighted = refit(attempt, loss="auto")
+        if weighted and _gain(attempt, weighted) > PRICE and _has_variance_function(weighted):
+            attempt = weighted
+        elif weighted:  # The likelihood did not bear out the residuals, which limits distort.
+            attempt = attempt.without("uneven_noise")
+    if remedied := _with_remedies(attempt, seed):
+        return remedied
+    if may_refit and attempt.flags("residual_pattern") and not spec.loss.correlation:
+        drifting = refit(attempt, correlation="ar1")
+        is_cured = drifting and not drifting.flags("residual_pattern", "slow_drift")
+        if drifting and is_cured and _gain(attempt, drifting) > PRICE * attempt.n_noises:
             return drifting
     return attempt
 
@@ -147,15 +161,26 @@ def _with_noise_modelled(attempt: _Attempt, roles: ParameterRoles | None, seed: 
 def _refit(
     attempt: _Attempt, roles: ParameterRoles | None, seed: int, **changes: Any
 ) -> _Attempt | None:
-    """Return the fit under changed settings, or None unless it is clearly likelier."""
+    """Return the fit under changed settings, or None if it fails or loses a group."""
     with suppress(SteadfitError):
         other = _solve(_with_settings(attempt.inputs, **changes), roles, seed)
-        fitted = attempt.found.fits.fitted
-        gain = _deviance(attempt.solution) - _deviance(other.solution)
-        noises = 1 if attempt.solution.is_joint else fitted.sum()
-        if gain > PRICE * noises and np.array_equal(other.found.fits.fitted, fitted):
-            return other
+        if np.array_equal(other.found.fits.fitted, attempt.found.fits.fitted):
+            # A fit that no longer keeps to sigma must still say why.
+            misfits = [] if other.spec.variance_known else attempt.flags("misfit")
+            return other.with_flags([*misfits, *other.found.flags])
     return None
+
+
+def _gain(before: _Attempt, after: _Attempt) -> float:
+    return _deviance(before.solution) - _deviance(after.solution)
+
+
+def _has_variance_function(attempt: _Attempt) -> bool:
+    """Return whether the chosen noise grows with the curve, and does not only have heavy tails.
+
+    Heavy tails weigh readings down, and whether to do that is the user's to say.
+    """
+    return bool((NoiseValues.of(attempt.found.fits.quality.nuisance).power > 0).any())
 
 
 def _with_settings(inputs: FitInputs, *findings: Finding, **changes: Any) -> FitInputs:
@@ -214,15 +239,18 @@ def _with_rows(flag: Flag, solution: Solution, rows: FitRows) -> Flag:
     return flag._replace(finding=replace(finding, message=message, rows=every, cell=cell))
 
 
-def _with_remedy(
-    flag: Flag, spec: Specification, rows: FitRows, params: Array, seed: int, is_joint: bool
-) -> Flag:
-    """Add a suggested longer formula to a finding of a pattern in the residuals.
+def _with_remedies(attempt: _Attempt, seed: int) -> _Attempt | None:
+    """Return the attempt with a longer formula for a pattern in its residuals, or else None.
 
-    The formula is sought on the first group that shows the pattern. Other flags are not changed.
+    The formula is sought on the first group that shows the pattern.
     """
-    is_drift = flag.finding.code == "correlated_noise" and spec.chooses_errors
-    if flag.finding.code != "residual_pattern" and not is_drift:
-        return flag
-    samples, own = rows.samples_of(spec, flag.groups[0], seed), params[flag.groups[:1]]
-    return flag._replace(finding=add_remedy(flag.finding, spec, samples, own, seed, is_joint))
+    _, spec, rows, solution, found = attempt
+    codes = ["residual_pattern", *(["correlated_noise"] if spec.chooses_errors else [])]
+    flags, is_remedied = list(found.flags), False
+    for position, flag in enumerate(flags):
+        if flag.finding.code in codes:
+            samples = rows.samples_of(spec, flag.groups[0], seed)
+            own = found.fits.params[flag.groups[:1]]
+            if remedy := find_remedy(flag.finding, spec, samples, own, seed, solution.is_joint):
+                flags[position], is_remedied = flag._replace(finding=remedy), True
+    return attempt.with_flags(flags) if is_remedied else None

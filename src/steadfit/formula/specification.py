@@ -185,13 +185,13 @@ class Specification:
 
     @property
     def finds_noise(self) -> bool:
-        """Return whether the kind of noise is left to the data. A population's is taken as even."""
-        return self.settings.loss is None and not self.settings.random
+        """Return whether the kind of noise is left to the data."""
+        return self.settings.loss is None
 
     @property
     def chooses_errors(self) -> bool:
         """Return whether the fit is least squares, and leaves the kind of noise to the data."""
-        return self.finds_noise and self.loss.is_plain
+        return self.finds_noise and self.loss.is_plain and not self.settings.random
 
     @cached_property
     def has_start(self) -> bool:

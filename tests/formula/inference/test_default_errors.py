@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import block_diag
 from scipy.signal import lfilter
 
-from steadfit import load
+from steadfit import SteadfitError, load
 from steadfit.formula.inference import noise_covariance as reml
 
 DECAY = "y = a*exp(-k*x) + c"
@@ -202,3 +202,52 @@ def test_a_missing_term_among_readings_with_limits_is_not_taken_for_drift(single
     table = table_of("even", rng, 200)
     table["y"] = table["y"].astype(object).mask(table["y"] < 1.0, "<1.0")
     assert "residual_pattern" in {one.code for one in single("y = a*exp(-k*x)", table).findings_}
+
+
+@pytest.mark.parametrize("part", ["limits", "x_sigma", "correlation"])
+def test_too_small_a_sigma_gives_way_under_every_part_of_the_noise(part, single, codes, rng):
+    table = table_of("even", rng, 80)
+    if part == "limits":
+        table["y"] = table["y"].astype(object).mask(table["y"] < 1.3, "<1.3")
+    parts = {"x_sigma": {"x_sigma": {"x": 0.01}}, "correlation": {"correlation": "ar1"}}
+    fit = single(DECAY, table, sigma=0.01, **parts.get(part, {}))
+    unknown = single(DECAY, table, loss="squared", **parts.get(part, {}))
+    assert fit.params_ == pytest.approx(unknown.params_, rel=1e-4)
+    assert fit.stderr_ == pytest.approx(unknown.stderr_, rel=1e-3)
+    assert "misfit" in codes(fit, "note")
+    assert not codes(fit)
+    copy = pickle.loads(pickle.dumps(fit))
+    assert_allclose(copy.predict_interval(table), unknown.predict_interval(table), atol=1e-3)
+    assert copy.get_params()["absolute_sigma"] is True
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "cure"),
+    [
+        ("proportional", {}, {"loss": "auto"}),
+        ("drift", {}, {"loss": "squared", "correlation": "ar1"}),
+        ("even", {"sigma": 0.01}, {"loss": "squared"}),
+        ("even", {}, {"loss": "squared"}),
+    ],
+)
+def test_a_population_gets_the_noise_that_it_shows(kind, given, cure, grouped, codes, rng):
+    table = table_of(kind, rng, 100, groups=8)
+    table["y"] *= rng.normal(1, 0.1, 8)[table["g"]]
+    roles = {"by": "g", "shared": ["k"], "random": ["a", "c"]}
+    fit, named = (grouped(DECAY, table, **roles, **settings) for settings in (given, cure))
+    assert fit.population == pytest.approx(named.population, rel=1e-4)
+    assert fit.population_stderr == pytest.approx(named.population_stderr, rel=1e-3)
+    assert not codes(fit)
+    copy = pickle.loads(pickle.dumps(fit))
+    assert_allclose(copy.predict_interval(table), named.predict_interval(table), atol=1e-3)
+
+
+def test_uneven_noise_is_a_warning_if_the_fit_with_it_fails(single, codes, rng, monkeypatch):
+    table = table_of("proportional", rng, 200)
+    table["y"] = table["y"].astype(object).mask(table["y"] < 1.3, "<1.3")
+
+    def refuse(likelihood):
+        raise SteadfitError("No fit.")
+
+    monkeypatch.setattr("steadfit.formula.noise.estimation._choose_kind", refuse)
+    assert "uneven_noise" in codes(single(DECAY, table))

@@ -247,7 +247,7 @@ def _pattern_flags(context: CheckContext, p_values: Array, along: Array) -> Iter
             f"noise. The errors {effect}. Look at the residuals (" + REPORT + "), and add what is "
             "missing."
         )
-        if drifts[group] and not context.spec.chooses_errors:
+        if drifts[group] and not context.spec.finds_noise:
             message += " It looks like drift, which " + _AR1 + " allows for."
         return warning("residual_pattern", message, columns=named or columns)
 

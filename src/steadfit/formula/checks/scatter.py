@@ -28,7 +28,11 @@ _SHARED_ERROR = note(
     f"{_MISSES_MEANS}, in no clear pattern. The errors allow for that as an error that replicates "
     "share, as repeated readings of one sample do. If they share none, the formula is not exact.",
 )
-_SEEMS_UNEVEN = note("uneven_noise", "The residuals seem to grow with the curve. " + _LOOK)
+_UNEVEN = warning(
+    "uneven_noise",
+    "The residuals grow with the curve, but no fit with such noise was found, so the errors may be "
+    "too small. " + _LOOK,
+)
 
 
 def check_lack_of_fit(context: CheckContext) -> Iterator[Flag]:
@@ -58,12 +62,16 @@ def check_known_noise(context: CheckContext) -> Iterator[Flag]:
 
     def too_large(group: int) -> Finding:
         seen = f"{measure(group)}: the formula misses something, or sigma is too small"
+        if not excess[group] and context.spec.finds_noise:
+            return warning("misfit", f"{seen}. The groups as a whole agree with sigma. " + _LOOK)
         if not excess[group]:
             advice = "Set " + relative + " to take the noise from the residuals."
             return warning("misfit", f"{seen}, and the errors are too small. " + advice)
         make = note if quality.residual_dof[group] >= ENOUGH_DOF else warning
-        cure = f"So the errors are for noise of {number(excess[group], 2)} times sigma. "
-        return make("misfit", f"{seen}. {cure}" + _LOOK)
+        # Any other fit is made again, and then finds a factor of its own.
+        times = f"{number(excess[group], 2)} times sigma"
+        size = times if context.spec.chooses_errors else "the size that the rows show"
+        return make("misfit", f"{seen}. So the errors are for noise of {size}. " + _LOOK)
 
     def too_small(group: int) -> Finding:
         return note(
@@ -88,8 +96,8 @@ def check_heteroscedasticity(context: CheckContext, eligible: Array) -> Iterator
     # The best of a few alternatives passes a likelihood ratio about a tenth as often as Markov's
     # bound on one of them allows.
     p_values = np.where(sandwich.noise.ratio > 1, 0.1 * np.exp(-sandwich.gain / 2), 1)
-    if context.spec.finds_noise:  # The driver answers this by fitting again.
-        yield from flag_significant(p_values, _GROWTH_LEVEL, _SEEMS_UNEVEN)
+    if context.spec.finds_noise:  # The warning stays only if the driver's new fit fails.
+        yield from flag_significant(p_values, _GROWTH_LEVEL, _UNEVEN)
         return
     # A reading that is only a limit has a small residual, and so passes for small noise.
     p_values = np.where(eligible & (not context.spec.loss.censoring), p_values, 1)

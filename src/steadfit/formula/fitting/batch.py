@@ -213,8 +213,8 @@ def examine(minima: BatchMinima, groups: Array | None = None) -> BatchFit | None
     sandwich = find_sandwich(
         spec, at_fit, fits, screen, shared if is_pooled else None, samples.stream
     )
-    if holds:
-        fits = with_errors_that_hold(fits, sandwich, is_pooled)
+    if spec.finds_noise:
+        fits = with_errors_that_hold(fits, sandwich if holds else None, is_pooled)
     roles, faults = (shared, random), (at_edge, stopped_early)
     context = CheckContext(
         spec, samples, search_result, optimum, at_fit, fits, *roles, *faults, screen, sandwich

@@ -44,21 +44,21 @@ class Extension(NamedTuple):
     spec: Specification  # Its start is the fit of the longer formula.
 
 
-def add_remedy(
+def find_remedy(
     finding: Finding, spec: Specification, samples: Samples, params: Array, seed: int, refit: bool
-) -> Finding:
-    """Return the finding of a pattern, as a warning with a longer formula if one removes it.
+) -> Finding | None:
+    """Return a warning with a longer formula that removes the `finding`'s pattern, if one does.
 
     This is one step of forward selection by the BIC, on one group's rows and its `params` (1, p).
     Parameters from a joint fit need a `refit` to that group alone first, or the gain from merely
     freeing them would be credited to the new term.
     """
     if not _can_extend(spec):
-        return finding
+        return None
     rows = subsample(samples.small, _ROWS, seed)
     problem = Residuals.at(LeastSquares(spec.curve, rows), spec.loss, params).working
     if problem.batch.ar_coefficient is not None:
-        return finding
+        return None
     params = problem.solve(params).params if refit else params
     columns = sorted(spec.curve.columns, key=lambda name: name not in finding.columns)
     limit = _bic(problem.measure(params).cost[0], rows.n_rows, params.size) - _MIN_BIC_GAIN
@@ -73,7 +73,7 @@ def add_remedy(
                     f"off. With {one.what}, the pattern goes: {one.spec.equation.text}"
                 )
                 return warning("residual_pattern", message, columns=finding.columns)
-    return finding
+    return None
 
 
 def _can_extend(spec: Specification) -> bool:
