@@ -108,14 +108,14 @@ class Worker:
 
     @contextmanager
     def _progress(self, description: str, total: float | None) -> Iterator[Advance]:
-        done, said = 0.0, 0.0
+        done, said, doing = 0.0, 0.0, description
 
-        def advance(amount: float) -> None:
-            nonlocal done, said
-            done += amount
+        def advance(amount: float, status: str | None = None) -> None:
+            nonlocal done, said, doing
+            done, doing = done + amount, f"{description}: {status}" if status else doing
             if time.monotonic() - said > _REPORT:
                 said, share = time.monotonic(), float(done / total) if total else None
-                self._send({"state": "running", "doing": description, "share": share})
+                self._send({"state": "running", "doing": doing, "share": share})
 
         advance(0)
         yield advance

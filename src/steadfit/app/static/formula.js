@@ -123,7 +123,7 @@ export function formulaView(table) {
     paint(responses, several, () =>
       menu(look, "response", [none("All responses"), ...several], { "aria-label": "Response" }),
     );
-    status.textContent = fit.busy ? "Fitting…" : "";
+    status.textContent = fit.busy ? `${fit.report.doing ?? "Fitting"}…` : "";
     take.disabled = !fit.result?.summary;
     element.classList.toggle("outdated", Boolean(error));
     element.setAttribute("aria-busy", fit.busy);
