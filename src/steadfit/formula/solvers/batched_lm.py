@@ -25,6 +25,10 @@ _LEAST_SHRINK = 0.05  # The damping's factor after a step whose gain was predict
 _SCALE_MEMORY = 0.5  # A parameter whose effect fades stays damped for a few steps, or it runs off.
 _LEAST_SCALE = 1e-10  # Damps a parameter whose effect the projected ones can wholly replace.
 _LONGEST_LOG_STEP = 2.0  # The longest step of a log-scaled parameter, in its logarithm.
+# Isotropic damping makes a step of 1 in any logarithm cost this many times the cost, times λ.
+_ISOTROPIC_SCALE = 1e3
+_LAP = 8  # The steps over which progress is judged.
+_LAPS_AHEAD = 4  # A fit is abandoned if so many laps like its last would not reach its target.
 _SMALLEST_PIVOT = 1e-15  # Relative to its diagonal entry, a smaller pivot is rounding error.
 # As shares of the cost: a gain that rounding can hide, and the rise that rounding can then show.
 _COST_RESOLUTION, _ROUNDING_RISE = 1e-12, 1e-10
@@ -52,6 +56,8 @@ class SolverOptions(NamedTuple):
     projected: int  # How many leading parameters are solved for by variable projection.
     max_steps: int
     tolerance: float  # Stop when a step is expected to gain less than this share of the cost.
+    least_gain: float  # Stop when a whole lap of steps has gained less than this share of the cost.
+    isotropic: bool  # Whether log-scaled parameters are all damped alike, whatever their effects.
 
 
 class _Scratch(NamedTuple):
@@ -66,12 +72,13 @@ class _Scratch(NamedTuple):
     trial: Any
     step: Any
     scale: Any
+    isotropic_scale: Any  # Where it is above zero, it takes the place of `scale`.
     active: Any
 
 
 def scratch_size(size: int) -> int:
     """Return how many numbers one thread needs, to solve problems of `size` parameters."""
-    return (3 * (size + 1) + 5) * (size + 1)
+    return (3 * (size + 1) + 6) * (size + 1)
 
 
 @inlined
@@ -112,12 +119,21 @@ def _ldl_factorise(
             unscaled[j], factor[i * n + j] = entry, multiple
             pivot, right = pivot - multiple * entry, right - multiple * factor[j * n]
             effect = pivot if j <= projected else effect
-        if i > projected:
+        if i > projected and work.isotropic_scale[i - 1] > 0:
+            pivot += damping * work.isotropic_scale[i - 1]
+        elif i > projected:
             scale = _clip(work.scale[i - 1], effect, math.inf)
             work.scale[i - 1] = scale = _clip(scale, _LEAST_SCALE * diagonal, math.inf)
             pivot += damping * scale
         usable = pivot > _SMALLEST_PIVOT * diagonal and not work.active[i - 1]
         factor[i * n], factor[i * n + i] = right, 1 / pivot if usable else 0.0
+
+
+@inlined
+def _log_distance(value: float, bound: float) -> float:
+    """Return the longest step in the logarithm towards a bound. It is rounded up, to reach it."""
+    distance = abs(math.log(bound / value)) + 1e-14 if bound / value > 0 else math.inf
+    return _clip(distance, 0.0, _LONGEST_LOG_STEP)
 
 
 @inner
@@ -147,7 +163,10 @@ def _bounded_step(
             for i in range(k + 1, size):
                 total -= 0.0 if active[i] else factor[(i + 1) * n + k + 1] * step[i]
             step[k] = total
-            room = (options.lower[at] if total < 0 else options.upper[at]) - params[at]
+            bound = options.lower[at] if total < 0 else options.upper[at]
+            room = bound - params[at]
+            if options.log_scaled[at] and params[at] != 0:
+                room = math.copysign(_log_distance(params[at], bound) * params[at], total)
             if abs(room) < fraction * abs(total):
                 blocking, fraction, shortened = k, abs(room / total), room
         if blocking < 0:
@@ -170,8 +189,7 @@ def _apply_step(params: Any, size: int, options: Any, step: Any) -> None:
         at = options.order[k]
         moved = params[at] + step[k]
         if options.log_scaled[at] and params[at] != 0:
-            log_step = _clip(step[k] / params[at], -_LONGEST_LOG_STEP, _LONGEST_LOG_STEP)
-            moved = params[at] * math.exp(log_step)
+            moved = params[at] * math.exp(step[k] / params[at])
         params[at] = _clip(moved, options.lower[at], options.upper[at])
 
 
@@ -217,8 +235,43 @@ def _try_step(
 
 
 @spliced
+def _scale_isotropically(params: Any, options: Any, work: _Scratch) -> None:
+    """Damp a step by its length in the logarithms, as Levenberg did, and not by its effect.
+
+    A parameter with little effect then stays where it is, and does not run off to where it has
+    none. Transtrum, Machta and Sethna (2011) call that parameter evaporation.
+    """
+    for k in range(work.stride - 1 if options.isotropic else 0):
+        at = options.order[k]
+        square = params[at] * params[at] if options.log_scaled[at] else 0.0
+        work.isotropic_scale[k] = _ISOTROPIC_SCALE * work.sums[0] / square if square > 0 else 0.0
+
+
+@spliced
+def _first_cost(params: Any, first: int, end: int, options: Any, work: _Scratch) -> float:
+    """Return the cost at the start, or inf, and get ready for any steps from there."""
+    if options.projected:
+        cost = _variable_projection(params, first, end, options, work)
+        if cost == math.inf or options.max_steps == 0:
+            return cost
+    address, context = options.full if options.max_steps else options.linear
+    call(address, context, params, first, end, work.sums, work.stride)
+    for k in range(work.stride - 1):
+        work.scale[k] = 0.0
+    return work.sums[0] if math.isfinite(work.sums[0]) else math.inf
+
+
+@spliced
+def _judge_lap(cost: float, gain: float, least_gain: float, target: float) -> int:
+    """Return the status with which a lap's gain ends a fit, or 0 if the fit should go on."""
+    if least_gain and gain < least_gain * cost:
+        return Status.STALLED.value
+    return Status.STEP_LIMIT.value if cost - _LAPS_AHEAD * gain > target else 0
+
+
+@spliced
 def _levenberg_marquardt(
-    params: Any, first: int, end: int, options: Any, work: _Scratch
+    params: Any, first: int, end: int, options: Any, work: _Scratch, target: float
 ) -> tuple[float, int]:
     """Run Levenberg–Marquardt on one problem, updating `params`, and return the cost and status.
 
@@ -226,24 +279,22 @@ def _levenberg_marquardt(
     step that lowers the cost is taken, and the damping λ is updated by Nielsen's rule, from the
     ratio of the actual to the predicted gain. A step that fails raises λ, which shortens the next
     step and turns it towards steepest descent. The fit has converged when an undamped step predicts
-    a negligible gain.
+    a negligible gain. It also ends when it creeps, or gains too slowly to reach the cost `target`.
     """
-    if options.projected:
-        cost = _variable_projection(params, first, end, options, work)
-        if cost == math.inf:
-            return cost, Status.INVALID.value
-        if options.max_steps == 0:
-            return cost, Status.STEP_LIMIT.value
-    address, context = options.full if options.max_steps else options.linear
-    call(address, context, params, first, end, work.sums, work.stride)
-    if not math.isfinite(work.sums[0]):
-        return math.inf, Status.INVALID.value
+    cost = _first_cost(params, first, end, options, work)
+    if cost == math.inf or options.max_steps == 0:
+        return cost, Status.INVALID.value if cost == math.inf else Status.STEP_LIMIT.value
     size, resolved = work.stride - 1, _clip(options.tolerance, _COST_RESOLUTION, math.inf)
-    for k in range(size):
-        work.scale[k] = 0.0
     damping, growth, last_expected = _FIRST_DAMPING, 2.0, math.inf
-    for _ in range(options.max_steps):
+    lap_cost = math.inf
+    for number in range(options.max_steps):
         cost = work.sums[0]
+        if number % _LAP == 0:
+            status = _judge_lap(cost, lap_cost - cost, options.least_gain, target)
+            if status:
+                return cost, status
+            lap_cost = cost
+        _scale_isotropically(params, options, work)
         expected = _bounded_step(work.sums, size, damping, params, options, work)
         if 0 <= expected <= resolved * cost or damping > _MOST_DAMPING:
             if growth > 2:
@@ -286,7 +337,8 @@ def _divide_scratch(address: int, stride: int) -> _Scratch:
         doubles_at(rows + row),
         doubles_at(rows + 2 * row),
         doubles_at(rows + 3 * row),
-        integers_at(rows + 4 * row),
+        doubles_at(rows + 4 * row),
+        integers_at(rows + 5 * row),
     )
 
 
@@ -307,8 +359,9 @@ def levenberg_marquardt_batch(
     see `_levenberg_marquardt`. The whole loop is compiled, so many small fits cost one call.
 
     Problem i fits the rows from rows[i, 0] to rows[i, 1]. It starts at params[i], which is
-    overwritten by the solution, and sets cost[i] and status[i]. `hessian` and `gradient` get its
-    last JᵀJ and Jᵀr, unless they are empty. `scratch` must hold `scratch_size` zeros.
+    overwritten by the solution, and sets status[i] and cost[i], which comes in as its target.
+    `hessian` and `gradient` get its last JᵀJ and Jᵀr, unless they are empty. `scratch` must hold
+    `scratch_size` zeros.
     """
     optimise_for_size()
     size, order = params.shape[1], integers_at(given.order.ctypes.data)
@@ -323,11 +376,14 @@ def levenberg_marquardt_batch(
         given.projected,
         given.max_steps,
         given.tolerance,
+        given.least_gain,
+        given.isotropic,
     )
     work = _divide_scratch(scratch.ctypes.data, size + 1)
     for i in range(len(params)):
         point = doubles_at(params[i].ctypes.data)
-        cost[i], status[i] = _levenberg_marquardt(point, rows[i, 0], rows[i, 1], options, work)
+        first, end = rows[i, 0], rows[i, 1]
+        cost[i], status[i] = _levenberg_marquardt(point, first, end, options, work, cost[i])
         for j in range(size if len(gradient) else 0):
             row = (j + 1) * work.stride
             gradient[i, order[j]] = work.sums[row]

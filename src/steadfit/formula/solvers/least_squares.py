@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from steadfit.core.budget import Budget
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.compiling import kernel, optimise_for_size
 from steadfit.core.compute.pointers import doubles_at
@@ -29,6 +30,10 @@ _TASK_WORK = 2_000_000
 _USUAL_STEPS = 10
 _UNUSED = nullcontext((0, 0))  # This stands for a pass that the solver will not call.
 _SAME_COST = 1e-7
+# Rate equations have long, flat valleys. A lap of steps that gains under so many residual variances
+# is creeping along one: in a final fit, and in a search.
+_CREEPING, _CREEPING_IN_SEARCH = 1e-5, 0.05
+_LATE_STEPS = 20  # These finish any fit that is near its minimum.
 _t_quantile = lru_cache(maxsize=256)(special.stdtrit)
 
 
@@ -50,6 +55,8 @@ class LeastSquares:
     curve: Curve
     batch: Batch
     threads: Threads | None = None
+    #: Once this has passed, `solve` takes only a few steps, and none if it explores.
+    deadline: float = math.inf
     _bound: dict[tuple[bool, int], Pass] = field(default_factory=dict, init=False, repr=False)
 
     def solve(
@@ -62,12 +69,16 @@ class LeastSquares:
         max_steps: int = 200,
         tolerance: float = 1e-12,
         curvature: bool = False,
+        target: Array | float = np.inf,
+        explores: bool = False,
     ) -> Solutions:
         """Run Levenberg–Marquardt from starts[i] on the group groups[i], which by default is i.
 
         With `project` this is variable projection: the linear parameters are solved for exactly at
         every step, and need no start. With `max_steps=0` nothing else is moved, so the call only
-        scores the starts. `held` (p,) marks parameters to leave alone.
+        scores the starts. `held` (p,) marks parameters to leave alone. A fit is abandoned once it
+        is unlikely to get below its `target` cost. One that `explores` is far from its minimum, and
+        need only come near it.
         """
         curve, size = self.curve, len(self.curve.parameters)
         params = np.ascontiguousarray(np.minimum(np.maximum(starts, curve.lower), curve.upper))
@@ -78,19 +89,24 @@ class LeastSquares:
         if self.batch.starts is not None:
             own = self.batch.starts if groups is None else self.batch.starts[groups]
             params[:, curve.given] = own[:, curve.given]
-        cost, status = np.empty(count), np.empty(count, np.int8)
+        cost, status = np.full(count, target), np.empty(count, np.int8)
         shape = count * curvature, size
         found = Solutions(params, cost, status, np.empty((*shape, size)), np.empty(shape))
         held = np.zeros(size, bool) if held is None else np.ascontiguousarray(held)
-        limits = curve.order, curve.lower, curve.upper, held, curve.log_scale
-        projected = curve.n_linear * project
+        log_scale, least_gain = curve.log_scale, 0.0
+        if curve.has_history:
+            log_scale = log_scale | ((curve.lower > 0) & ~curve.linear)
+            least_gain = (_CREEPING_IN_SEARCH if explores else _CREEPING) / self.batch.sizes.max()
+        limits = curve.order, curve.lower, curve.upper, held, log_scale
+        projected, rules = curve.n_linear * project, (tolerance, least_gain, explores)
 
         def run(rows: Array, *outputs: Array) -> None:
+            steps = min(max_steps, 0 if explores else _LATE_STEPS) if self.is_late else max_steps
             with (
-                self._pass(False) if max_steps else _UNUSED as full,
-                self._pass(True) if projected or not max_steps else _UNUSED as linear,
+                self._pass(False) if steps else _UNUSED as full,
+                self._pass(True) if projected or not steps else _UNUSED as linear,
             ):
-                options = SolverOptions(full, linear, *limits, projected, max_steps, tolerance)
+                options = SolverOptions(full, linear, *limits, projected, steps, *rules)
                 levenberg_marquardt_batch(options, np.zeros(scratch_size(size)), rows, *outputs)
 
         work = self.batch.n_rows // len(self.batch) * size * min(max_steps + 1, _USUAL_STEPS)
@@ -107,6 +123,10 @@ class LeastSquares:
         else:
             self.threads.map(lambda part: run(*part), parts)
         return found
+
+    @property
+    def is_late(self) -> bool:
+        return self.deadline < math.inf and Budget(self.deadline).expired()
 
     def _pass(self, linear_only: bool) -> Pass:
         """Return this thread's callback that gives the solver the cost, JᵀJ and Jᵀr."""
@@ -128,7 +148,9 @@ class LeastSquares:
 
     def on(self, batch: Batch) -> "LeastSquares":
         """Return the problem of this curve on other rows, or on these with other weights."""
-        return self if batch is self.batch else LeastSquares(self.curve, batch, self.threads)
+        if batch is self.batch:
+            return self
+        return LeastSquares(self.curve, batch, self.threads, self.deadline)
 
     def take(self, groups: Array) -> "LeastSquares":
         """Return the problem of only these groups, which must be in rising order."""
