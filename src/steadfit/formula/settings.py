@@ -1,5 +1,6 @@
 """The settings of a formula fit, single or by groups. `FormulaRegressor` describes their values."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -138,6 +139,9 @@ class FormulaSettings(ModelSettings):
     Every step of the fit reads it as `spec.settings`. There it is resolved against the table:
     names are spelt as the table and the formula spell them, and arrays have become columns.
     """
+
+    #: When the search must end. It is no field, but is resolved from `time_limit` as a fit begins.
+    deadline = math.inf
 
     formula: Any = None
     start: Mapping[str, Any] | None = declare(
@@ -292,6 +296,13 @@ class FormulaSettings(ModelSettings):
         "Search for the best fit",
         "Search for the best fit, or only descend from the start.",
         flag="--search/--no-search",
+        section=_SOLVER,
+    )
+    time_limit: float | None = declare(
+        None,
+        Number(positive=True, metavar="SECONDS"),
+        "Time limit",
+        "End the search after so long, and keep the best fit so far.",
         section=_SOLVER,
     )
     max_steps: int | None = declare(

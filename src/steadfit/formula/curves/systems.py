@@ -34,7 +34,8 @@ from steadfit.formula.language.processes import (
 # On each of two continuation paths, the states move these shares of the way to their readings.
 _NUDGING_GAINS = ((1.0, 0.2), (0.4, 0.1))
 _SHORTEST_WINDOW, _ROWS_PER_PARAMETER = 1 / 16, 3
-_STAGE_ROW_COST = 100  # A stage takes about so many times as long for a row as a plain formula.
+_ENOUGH_ROWS = 12  # A window that had to determine many parameters would span many cycles.
+_STAGE_ROW_COST = 100  # Each output of a stage takes about so many times as long as a formula.
 _STAGES: dict[type, Any] = {OdeSystem: Trajectories, ImplicitRoot: Roots, Convolution: Convolutions}
 
 
@@ -64,7 +65,7 @@ class SystemCurve(CompiledCurve):
         linear = free_linear_parameters(substitute(self._right, proxies), given)
         super().__init__(parameters, columns, bounds, linear)
         self.given = self.among(given)
-        self.row_cost = _STAGE_ROW_COST if stages else len(rights)
+        self.row_cost = _STAGE_ROW_COST * len(proxies) or len(rights)
         self.search_rows = min((stage.search_rows for stage in stages), default=Curve.search_rows)
         self._set_stages(stages)
 
@@ -167,7 +168,7 @@ class SystemCurve(CompiledCurve):
         ranks, windows = np.empty(batch.n_rows), []
         ranks[batch.order_by(batch.x[clock])] = np.arange(batch.n_rows)
         ranks -= batch.per_row(batch.edges[:-1])
-        fewest = _ROWS_PER_PARAMETER * len(self.parameters)
+        fewest = min(_ROWS_PER_PARAMETER * len(self.parameters), _ENOUGH_ROWS)
         share = max(_SHORTEST_WINDOW, fewest / batch.sizes.max())
         while share < 0.75:
             is_early = ranks < np.maximum(share * batch.per_row(batch.sizes), fewest)

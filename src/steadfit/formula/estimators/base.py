@@ -30,6 +30,7 @@ class FormulaEstimator(FormulaModel, RegressionEstimator):
     leave_out: Sequence[Any] | None = None
     loss: str | None = None
     search: bool = True
+    time_limit: float | None = None
     sigma: Any = None
     absolute_sigma: bool = True
     x_sigma: Any = None

@@ -41,6 +41,8 @@ class GroupFits(FormulaEstimator):
         As in `FormulaRegressor`. Each holds for every group.
     x_sigma, correlation, censored, derived, intercept, max_steps, random_state, n_jobs : optional
         Likewise.
+    time_limit : float, optional
+        The seconds after which the search ends, for all groups together.
 
     Attributes
     ----------

@@ -82,7 +82,7 @@ def fit_mixed_effects(
         raise SteadfitError(cause + " Leave out " + setting("random") + ".")
     spec.check_sizes(batch)
     with threads(spec.n_jobs) as pool, task("Fitting the population"):
-        problem = LeastSquares(spec.curve, batch, pool)
+        problem = LeastSquares(spec.curve, batch, pool, spec.settings.deadline)
         fit = _maximise_likelihood(spec, problem, roles, seed)
         for _ in range(_NOISE_LEVEL_REFITS * spec.has_own_levels):
             cells = ResponseCells(batch, len(spec.responses), True)

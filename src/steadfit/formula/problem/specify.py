@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from steadfit.core.budget import Budget
 from steadfit.core.data.columns import find_column, unused_name
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
@@ -58,7 +59,9 @@ def specify(
             columns=equation.columns,
         )
     parameters = ParameterSpecification(equation, settings, signature.defaults if signature else {})
-    settings = settings.resolved(**parameters.resolved)
+    # A fit that is specified again, as with other noise, keeps its first deadline.
+    deadline = Budget(settings.deadline).within(settings.time_limit or math.inf).end
+    settings = settings.resolved(**parameters.resolved, deadline=deadline)
     kept = []  # A constraint should leave the shared and the random parameters free.
     if settings.by is not None:
         random = re.findall(r"\w+", " ".join(name_list("random", settings.random)))

@@ -30,6 +30,7 @@ _WITHOUT_SCALE = ("log", "log10", "log2", "sign")
 _SOLUTIONS, _WEIGHT_SPREAD = 12, 1.5
 _SCATTER = (0.4, 2.5)  # The least and the most that draws scatter by, in the logarithm.
 _NEGATIVE, _NEGATIVE_IN_DOUBT = 0.02, 0.12  # The share of rate constants that are drawn negative.
+_FROM_BOUNDS = 0.25  # The share of draws that trust the bounds, in case the analysis misleads.
 _FROM_READING = 0.7  # The share of a measured state's initial values that are its first reading.
 
 
@@ -43,7 +44,7 @@ class SystemSampler(Sampler):
     curve: SystemCurve
 
     def redraw(self, params: Array, groups: Array, chosen: Array, rng: CounterRng) -> Array:
-        drawn = np.where(chosen, self._draw_by_size(groups, rng.substream(0)), params)
+        drawn = np.where(chosen, self.draw_by_size(groups, rng.substream(0)), params)
         if self._explicit is not None:
             rows = np.flatnonzero(rng.uniform() < 0.75)
             surrogate = LeastSquares(*self._explicit, self.problem.threads)
@@ -57,7 +58,7 @@ class SystemSampler(Sampler):
     def _explicit(self) -> Surrogate | None:
         return self.curve.explicit_surrogate(self.problem.batch)
 
-    def _draw_by_size(self, groups: Array, rng: CounterRng) -> Array:
+    def draw_by_size(self, groups: Array, rng: CounterRng) -> Array:
         curve, batch, size = self.curve, self.problem.batch, len(self.curve.parameters)
         responses = tuple(column(f"\0reading {k}") for k in range(len(curve.rights)))
         of_stages = (pair for stage in curve.stages for pair in stage.process.scale_pairs)
@@ -79,7 +80,13 @@ class SystemSampler(Sampler):
         for index, first in self._first_readings.items():
             taken = (rng.uniform() < _FROM_READING) & np.isfinite(first[groups])
             values[taken, index] = first[groups[taken]]
-        return bring_within_bounds(values, curve.lower, curve.upper, rng.uniforms(size))
+        # Positive bounds span orders of magnitude, over which a draw is spread evenly.
+        shares = rng.uniforms(size)
+        spread = curve.lower * (curve.upper / curve.lower) ** shares
+        is_outside = (np.abs(values) < curve.lower) | (np.abs(values) > curve.upper)
+        replaced = is_outside | (rng.uniform() < _FROM_BOUNDS)[:, None]
+        values = np.where(replaced & (curve.lower > 0) & (curve.upper < np.inf), spread, values)
+        return bring_within_bounds(values, curve.lower, curve.upper, shares)
 
     def _draw_time_scales(self, groups: Array, rng: CounterRng) -> Array:
         """Draw a log time scale for each parameter, between the rows' spacing and their span."""

@@ -5,6 +5,10 @@ the most promising. The first round draws whole starts. Later rounds mutate a pa
 best fits so far, such as one peak, near the rows that it misses. A group is done when most of its
 first starts agree, or when several rounds have brought nothing better. If its residuals still show
 a pattern, the search restarts, in case its few best fits all share one mistake.
+
+Rate equations are dear to solve, and their fits differ by trifles along flat valleys. So only a
+gain that matters beside the noise is progress, a start that lags far behind the best is abandoned,
+and the search ends once enough independent starts have reached the best fit.
 """
 
 from dataclasses import dataclass, replace
@@ -12,15 +16,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from steadfit.core.progress import show_status
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
-from steadfit.formula.curves.curve import Curve
 from steadfit.formula.search.counter_rng import CounterRng, Key
 from steadfit.formula.search.equivalents import waves_of
 from steadfit.formula.search.roles import PLACES
 from steadfit.formula.search.starts import Sampler
 from steadfit.formula.search.structure import distinguishing_parameters, structure_of
 from steadfit.formula.solvers.least_squares import LeastSquares
+from steadfit.formula.solvers.noise_levels import ResponseCells
 from steadfit.formula.solvers.records import replace_groups, select_groups
 from steadfit.formula.solvers.residuals import SerialStats
 
@@ -34,12 +39,20 @@ _POOR = 0.5  # So does a fit in several columns that leaves this share of the da
 # A modulated wave that leaves this share may lack side bands, which look like noise.
 _SIDE_BANDS = 0.1
 _AGREED = 0.7  # The share of first starts that must reach the best fit for the search to end there.
-_WIDER = 5  # A restart scores so many times the draws, as scoring costs little beside solving.
+_WIDER = 5  # A formula's restart scores so many times the draws, as that costs little.
 _ALIASED = 0.51  # More cycles a row than this is an alias. A fit at exactly a half must be kept.
 _LOOSE_TOLERANCE = 1e-8  # This is enough to rank fits.
 # A surrogate need only point the way.
-_SURROGATE_LIMITS: dict[str, Any] = {"max_steps": 15, "tolerance": 1e-4}
+_SURROGATE_LIMITS: dict[str, Any] = {"max_steps": 15, "tolerance": 1e-4, "explores": True}
 _JUMP_ROUNDS = 8  # Only draws can move a jump, so it counts as this many more parameters.
+# For rate equations, in residual variances: fits this close are as good, and these are the same.
+_TIED_VARIANCES, _SAME_VARIANCES = 1.0, 0.02
+# After so many independent starts reach the best fit, a better one with a quarter of its chance
+# is missed one time in twenty.
+_CONFIRMATIONS = 12
+# Their most rounds without progress: before a restart does more, and once the rounds are spent.
+_MOST_PATIENCE, _LAST_PATIENCE = 12, 3
+_FRESH, _JITTERED = 0.5, 0.25  # The shares of their starts that redraw or perturb every parameter.
 _HARDEST, _MOST_ROUNDS = 12, 20  # Limits on that count of parameters, and on the rounds for each.
 
 
@@ -56,6 +69,9 @@ class SearchBudget:
     #: Whether each group meets the same random numbers, and so ends as it would alone. In a short
     #: search, one unlucky draw would then fail them all.
     as_if_alone: bool = False
+    #: After so many rounds of rate equations, a search goes on only for as long as it gains.
+    rounds: float = np.inf
+    shows_status: bool = False
 
 
 #: This suits one table, where a tenth of a second is nothing beside a wrong answer.
@@ -74,6 +90,20 @@ class Shortlist(NamedTuple):
     cost: Array  # (groups, k)
 
 
+@dataclass
+class _Tally:
+    """What a search has spent and found, over all its attempts."""
+
+    rounds: int = 0
+    least_cost: float = np.inf
+
+    def add_round(self, cost: Array, budget: SearchBudget) -> None:
+        self.rounds, self.least_cost = self.rounds + 1, min(self.least_cost, cost[0])
+        if budget.shows_status:
+            starts = self.rounds * budget.starts
+            show_status(f"best cost {self.least_cost:.5g} after {starts} starts")
+
+
 def search(problem: LeastSquares, seed: int, budget: SearchBudget, hint: Array) -> Shortlist:
     """Run the multistart global optimisation, and return each group's best distinct minima.
 
@@ -83,23 +113,29 @@ def search(problem: LeastSquares, seed: int, budget: SearchBudget, hint: Array) 
     problem = replace(problem, curve=problem.curve.loosen_tolerance())
     hints = np.full((len(problem.batch), len(problem.curve.parameters)), hint)
     is_modulated = bool(structure_of(problem.curve).having("modulation"))
-    found, doubtful = _run_rounds(problem, budget, hints, (seed, 0))
+    budget, tally = replace(budget, shows_status=False) if len(hints) > 1 else budget, _Tally()
+    found, doubtful = _run_rounds(problem, budget, hints, (seed, 0), tally)
     for number in range(1, min(budget.attempts, len(structure_of(problem.curve).roles))):
-        if len(groups := np.flatnonzero(doubtful)) == 0:
+        if len(groups := np.flatnonzero(doubtful)) == 0 or problem.is_late:
             break
         part, before = problem.take(groups), select_groups(found, groups)
-        wider = replace(budget, draws=budget.draws * _WIDER)
-        fresh, still = _run_rounds(part, wider, np.nan * hints[groups], (seed, number))
-        found = replace_groups(groups, found, _best_distinct(problem.curve, before, fresh))
+        wider = replace(budget, draws=budget.draws * (1 if part.curve.has_history else _WIDER))
+        fresh, still = _run_rounds(part, wider, np.nan * hints[groups], (seed, number), tally)
+        found = replace_groups(groups, found, _best_distinct(part, before, fresh))
         # The same best fit twice over means that the pattern is the formula's own fault, except
         # that a modulated wave's strongest side band draws many searches.
-        again = np.abs(fresh.cost[:, 0] / before.cost[:, 0] - 1) < _PROGRESS
+        again = np.abs(fresh.cost[:, 0] / before.cost[:, 0] - 1) < _least_progress(part)
         doubtful[groups] = still & (~again | is_modulated)
     return found
 
 
+def _least_progress(problem: LeastSquares) -> Array | float:
+    """Return the least share of each group's cost whose gain is worth more search."""
+    return _TIED_VARIANCES / problem.batch.sizes if problem.curve.has_history else _PROGRESS
+
+
 def _run_rounds(
-    problem: LeastSquares, budget: SearchBudget, hints: Array, key: Key
+    problem: LeastSquares, budget: SearchBudget, hints: Array, key: Key, tally: _Tally
 ) -> tuple[Shortlist, Array]:
     """Run rounds of random starts, from scratch, until each group stops improving.
 
@@ -112,32 +148,42 @@ def _run_rounds(
     )
     difficulty = min(max(len(structure.roles) - 1 + _JUMP_ROUNDS * structure.jumps, 1), _HARDEST)
     active = np.arange(count if structure.roles else 0)
-    stalled, doubtful = np.zeros(count), np.zeros(count, bool)
+    stalled, confirmed, doubtful = np.zeros(count), np.zeros(count), np.zeros(count, bool)
     centred, waves = _centred_readings(problem.batch), waves_of(problem, hints)
     residuals, constant_cost = centred, problem.batch.group_sum(centred**2)
     for number in range(_MOST_ROUNDS * difficulty):
-        if len(active) == 0:
+        if len(active) == 0 or (number and problem.is_late):
             break
         part, before = problem.take(active), select_groups(found, active)
         sampler = _make_sampler(part, residuals, explores=number + key[1] > 0)
         own_hints = None if number else hints[active]
-        fresh = _run_round(sampler, before, budget, own_hints, (*key, number))
+        fresh, is_independent = _run_round(sampler, before, budget, own_hints, (*key, number))
         for wave in waves:
             solved = fresh.params.reshape(fresh.cost.size, -1)
             turns = wave.turns(solved, active.repeat(budget.starts))
             fresh.cost[turns.reshape(fresh.cost.shape) > _ALIASED] = np.inf
-        after = _best_distinct(curve, before, fresh)
+        after = _best_distinct(part, before, fresh)
         found = replace_groups(active, found, after)
-        cost = after.cost[:, 0]
-        has_progressed = cost < before.cost[:, 0] * (1 - _PROGRESS)
+        cost, least = after.cost[:, 0], _least_progress(part)
+        tally.add_round(cost, budget)
+        has_progressed = cost < before.cost[:, 0] * (1 - least)
         stalled[active] = np.where(has_progressed, 0, stalled[active] + 1)
         residuals, suspect = _best_residuals(part, after, constant_cost[active])
         inexact = cost > part.rounding_cost
-        doubtful[active] = suspect = inexact & suspect
+        # Many starts agree on a plateau too, where the curves are flat.
+        is_flat = curve.has_history and cost > _POOR * _flat_cost(part.batch)
+        doubtful[active] = suspect = inexact & (suspect | is_flat)
         patience = np.where(suspect, budget.doubt_patience, budget.patience)
         going = stalled[active] < difficulty * patience
         if number == 0 and not structure.jumps:
             going &= suspect | ((fresh.cost <= cost[:, None] * (1 + _DISTINCT)).mean(1) < _AGREED)
+        if curve.has_history:
+            hits = (is_independent & (fresh.cost < (cost * (1 + least))[:, None])).sum(axis=1)
+            confirmed[active] = np.where(has_progressed, 0, confirmed[active]) + hits
+            is_sure = (confirmed[active] >= _CONFIRMATIONS) & ~np.asarray(is_flat)
+            is_spent = tally.rounds >= budget.rounds
+            going &= ~is_sure & (stalled[active] < (_LAST_PATIENCE if is_spent else _MOST_PATIENCE))
+            doubtful[active] &= ~(is_sure | is_spent)
         going &= inexact
         active, residuals = active[going], residuals[part.batch.per_row(going)]
     return found, doubtful
@@ -148,7 +194,10 @@ def _make_sampler(problem: LeastSquares, residuals: Array, explores: bool) -> Sa
         # These are slow to import, and a plain formula never needs them.
         from steadfit.formula.curves.systems import SystemCurve
         from steadfit.formula.search.dimensional_analysis import SystemSampler
+        from steadfit.formula.search.joint import JointCurve, JointSampler
 
+        if isinstance(problem.curve, JointCurve):
+            return JointSampler(problem, residuals, explores, problem.curve)
         if isinstance(problem.curve, SystemCurve):
             return SystemSampler(problem, residuals, explores, problem.curve)
     return Sampler(problem, residuals, explores)
@@ -156,6 +205,13 @@ def _make_sampler(problem: LeastSquares, residuals: Array, explores: bool) -> Sa
 
 def _centred_readings(batch: Batch) -> Array:
     return batch.weighted(batch.y - batch.per_row(batch.group_sum(batch.y) / batch.sizes))
+
+
+def _flat_cost(batch: Batch) -> Array:
+    """Return each group's cost with a constant for each response."""
+    which = np.zeros(batch.n_rows) if batch.responses is None else batch.responses
+    cells = ResponseCells(replace(batch, responses=which), int(which.max()) + 1)
+    return np.nansum(cells.spread(batch.weighted(np.ones(batch.n_rows))), axis=1)
 
 
 def _best_residuals(
@@ -181,8 +237,11 @@ def _best_residuals(
 
 def _run_round(
     sampler: Sampler, found: Shortlist, budget: SearchBudget, hints: Array | None, key: Key
-) -> Shortlist:
-    """Draw, score and solve one round of starts. `hints` is None after the first round."""
+) -> tuple[Shortlist, Array]:
+    """Draw, score and solve one round of starts. `hints` is None after the first round.
+
+    Return the fits, and a mask (groups, starts) of those whose starts owe nothing to earlier fits.
+    """
     problem, count = sampler.problem, len(found.cost)
     starts, draws, linear = budget.starts, budget.draws, problem.curve.linear
     groups, each = np.arange(count).repeat(starts), np.arange(count * starts).repeat(draws)
@@ -201,9 +260,18 @@ def _run_round(
     drawn = sampler.redraw(parents[each], row_groups, chosen[each], rng.substream(0))
     if perturbed is not None and perturbed.any():
         drawn = _perturb(sampler, drawn, row_groups, perturbed[each], rng.substream(1))
-    chosen = _fit_surrogates(problem, drawn.reshape(len(groups), draws, -1), groups, places)
-    solved = problem.solve(chosen, groups, max_steps=budget.steps, tolerance=_LOOSE_TOLERANCE)
-    return Shortlist(solved.params.reshape(count, starts, -1), solved.cost.reshape(count, starts))
+    best = _fit_surrogates(problem, drawn.reshape(len(groups), draws, -1), groups, places)
+    target = found.cost[groups, 0] if problem.curve.has_history else np.inf
+    params, cost, *_ = problem.solve(
+        best,
+        groups,
+        max_steps=budget.steps,
+        tolerance=_LOOSE_TOLERANCE,
+        target=target,
+        explores=True,
+    )
+    fits = Shortlist(params.reshape(count, starts, -1), cost.reshape(count, starts))
+    return fits, chosen[:, ~linear].all(axis=1).reshape(count, starts)
 
 
 def _plan_mutations(
@@ -228,6 +296,9 @@ def _plan_mutations(
     move = rng.uniform()
     chosen[(move < 0.15) | (filled == 0)] = True
     perturbed = chosen & ((move > 0.85) & (filled > 0))[:, None]
+    if curve.has_history:  # Its parameters act together, so a part is seldom right by itself.
+        chosen[(move < _FRESH) | (move > 1 - _JITTERED)] = True
+        perturbed = chosen & ((move > 1 - _JITTERED) & (filled > 0))[:, None]
     if structure.twins:
         # One term joins its twin, and the two are perturbed apart, which splits a merged peak.
         splitting = np.flatnonzero((move > 0.65) & (move <= 0.85) & (filled > 0))
@@ -266,7 +337,7 @@ def _fit_surrogates(problem: LeastSquares, drawn: Array, groups: Array, places: 
     for number, path in enumerate(paths):
         if len(own := np.flatnonzero(places % len(paths) == number)) == 0:
             continue
-        surrogates = [LeastSquares(*surrogate, problem.threads) for surrogate in path]
+        surrogates = [replace(problem, curve=curve, batch=batch) for curve, batch in path]
         scorer = surrogates[0] if surrogates else problem
         scored = scorer.solve(drawn[own].reshape(-1, size), groups[own].repeat(draws), max_steps=0)
         best = scored.cost.reshape(-1, draws).argmin(axis=1) + np.arange(len(own)) * draws
@@ -277,22 +348,23 @@ def _fit_surrogates(problem: LeastSquares, drawn: Array, groups: Array, places: 
     return starts
 
 
-def _best_distinct(curve: Curve, *lists: Shortlist) -> Shortlist:
+def _best_distinct(problem: LeastSquares, *lists: Shortlist) -> Shortlist:
     """Merge shortlists, keeping each group's best few fits of distinct cost.
 
     The last entry gets the fit that ties with the best in cost and differs most in its parameters.
     """
     params, cost = (np.concatenate(values, axis=1) for values in zip(*lists, strict=True))
-    rows = np.arange(len(cost))[:, None]
+    curve, rows, sizes = problem.curve, np.arange(len(cost))[:, None], problem.batch.sizes[:, None]
+    same = 1 + (_SAME_VARIANCES / sizes if curve.has_history else _DISTINCT)
     order = cost.argsort(axis=1, kind="stable")
     cost = cost[rows, order]
     # A product does not change when parameters only swap names or signs.
     logs = np.log(np.abs(params[:, :, distinguishing_parameters(curve)].prod(axis=2)))[rows, order]
     unlike = np.abs(logs - logs[:, :1])
-    unlike[~((cost <= cost[:, :1] * (1 + _DISTINCT)) & (unlike > _UNLIKE))] = 0
+    unlike[~((cost <= cost[:, :1] * same) & (unlike > _UNLIKE))] = 0
     equal = unlike.argmax(axis=1, keepdims=True)
     equal_cost = np.where(equal > 0, cost[:, :1], np.inf)
-    cost[:, 1:][cost[:, 1:] <= cost[:, :-1] * (1 + _DISTINCT)] = np.inf
+    cost[:, 1:][cost[:, 1:] <= cost[:, :-1] * same] = np.inf
     kept = cost.argsort(axis=1, kind="stable")[:, :_KEPT]
     order = order[rows, np.hstack([kept, equal])]
     cost = np.hstack([cost[rows, kept], equal_cost])

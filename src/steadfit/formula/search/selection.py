@@ -39,12 +39,29 @@ _CORNER_STEPS = -2.0, -0.7, 0.7, 2.0
 _LEVEL = 0.95
 # A fit that costs more than this times the best, beyond what few rows leave open, is no contender.
 _CONTENDER = 1.5
+# A search's rounds times `integrated_size`: about half a minute of one core, without a clock.
+_SEARCH_WORK = 5000
+_INTEGRATED_DRAWS = 10  # To score a wild draw of rate equations costs as much as several steps.
 _PEAK_SEARCH = replace(THOROUGH, attempts=1)
 # This keeps to a hint, and draws only what the hint lacks.
 _ONE_START = replace(THOROUGH, starts=1, patience=0, doubt_patience=0, attempts=1)
 
 #: Each group's cost with a new fit and with an old one.
 Costs = tuple[Array, Array]
+
+
+def integrated_size(spec: Specification) -> int:
+    """Return how many states and sensitivities a solve integrates, which measures its work."""
+    return (len(spec.equation.rates.rates) if spec.equation.rates else 1) * (1 + len(spec.start))
+
+
+def thorough_budget(spec: Specification, n_experiments: int = 1) -> SearchBudget:
+    """Return the full budget for a search of so many experiments at once."""
+    if not (spec.equation.rates or spec.settings.time_limit):
+        return THOROUGH
+    rounds = _SEARCH_WORK / (n_experiments * integrated_size(spec))
+    draws = _INTEGRATED_DRAWS if spec.equation.rates else THOROUGH.draws
+    return replace(THOROUGH, draws=draws, rounds=rounds, shows_status=True)
 
 
 def search_minima(
@@ -79,7 +96,8 @@ def best_of(problem: LeastSquares, loss: Loss, fits: Minima) -> Minima:
     if len(groups) == 0:
         return fits
     fit, others = Residuals.at(problem, loss, fits.params), fits.others.copy()
-    solved = fit.working.solve(others[groups, ranks], groups, max_steps=_STEPS)
+    target = fit.squares.cost[groups] if problem.curve.has_history else np.inf
+    solved = fit.working.solve(others[groups, ranks], groups, max_steps=_STEPS, target=target)
     costs = np.full(others.shape[:2], np.inf)
     solved.cost[count_inversions(problem.curve, solved.params) > 0] = np.inf
     others[groups, ranks], costs[groups, ranks] = solved.params, solved.cost

@@ -16,7 +16,6 @@ from steadfit.formula.noise.losses import Loss
 from steadfit.formula.search.equivalents import Equivalents
 from steadfit.formula.search.fast_search import fast_search
 from steadfit.formula.search.jumps import place_jumps, rows_near_jumps
-from steadfit.formula.search.multistart import THOROUGH
 from steadfit.formula.search.peak_order import count_inversions
 from steadfit.formula.search.samples import Samples
 from steadfit.formula.search.selection import (
@@ -27,6 +26,7 @@ from steadfit.formula.search.selection import (
     search_minima,
     should_replace,
     step_past_corners,
+    thorough_budget,
 )
 from steadfit.formula.search.structure import CORNERS, structure_of
 from steadfit.formula.solvers.batched_lm import Status
@@ -134,7 +134,7 @@ def _search_thoroughly(
     loss = spec.loss
 
     def search_from(hint: Array) -> Minima:
-        fits = search_minima(small, loss, seed, THOROUGH, hint)
+        fits = search_minima(small, loss, seed, thorough_budget(spec), hint)
         if small is not large:
             fits = nearest_minima(large, loss, fits.params, _FINAL_STEPS).with_others_of(fits)
         return best_of(large, loss, fits)
