@@ -39,6 +39,7 @@ def test_misra1a_needs_no_start(fit_json, reference_data):
         ("--start K=1,Vm=9 --no-search --max-steps 2",
          {"start": {"K": 1, "Vm": 9}, "search": False, "max_steps": 2}),
         ("--bounds K=:0.1 --bounds Vm=0:", {"bounds": {"K": (None, 0.1), "Vm": (0, None)}}),
+        ("--time-limit 1e-9", {"time_limit": 1e-9}),
         ("--fixed Vm=200", {"fixed": {"Vm": 200}}),
         ("--derive e=max(Vm,1)/K --derive 2*K", {"derived": {"e": "max(Vm,1)/K", "2*K": "2*K"}}),
         ("--sigma err", {"sigma": "err"}),

@@ -14,6 +14,7 @@ from steadfit.formula.inference.covariance import Optimum
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.inference.sandwich import Sandwich
 from steadfit.formula.inference.screening import Screen
+from steadfit.formula.inference.sloppiness import Sloppiness
 from steadfit.formula.search.samples import Samples
 from steadfit.formula.search.strategy import SearchResult
 from steadfit.formula.solvers.residuals import Residuals
@@ -45,6 +46,7 @@ class CheckContext:
     screen: Screen
     #: The noise of the groups that the screen did not clear, if there are any.
     sandwich: Sandwich | None
+    sloppiness: Sloppiness
 
     @property
     def is_noise(self) -> Array:
@@ -62,7 +64,8 @@ class CheckContext:
     @cached_property
     def runaway(self) -> Array:
         """Return the parameters (groups, p) that run off together."""
-        return self.fits.runaway(self.spec.curve) & ~self.stopped_early[:, None]
+        explained = self.stopped_early | self.sloppiness.is_sloppy
+        return self.fits.runaway(self.spec.curve) & ~explained[:, None]
 
     def list_parameters(self, mask: Array) -> str:
         """Return as text the names of the parameters that `mask` (groups, p) marks in any group."""
@@ -81,6 +84,8 @@ class Flag(NamedTuple):
     level: float = 0.0
     #: The labels of the rows that are the subject of its message, which begins with a verb.
     labels: Array | None = None
+    #: Whether it is about the fit as a whole, so that its message names no group.
+    is_general: bool = False
 
 
 #: A finding, or a function that makes one from a group's number.

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from steadfit.core.budget import Budget
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import WHERE, setting
 from steadfit.core.text import counted, number
@@ -14,6 +15,7 @@ from steadfit.formula.inference.covariance import Uncertainty
 from steadfit.formula.language.expression import Node
 from steadfit.formula.solvers.descent import Descent
 from steadfit.formula.solvers.residuals import Residuals
+from steadfit.formula.specification import Specification
 
 _CORNER_DISTANCE = 0.02  # A corner within this share of a standard error can stop the solver.
 _CORNER_BEND = 0.1  # A curve has a corner if its slope changes by this share over so short a move.
@@ -41,8 +43,23 @@ def check_convergence(context: CheckContext) -> Iterator[Flag]:
             advice = _RAISE_STEPS + ", give another start, or allow the search"
         message = "The fit stopped short of a minimum. " + advice + "."
         explained = ~context.stopped_early & (_at_corner(context) | context.at_edge.any(axis=1))
-        explained |= context.runaway.any(axis=1)
+        explained |= context.runaway.any(axis=1) | context.sloppiness.is_settled
         yield from flag_groups(short & ~explained, warning("not_converged", message))
+
+
+def check_time_limit(spec: Specification, n_groups: int) -> list[Flag]:
+    """Flag all the groups of a search that has just ended, if its time has run out."""
+    settings = spec.settings
+    is_searched = not (spec.curve.is_linear or settings.descends)
+    if not (settings.time_limit and is_searched and Budget(settings.deadline).expired()):
+        return []
+    message = (
+        f"The limit of {number(settings.time_limit)} s cut the search short. This is the best fit "
+        "so far, with linear intervals, and a better one may exist. Raise "
+        + setting("time_limit")
+        + "."
+    )
+    return [Flag(warning("time_limit", message), np.arange(n_groups), is_general=True)]
 
 
 def _at_corner(context: CheckContext) -> Array:

@@ -72,6 +72,8 @@ def check_signal(context: CheckContext) -> Iterator[Flag]:
     weak &= ~(p_value * comparisons < significance) | is_flat
     if len(groups := np.flatnonzero(weak)):
         weak[groups] = ~_is_identifiable_constant(at_fit.take(groups))
+    if context.shared.all() and not weak.all():  # Other groups determine a flat one's curve.
+        return
     message = (
         "The curve fits hardly better than a constant, so its parameters may describe only noise. "
         "Look at the readings (" + REPORT + "), and measure more rows or with less noise."

@@ -1,6 +1,7 @@
 """Findings about parameters that the data does not determine."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -11,12 +12,14 @@ from steadfit.core.types import Array
 from steadfit.formula.checks.context import LEVEL, CheckContext, Flag, flag_groups
 from steadfit.formula.inference.profiles import ProfileLikelihood
 from steadfit.formula.inference.shape_measures import peaks_of
+from steadfit.formula.language.statements import quote_name
 from steadfit.formula.search.structure import SWITCHES, natural_sizes
 from steadfit.formula.solvers.records import select_groups
 
 _HIGH_CORRELATION = 0.995
 _WIDE_INTERVAL = 0.2  # An interval whose half-width is this share of the value may be open.
 _UNLIMITED_ERROR = 10  # Without a profile, an error this many times the value means no limit.
+_NEARLY_ONE = 0.05  # A power so near 1 is written as 1.
 _SATURATED = warning(
     "no_degrees_of_freedom",
     "There are no more rows than parameters, so the curve passes through every point, and nothing "
@@ -28,9 +31,13 @@ def check_identifiability(context: CheckContext) -> Iterator[Flag]:
     """Check identifiability: flag the parameters whose values the data does not determine.
 
     They may be confounded with others, without effect, at a bound, highly correlated, or have a
-    confidence interval with an open end. A peak whose area could be zero is flagged too.
+    confidence interval with an open end. A peak whose area could be zero is flagged too. A sloppy
+    model gets one finding in place of all those, but for a bound that binds.
     """
-    if np.count_nonzero(confounded := context.fits.uncertainty.confounded):
+    is_sloppy = context.sloppiness.is_sloppy
+    for flag in flag_groups(is_sloppy, partial(_sloppy_finding, context)):
+        yield flag._replace(is_general=bool(context.shared.all()))
+    if np.count_nonzero(confounded := context.fits.uncertainty.confounded & ~is_sloppy[:, None]):
         message: str = (
             f"The parameters {context.list_parameters(confounded)} cannot be told apart: a change "
             "in one can be undone by the others, so their values are arbitrary and their errors "
@@ -59,7 +66,7 @@ def check_identifiability(context: CheckContext) -> Iterator[Flag]:
         if not context.fits.has_profile.any():
             message += " This fit's intervals are linear, and do not show that."
         yield from flag_groups(np.any(unbounded, axis=1), warning("poorly_determined", message))
-    yield from _check_correlations(context, unbounded | runaway)
+    yield from _check_correlations(context, unbounded | runaway | is_sloppy[:, None])
     for position, peak in enumerate(peaks_of(context.spec), 1):
         area = context.fits.estimates(context.spec.curve, peak.measures["area"])
         message = (
@@ -71,9 +78,43 @@ def check_identifiability(context: CheckContext) -> Iterator[Flag]:
         yield from flag_groups(is_unresolved, warning("unresolved_peak", message))
 
 
+def _sloppy_finding(context: CheckContext, group: int) -> Finding:
+    """Return the finding that says what a sloppy model's data does and does not determine."""
+    curve, sloppiness = context.spec.curve, context.sloppiness
+    lost, names = sloppiness.undetermined[group], curve.parameters
+    message = f"The data does not determine {listed(curve.named(lost), len(names))}"
+    if drifted := curve.named(sloppiness.drifted[group]):
+        which = "which" if len(drifted) == lost.sum() else f"of which {listed(drifted, len(names))}"
+        message += f", {which} drifted to a bound"
+    known = [quoted(name) for name in curve.named(~lost & ~curve.given)]
+    if products := [_product_text(powers, names) for powers in sloppiness.combinations(group)]:
+        noun = "combinations" if len(products) > 1 else "combination"
+        known.append(f"the {noun} {listed(products, len(names), quote=False)}")
+    if known:
+        message += f". Near this fit, it does determine {listed(known, len(names), quote=False)}"
+    if not context.fits.has_profile[group]:
+        message += ". The intervals are linear, and so only rough"
+    return note(
+        "sloppy_model",
+        f"{message}. Large models are usually sloppy in this way: predictions under conditions "
+        "like those measured may be sound, although these values are not. To pin them down, "
+        "measure other states or conditions, or give known values in " + setting("fixed") + ".",
+    )
+
+
+def _product_text(powers: dict[int, float], names: tuple[str, ...]) -> str:
+    """Return a product of powers of parameters as a formula, such as "k1/k2^0.5"."""
+    text = ""
+    for index, power in sorted(powers.items(), key=lambda item: item[1] < 0):
+        size = f"{abs(power):.2g}" if abs(abs(power) - 1) > _NEARLY_ONE else ""
+        text += f"{'*' if power > 0 else '/'}{quote_name(names[index])}{size and '^'}{size}"
+    return text[1:]
+
+
 def _check_zero_gradients(context: CheckContext) -> Iterator[Flag]:
     """Flag the parameters with zero gradient: the position of a step, or one with no effect."""
     inert, at_fit = context.optimum.inert & ~context.spec.curve.given, context.residuals
+    inert &= ~context.sloppiness.undetermined
     thresholds = inert & context.spec.curve.inside(SWITCHES)
     # A step beyond the data has no effect: moving it to infinity leaves the curve unchanged.
     for index in np.flatnonzero(np.any(thresholds, axis=0)):
@@ -99,7 +140,7 @@ def _check_bounds(context: CheckContext) -> Iterator[Flag]:
     """Flag the parameters that lie on a bound or on an active constraint."""
     curve, optimum = context.spec.curve, context.optimum
     for side, bounds in [("lower", curve.lower), ("upper", curve.upper)]:
-        hit = (optimum.params == bounds) & ~optimum.inert
+        hit = (optimum.params == bounds) & ~optimum.inert & ~context.sloppiness.drifted
         for index in np.flatnonzero(hit.any(axis=0)):
             name = curve.parameters[index]
             if name in context.spec.equation.parameters or name.isidentifier():
@@ -125,6 +166,7 @@ def _open_intervals(context: CheckContext) -> Array:
         return loose
     # The population sets a limit where a group's rows do not.
     loose &= ~context.stopped_early[:, None] & ~context.random & ~context.runaway
+    loose &= ~context.sloppiness.is_sloppy[:, None]
     unbounded = loose & (fits.uncertainty.stderr > _UNLIMITED_ERROR * sizes)
     vanishing = loose & (context.half_widths > sizes)
     if len(groups := np.flatnonzero(vanishing.any(axis=1))):

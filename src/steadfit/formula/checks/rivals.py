@@ -62,7 +62,7 @@ def check_rival_minima(context: CheckContext) -> Iterator[Flag]:
             rivals.compare_equivalent(groups, moved)
     for rank, groups in context.search_result.fits.ranks():
         rivals.compare_minimum(groups[determined[groups]], others[:, rank])
-    changed = determined & rivals.has("equal")
+    changed = determined & ~context.sloppiness.is_sloppy & rivals.has("equal")
     if (swapping & ~changed).any():
         from_left = curve.ordered_peaks and not has_placed_centres(context.spec)
         by_start = np.isfinite(context.spec.start).any() and not from_left
@@ -128,9 +128,13 @@ class _Rivals:
 
         `others` has a row for every group.
         """
+        context, working = self.context, self.context.residuals.working
+        # A sloppy fit has other minima all along its valleys, as its own finding says.
+        determined = ~context.sloppiness.undetermined
+        is_apart = determined & (np.abs(others - self.params) > _DISTANT * context.half_widths)
+        groups = groups[(determined.all(axis=1) | is_apart.any(axis=1))[groups]]
         if len(groups) == 0:
             return
-        context, working = self.context, self.context.residuals.working
         solved = working.solve(others[groups], groups, project=False, max_steps=_STEPS)
         close = solved.cost <= (self.cost + self._tolerated_rise)[groups]
         close &= solved.status != Status.STEP_LIMIT
@@ -145,7 +149,7 @@ class _Rivals:
         others = Equivalents(working, self.params).canonicalise(others, costs)
         same = working.same_cost(costs, self.cost)
         self.compare_equivalent(np.flatnonzero(same), others[same])
-        distant = np.abs(others - self.params) > _DISTANT * context.half_widths
+        distant = determined & (np.abs(others - self.params) > _DISTANT * context.half_widths)
         distant &= (~same & self._is_as_good_by_loss(others))[:, None]
         mirrored = self._is_mirror(others, distant)[:, None]
         for kind, chosen in [("mirror", mirrored), ("rival", ~mirrored)]:

@@ -4,6 +4,7 @@
 goodness of fit and runs the checks.
 """
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from steadfit.formula.checks.context import CheckContext, Flag
 from steadfit.formula.checks.convergence import (
     check_convergence,
     check_domain_edge,
+    check_time_limit,
     parameters_at_domain_edge,
 )
 from steadfit.formula.checks.goodness_of_fit import check_side_bands, check_signal
@@ -34,11 +36,12 @@ from steadfit.formula.inference.history import seen_ranges
 from steadfit.formula.inference.noise_covariance import NoiseCovariance
 from steadfit.formula.inference.sandwich import find_sandwich, with_errors_that_hold
 from steadfit.formula.inference.screening import Screen
+from steadfit.formula.inference.sloppiness import Sloppiness
 from steadfit.formula.search.equivalents import Equivalents
 from steadfit.formula.search.peak_order import with_peak_order
 from steadfit.formula.search.rounding import retreat_from_rounding
 from steadfit.formula.search.samples import SAMPLE_ROWS, Samples
-from steadfit.formula.search.selection import best_of
+from steadfit.formula.search.selection import best_of, integrated_size
 from steadfit.formula.search.strategy import SearchResult, find_minima, refine_on_all_rows
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.descent import gradient_descent
@@ -50,6 +53,7 @@ from steadfit.formula.solvers.residuals import Residuals, ResidualSums
 from steadfit.formula.solvers.streamed_lm import SummedLoss
 from steadfit.formula.specification import Specification
 
+Check = Callable[[CheckContext], Iterator[Flag]]
 _CHECKS = (
     check_identifiability,
     check_domain_edge,
@@ -72,6 +76,7 @@ _ROUNDING_SHARE = 1 / 256
 # A parameter whose error is this share of its value may have run off. The share is small, because
 # rounding error also passes for a slope, and so understates the error.
 _LOOSE = 0.02
+_PROFILED_WORK = 1000  # The parameters times `integrated_size`: about ten seconds of profiles.
 
 
 class Coupling(NamedTuple):
@@ -146,7 +151,7 @@ def minimise(
     if spec.has_own_levels:
         rows = weight_by_spread(ResponseCells(samples.large, len(spec.responses)), spec.loss)
         samples = Samples.of_batch(rows, spec.curve, seed)
-    large = LeastSquares(spec.curve, samples.large, threads)
+    large = LeastSquares(spec.curve, samples.large, threads, spec.settings.deadline)
     if spec.settings.descends:
         objective = SummedLoss(samples.every_row, spec.curve, spec.loss)
         descent = gradient_descent(objective, spec.settings, spec.start, spec.in_target_units)
@@ -165,11 +170,14 @@ def minimise(
         )
         search_result = SearchResult(best_of(large, spec.loss, fits), search_result.start_failed)
         samples = Samples(large.batch, large.batch)
-    steps = _FINAL_STEPS if thorough else _FAST_STEPS
+    # The QR solver would only creep along the flat valleys of rate equations.
+    steps = _FINAL_STEPS if thorough and not spec.curve.has_history else _FAST_STEPS
     return BatchMinima(spec, samples, large, search_result, steps)
 
 
-def examine(minima: BatchMinima, groups: Array | None = None) -> BatchFit | None:
+def examine(
+    minima: BatchMinima, groups: Array | None = None, checks: Sequence[Check] = _CHECKS
+) -> BatchFit | None:
     """Finish the fits of some `groups`: compute covariances and goodness of fit, and run checks.
 
     By default, the groups are all those on whose rows the formula is finite. A fit that was found
@@ -180,6 +188,7 @@ def examine(minima: BatchMinima, groups: Array | None = None) -> BatchFit | None
     groups = (at_fit.cost < np.inf).nonzero()[0] if groups is None else groups
     if len(groups) == 0:
         return None
+    cut_short = check_time_limit(spec, len(groups))
     at_fit, search_result = at_fit.take(groups), search_result.take(groups)
     descends = spec.settings.descends
     limited = descends or spec.settings.max_steps is not None or joint is not None
@@ -216,12 +225,34 @@ def examine(minima: BatchMinima, groups: Array | None = None) -> BatchFit | None
     if spec.finds_noise:
         fits = with_errors_that_hold(fits, sandwich if holds else None, is_pooled)
     roles, faults = (shared, random), (at_edge, stopped_early)
+    sloppiness = Sloppiness.of(at_fit, fits.uncertainty, shared, joint.prior if joint else None)
+    if cut_short or (sloppiness.is_sloppy.any() and _has_dear_profiles(spec)):
+        fits = replace(fits, has_profile=np.zeros(len(fits), bool))
+    # The test for a trend takes the fit for a linear projection, which a sloppy one is not. That
+    # matters where the projection would remove most of the rows' degrees of freedom.
+    is_saturated = sloppiness.is_sloppy & (totals.n_rows < 2 * len(spec.start)) & (not joint)
+    screen = screen._replace(suspect=screen.suspect & ~is_saturated)
     context = CheckContext(
-        spec, samples, search_result, optimum, at_fit, fits, *roles, *faults, screen, sandwich
+        spec,
+        samples,
+        search_result,
+        optimum,
+        at_fit,
+        fits,
+        *roles,
+        *faults,
+        screen,
+        sandwich,
+        sloppiness,
     )
-    flags = [flag for check in _CHECKS for flag in check(context)]
+    flags = [*cut_short, *(flag for check in checks for flag in check(context))]
     unbounded = np.zeros(fits.params.shape, bool)
     return BatchFit(groups, fits, ResidualSums.of(at_fit), unbounded, flags, totals.outliers)
+
+
+def _has_dear_profiles(spec: Specification) -> bool:
+    """Return whether the profiles of sloppy rate equations would take longer than their fit."""
+    return len(spec.start) * integrated_size(spec) > _PROFILED_WORK
 
 
 def _without_rounding_error(at_fit: Residuals, optimum: Optimum) -> Optimum:

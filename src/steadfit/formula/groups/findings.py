@@ -143,7 +143,9 @@ def warned_groups(flags: Iterable[Flag], count: int) -> dict[str, Array]:
 
 def locate_finding(flag: Flag, loss: Loss, rows: FitRows) -> Finding:
     """Return the flag's finding with its groups named and, if it is about censoring, its rows."""
-    finding, batch = _name_groups(flag, rows.keys) if rows.keys else flag.finding, rows.batch
+    finding, batch = flag.finding, rows.batch
+    if rows.keys and not (flag.is_general and len(flag.groups) == len(rows.groups)):
+        finding = _name_groups(flag, rows.keys)
     if finding.code not in ("censored_readings", "mostly_censored") or batch.labels is None:
         return finding
     censored = batch.per_row(np.isin(rows.groups, flag.groups)) & ~loss.is_exact(batch)

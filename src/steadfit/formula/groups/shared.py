@@ -3,6 +3,9 @@
 For given shared values each group's own parameters are solved for by themselves. What is left is
 a small least-squares problem in the shared ones, whose Hessian is the sum of each group's Schur
 complement.
+
+Experiments on rate equations are searched and solved as one problem instead, where no experiment
+could determine the parameters alone.
 """
 
 from collections.abc import Sequence
@@ -33,9 +36,9 @@ from steadfit.formula.noise.losses import SQUARED, Loss
 from steadfit.formula.problem.roles import ParameterRoles
 from steadfit.formula.problem.rows import FitRows
 from steadfit.formula.search.fast_search import short_budget
-from steadfit.formula.search.multistart import THOROUGH
+from steadfit.formula.search.multistart import THOROUGH, search
 from steadfit.formula.search.samples import Samples
-from steadfit.formula.search.selection import search_minima
+from steadfit.formula.search.selection import search_minima, should_replace, thorough_budget
 from steadfit.formula.search.strategy import (
     THOROUGH_GROUPS,
     SearchResult,
@@ -47,6 +50,7 @@ from steadfit.formula.solvers.irls import (
     REWEIGHTINGS,
     SETTLED,
     Minima,
+    from_start,
     improves,
     nearest_minima,
 )
@@ -59,6 +63,9 @@ from steadfit.formula.specification import Specification
 _STEPS = 200
 _SEARCHES = 3  # Each may move a group to another minimum, which then moves the shared values.
 _OWN_STARTS = 4
+_MOST_OWN = 40  # With more parameters of the groups' own, one problem is too large to search.
+_ROWS_PER_PARAMETER = 3  # With fewer, an experiment's own fit says little about the joint one.
+_FULL_ACCURACY = 1e-19
 _CANCELLED = 1e-11  # A Schur complement below this share of the Hessian is rounding error.
 _CLEAR, _SIGNIFICANT = 0.005, 0.05  # The p-values that earn a warning, and a note.
 
@@ -77,14 +84,18 @@ class _SharedBounds:
 def fit_shared(spec: Specification, rows: FitRows, roles: ParameterRoles, seed: int) -> Solution:
     """Make a global fit, in which the shared parameters have one value in all groups.
 
-    The groups are first fitted separately. That gives the starts, and the alternative for an F-test
-    of the sharing. A far noisier group is downweighted, so that it cannot spoil the others.
+    The groups are also fitted separately. That gives starts, and the alternative for an F-test of
+    the sharing. A far noisier group is downweighted, so that it cannot spoil the others.
     """
     shared, thorough = roles.shared, len(rows.groups) <= THOROUGH_GROUPS
-    slabs = map_slabs(_separate_minima, spec, rows, seed)
-    separate = np.concatenate([params for _, params in slabs])
+    together = _search_together(spec, rows.batch, shared, seed)
+    if together is None:
+        separate = np.concatenate([one for _, one in map_slabs(_separate_minima, spec, rows, seed)])
     with threads(spec.n_jobs) as pool, task("Fitting shared parameters"):
-        at_fit = Residuals.at(LeastSquares(spec.curve, rows.batch, pool), spec.loss, separate)
+        problem = LeastSquares(spec.curve, rows.batch, pool, spec.settings.deadline)
+        if together is not None:
+            separate = _part_groups(problem, spec.loss, together)
+        at_fit = Residuals.at(problem, spec.loss, separate)
         if len(valid := np.flatnonzero(at_fit.cost < np.inf)) == 0:
             raise no_finite_group(spec)
         at_fit = at_fit.take(valid)
@@ -92,7 +103,11 @@ def fit_shared(spec: Specification, rows: FitRows, roles: ParameterRoles, seed: 
         if (excess := excess_noise(sums)).max() > 1:
             batch = batch.reweighted(batch.weighted(batch.per_row(excess**-0.5)))
         problem = at_fit.problem.on(batch)
-        fits = _joint_minimum(spec, problem, shared, separate, seed, thorough)
+        if together is None:
+            starts = _starts(spec, problem, shared, separate, seed)
+        else:
+            starts = [together[valid]]
+        fits = _joint_minimum(spec, problem, shared, starts, separate, seed, thorough)
         if spec.has_own_levels:
             problem, fits = fit_noise_levels(
                 Residuals.at(problem, spec.loss, fits.params),
@@ -101,7 +116,7 @@ def fit_shared(spec: Specification, rows: FitRows, roles: ParameterRoles, seed: 
                 lambda weighted, params: minimise_jointly(weighted, spec.loss, shared, params),
                 lambda there: shared_coupling(there, shared).prior,
             )
-            batch, separate = problem.batch, nearest_minima(problem, spec.loss, separate).params
+            batch, separate = problem.batch, _part_groups(problem, spec.loss, separate)
         test = extra_sum_of_squares_test(spec, problem, separate, fits.params, int(shared.sum()))
         coupling = shared_coupling(Residuals.at(problem, spec.loss, fits.params), shared)
         result = SearchResult.of(fits)
@@ -110,12 +125,56 @@ def fit_shared(spec: Specification, rows: FitRows, roles: ParameterRoles, seed: 
         if (noise := found.fits.noise).power.any() or noise.share.any() or noise.excess.any():
             test = _allow_for_noise(test, spec, problem, separate, shared)
     found = found._replace(groups=rows.groups[valid], sums=sums)
-    return Solution([found], sharing_findings(test, spec.curve.named(shared)), test=test)
+    # Sloppy separate fits that all but pass through their rows show little of the noise.
+    is_rough = test.df2 < test.df1 and any(
+        one.finding.code == "sloppy_model" for one in found.flags
+    )
+    return Solution([found], sharing_findings(test, spec.curve.named(shared), is_rough), test=test)
+
+
+def _is_one_problem(curve: Curve, batch: Batch, shared: Array) -> bool:
+    """Return whether these are rate equations whose experiments are best solved all at once."""
+    is_small = len(batch) <= THOROUGH_GROUPS and len(batch) * (~shared).sum() <= _MOST_OWN
+    is_sparse = np.median(batch.sizes) < _ROWS_PER_PARAMETER * len(shared)
+    return bool(curve.has_history and is_small and (shared.all() or is_sparse))
+
+
+def _search_together(spec: Specification, batch: Batch, shared: Array, seed: int) -> Array | None:
+    """Return the best parameters (groups, p) from one search of all the experiments at once.
+
+    Return None if they are better searched one by one, or if no finite fit is found.
+    """
+    if not (spec.settings.search and _is_one_problem(spec.curve, batch, shared)):
+        return None
+    from steadfit.formula.search.joint import joint_problem  # A plain formula never needs it.
+
+    spec.check_sizes(batch)
+    with threads(spec.n_jobs) as pool, task("Fitting shared parameters"):
+        sample = search_sample(LeastSquares(spec.curve, batch, pool, spec.settings.deadline), seed)
+        curve, problem = joint_problem(sample.on(spec.loss.initial_working(sample.batch)), shared)
+        hint = curve.join(batch.starting_from(spec.start))
+        found = search(problem, seed, thorough_budget(spec, len(batch)), hint)
+        best = found.params[:, 0]
+        if spec.has_start:
+            own, other = (
+                from_start(problem, SQUARED, one, spec.max_steps) for one in (hint, best[0])
+            )
+            best = other.choose(should_replace(problem, SQUARED, other, own), own).params
+    return best[0, curve.places] if found.cost[0, 0] < np.inf else None
+
+
+def _part_groups(problem: LeastSquares, loss: Loss, params: Array) -> Array:
+    """Return each group's own fit near `params`. That of rate equations need only be rough."""
+    if not (problem.curve.has_history and loss.is_plain):
+        return nearest_minima(problem, loss, params).params
+    rough = replace(problem, curve=problem.curve.loosen_tolerance())
+    found = rough.solve(params, max_steps=THOROUGH.steps, explores=True).params
+    return np.where(improves(problem, loss, found, params)[:, None], found, params)
 
 
 def _separate_minima(spec: Specification, seed: int, thorough: bool, batch: Batch) -> Array:
     spec.check_sizes(batch)
-    large = LeastSquares(spec.curve, batch)
+    large = LeastSquares(spec.curve, batch, None, spec.settings.deadline)
     return find_minima(spec, search_sample(large, seed), large, seed, thorough).fits.params
 
 
@@ -123,24 +182,22 @@ def _joint_minimum(
     spec: Specification,
     problem: LeastSquares,
     shared: Array,
+    starts: list[Array],
     separate_fits: Array,
     seed: int,
     thorough: bool,
 ) -> Minima:
     """Return the joint minimum, at which the `shared` (p,) parameters are the same in all groups.
 
-    `separate_fits` (groups, p) holds each group's own fit. The best of a few starts is kept, and
+    `separate_fits` (groups, p) holds each group's own fit. The best of the `starts` is kept, and
     each group is then searched again with the shared values held.
     """
     loss, nowhere = spec.loss, np.full(len(shared), np.nan)
-    tries = [
-        minimise_jointly(problem, loss, shared, start)
-        for start in _starts(spec, problem, shared, separate_fits, seed)
-    ]
+    tries = [minimise_jointly(problem, loss, shared, start) for start in starts]
     common_loss = loss.adapt(problem.trial(separate_fits))
     best = min(tries, key=lambda one: total_cost(common_loss, problem.trial(one.params)).sum())
     searching = spec.settings.search and not (spec.curve.linear | shared).all()
-    budget = THOROUGH if thorough else short_budget(spec.curve)
+    budget = thorough_budget(spec) if thorough else short_budget(spec.curve)
     for number in range(_SEARCHES if searching else 0):
         held = _hold_shared(problem, shared, best.params[0])
         found = search_minima(search_sample(held, seed), loss, seed + number, budget, nowhere)
@@ -251,15 +308,29 @@ def minimise_jointly(problem: LeastSquares, loss: Loss, shared: Array, params: A
     """
     for _ in range(REWEIGHTINGS):
         working = Residuals.at(problem, loss, params).working
-        reduced = _ProfiledCost(working, shared, params)
-        point, finished = levenberg_marquardt(reduced, params[0, shared], _STEPS)
-        change = working.trial(reduced.best.params).residuals - working.trial(params).residuals
-        params = reduced.best.params
+        found, finished = _solve_jointly(working, shared, params)
+        before, after = (working.trial(one).residuals for one in (params, found.params))
+        params, least = found.params, SETTLED * (after @ after) + working.rounding_cost.sum()
         if not finished:
             break
-        if loss.is_plain or not change @ change > SETTLED * point.cost + point.rounding:
-            return Minima.of(params, reduced.best.status)
+        if loss.is_plain or not np.sum((after - before) ** 2) > least:
+            return found
     return Minima.of(params, np.full(len(params), Status.STEP_LIMIT))
+
+
+def _solve_jointly(problem: LeastSquares, shared: Array, params: Array) -> tuple[Minima, bool]:
+    """Return the least-squares minimum nearest `params`, and whether the solver finished."""
+    is_filtered = problem.batch.ar_coefficient is not None
+    if is_filtered or not _is_one_problem(problem.curve, problem.batch, shared):
+        reduced = _ProfiledCost(problem, shared, params)
+        _, finished = levenberg_marquardt(reduced, params[0, shared], _STEPS)
+        return Minima.of(reduced.best.params, reduced.best.status), finished
+    from steadfit.formula.search.joint import joint_problem
+
+    curve, joint = joint_problem(problem, shared)
+    found = joint.solve(curve.join(params[None]), max_steps=_STEPS, tolerance=_FULL_ACCURACY)
+    fits = Minima.of(found.params[0, curve.places], found.status.repeat(len(params)))
+    return fits, found.status[0] != Status.STEP_LIMIT
 
 
 def _starts(
@@ -317,7 +388,7 @@ def extra_sum_of_squares_test(
     batch, (count, size) = problem.batch, joint.shape
     separately = Residuals.at(problem, spec.loss, separate_fits)
     # A group's own fit must do at least as well as its part of the joint one.
-    fits = (joint, separate_fits, nearest_minima(problem, spec.loss, joint).params)
+    fits = (joint, separate_fits, _part_groups(problem, spec.loss, joint))
     costs = np.array([separately.moved(params).cost for params in fits])
     separate = costs.min(axis=0).sum()
     extra, determined = costs[0].sum() - separate, np.minimum(batch.sizes, size).sum()
@@ -347,7 +418,7 @@ def _allow_for_noise(
     batch, (count, size), nothing = problem.batch, separate_fits.shape, np.zeros_like(shared)
     result = SearchResult.of(Minima.of(separate_fits, np.full(count, Status.CONVERGED)))
     pooled = Coupling(nothing, np.zeros((count, size, size)), nothing)
-    found = examine(BatchMinima(spec, Samples(batch, batch), problem, result, 0, pooled))
+    found = examine(BatchMinima(spec, Samples(batch, batch), problem, result, 0, pooled), checks=())
     if found is None or not test.p >= 0:
         return test
     errors = found.fits.uncertainty
@@ -359,11 +430,11 @@ def _allow_for_noise(
     return FTest(float(f), df1, float(df2), float(p)) if p >= 0 else test
 
 
-def sharing_findings(test: FTest, shared: Sequence[str]) -> list[Finding]:
-    """Return a warning if the F-test clearly rejects sharing, or a note if it does so weakly."""
+def sharing_findings(test: FTest, shared: Sequence[str], is_rough: bool) -> list[Finding]:
+    """Return a warning if the F-test clearly rejects sharing, or a note if weakly or roughly."""
     cause = f"Separate values of {listed(shared)} fit the groups better than shared ones"
     cause, name = f"{cause}: {test.text()}. ", setting("shared")
-    if test.p < _CLEAR:
+    if test.p < _CLEAR and not is_rough:
         advice = "The groups differ, so take out of " + name + " what they do not share."
         return [warning("groups_differ", cause + advice)]
     if test.p < _SIGNIFICANT:

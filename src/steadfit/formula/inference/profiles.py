@@ -20,6 +20,10 @@ _GROWTH, _FARTHEST = 2.5, 1000
 # Beyond `_FAR` half-widths, a profile is flat if a step gains under `_LEVEL` of the rise left.
 _FAR, _LEVEL = 4, 0.01
 _ACCURACY = 1e-5  # An end is found to within this share of the quantile.
+# Each refit of rate equations with more parameters than this is dear, so two digits must do.
+_FEW_PARAMETERS, _ROUGH_ACCURACY = 4, 0.01
+# Their ends are bracketed as if at least so many half-widths out. A score beyond this is a jump.
+_NEAREST, _JUMP = 0.3, 0.25
 _TRIES = 60
 # A penalty's weight, against the data's own. A stiffer one would slow the solver on a curved path.
 _STIFFNESS = 10.0
@@ -74,6 +78,8 @@ class ProfileLikelihood:
     def is_open(self, index: int, groups: Array, level: float) -> Array:
         """Return whether a parameter's interval is unbounded, which is quicker than finding it."""
         target = _Parameter(self.fit.problem.curve, index, self.shared)
+        if np.isfinite(target.bounds).all():
+            return np.zeros(len(groups), bool)
         return np.any(np.isinf(self._interval(target, groups, level, False)), axis=1)
 
     @np.errstate(all="ignore")
@@ -120,8 +126,12 @@ class ProfileLikelihood:
         best, inner = self.fit.params[groups], np.zeros(len(groups))
         outer = np.full(len(groups), np.inf)
         last, last_score, reach = inner.copy(), inner - 1, np.minimum(1.0 if exact else 1.5, limit)
+        curve = self.fit.problem.curve
+        accuracy, nearest = (_ROUGH_ACCURACY, _NEAREST) if _is_dear(curve) else (_ACCURACY, 0)
         for _ in range(_TRIES):
             starts = best[active] + direction[active] * (reach - inner[active])[:, None]
+            if _is_dear(curve):  # A straight line soon leaves their curved valleys.
+                starts = best[active] * np.clip(np.nan_to_num(starts / best[active]), 0.5, 2)
             aim = value[active] + reach * half[active]
             params, rise = self._rise(target, groups[active], starts, best[active], aim, t[active])
             score = np.fmin(np.sqrt(np.maximum(rise, 0)) / t[active], 3) - 1
@@ -141,7 +151,11 @@ class ProfileLikelihood:
             place = target.at(params)[0]
             has_followed = (place - value[active]) / half[active] > reach / 2
             ends[active] = np.where(is_open & (has_followed | np.isfinite(bound)), bound, place)
-            going = ~is_open & (np.abs(score) > _ACCURACY) & (high - low > _ACCURACY * low)
+            is_bracketed = high - low <= accuracy * np.maximum(low, nearest)
+            if _is_dear(curve):  # A jump in their profile is a refit that failed, and no end.
+                jumped = active[is_bracketed & (np.abs(score) > _JUMP) & (high < 1)]
+                ends[jumped] = (value + half * np.minimum(limit, 1))[jumped]
+            going = ~is_open & (np.abs(score) > accuracy) & ~is_bracketed
             going &= inside | exact
             last, last_score = reach[going], score[going]
             active, reach = active[going], further[going]
@@ -172,6 +186,10 @@ class ProfileLikelihood:
         moved = Residuals.at(fit.problem.take(groups), fit.loss, params)
         deviance = fit.loss.deviance(moved.likelihood, True)
         return np.where(np.isnan(deviance), np.inf, deviance) - least
+
+
+def _is_dear(curve: Curve) -> bool:
+    return curve.has_history and len(curve.parameters) > _FEW_PARAMETERS
 
 
 def linear_model_interval(
@@ -211,7 +229,10 @@ class _Parameter:
 
     def refit(self, fit: Residuals, groups: Array, starts: Array, values: Array) -> Array:
         starts = np.where(self.own, values[:, None], starts)
-        solved = fit.working.solve(starts, groups, held=self.held, tolerance=1e-10)
+        is_dear = _is_dear(fit.problem.curve)
+        solved = fit.working.solve(
+            starts, groups, held=self.held, tolerance=1e-6 if is_dear else 1e-10, explores=is_dear
+        )
         if fit.loss.is_plain:
             return solved.params
         start = Minima.of(solved.params, solved.status)
