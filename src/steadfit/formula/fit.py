@@ -21,6 +21,7 @@ from steadfit.core.types import Array
 from steadfit.formula.checks.context import Flag
 from steadfit.formula.checks.goodness_of_fit import outlier_findings
 from steadfit.formula.checks.misspelling import EULERS_NUMBER, check_names, is_eulers_number
+from steadfit.formula.checks.scatter import SIGMA_TOO_SMALL
 from steadfit.formula.checks.sigmoids import refuse_negative_doses
 from steadfit.formula.fitting.batch import BatchFit, probe_curve
 from steadfit.formula.fitting.rate_constants import (
@@ -37,6 +38,7 @@ from steadfit.formula.groups.separate import Solution, fit_separately
 from steadfit.formula.groups.shared import fit_shared
 from steadfit.formula.inference.goodness import MOST_OUTLIERS
 from steadfit.formula.inference.noise_covariance import PRICE
+from steadfit.formula.inference.sandwich import exceeds_sigma
 from steadfit.formula.noise.values import NoiseValues
 from steadfit.formula.problem.inputs import FitInputs
 from steadfit.formula.problem.roles import ParameterRoles, assign_roles
@@ -84,7 +86,7 @@ def fit_formula(inputs: FitInputs) -> tuple[FormulaFit, list[Finding], Array]:
     if is_eulers_number(attempt.spec, attempt.found.fits):
         fixed = {**(attempt.spec.settings.fixed or {}), "e": np.e}
         return fit_formula(_with_settings(inputs, EULERS_NUMBER, fixed=fixed))
-    _, spec, rows, solution, found = _with_faults_cured(attempt, roles, seed)
+    inputs, spec, rows, solution, found = _with_faults_cured(attempt, roles, seed)
     fits, flags = found.fits, [_with_rows(flag, solution, rows) for flag in found.flags]
     outliers = rows.index_labels(found.outliers if rows.keys else found.outliers[:MOST_OUTLIERS])
     head, others = inputs.table.head, [name for name in inputs.given if name not in inputs.by]
@@ -136,15 +138,15 @@ def _with_faults_cured(attempt: _Attempt, roles: ParameterRoles | None, seed: in
     Least squares has had its errors corrected already. But with limits, errors in x, drift or
     random effects, a wrong model of the noise biases the values too, so only a new fit will do.
     """
-    spec, refit = attempt.spec, partial(_refit, roles=roles, seed=seed)
+    spec, refit = attempt.spec, partial(_refit, roles, seed)
     may_refit = spec.finds_noise and not spec.chooses_errors
-    if may_refit and attempt.flags("misfit"):
-        scaled = refit(attempt, absolute_sigma=False)
-        if scaled and _gain(attempt, scaled) > PRICE * attempt.n_noises:
-            attempt = scaled
+    if may_refit and _sigma_is_too_small(attempt):
+        # Groups may show together what none shows alone, and then none has a finding.
+        why = [] if attempt.flags("misfit") else [SIGMA_TOO_SMALL]
+        attempt = refit(attempt, *why, absolute_sigma=False) or attempt
     if may_refit and attempt.flags("uneven_noise"):
         weighted = refit(attempt, loss="auto")
-        if weighted and _gain(attempt, weighted) > PRICE and _has_variance_function(weighted):
+        if weighted and _has_variance_function(weighted):
             attempt = weighted
         elif weighted:  # The likelihood did not bear out the residuals, which limits distort.
             attempt = attempt.without("uneven_noise")
@@ -153,17 +155,18 @@ def _with_faults_cured(attempt: _Attempt, roles: ParameterRoles | None, seed: in
     if may_refit and attempt.flags("residual_pattern") and not spec.loss.correlation:
         drifting = refit(attempt, correlation="ar1")
         is_cured = drifting and not drifting.flags("residual_pattern", "slow_drift")
-        if drifting and is_cured and _gain(attempt, drifting) > PRICE * attempt.n_noises:
-            return drifting
+        if drifting and is_cured:
+            gain = _deviance(attempt.solution) - _deviance(drifting.solution)
+            return drifting if gain > PRICE * attempt.n_noises else attempt
     return attempt
 
 
 def _refit(
-    attempt: _Attempt, roles: ParameterRoles | None, seed: int, **changes: Any
+    roles: ParameterRoles | None, seed: int, attempt: _Attempt, *findings: Finding, **changes: Any
 ) -> _Attempt | None:
     """Return the fit under changed settings, or None if it fails or loses a group."""
     with suppress(SteadfitError):
-        other = _solve(_with_settings(attempt.inputs, **changes), roles, seed)
+        other = _solve(_with_settings(attempt.inputs, *findings, **changes), roles, seed)
         if np.array_equal(other.found.fits.fitted, attempt.found.fits.fitted):
             # A fit that no longer keeps to sigma must still say why.
             misfits = [] if other.spec.variance_known else attempt.flags("misfit")
@@ -171,8 +174,11 @@ def _refit(
     return None
 
 
-def _gain(before: _Attempt, after: _Attempt) -> float:
-    return _deviance(before.solution) - _deviance(after.solution)
+def _sigma_is_too_small(attempt: _Attempt) -> bool:
+    """Return whether the rows of all groups together scatter more than their given sigma."""
+    fits = attempt.found.fits
+    chi2, dof = fits.quality.chi2[fits.fitted], fits.quality.residual_dof[fits.fitted]
+    return bool(exceeds_sigma(chi2.sum(), dof.sum()))
 
 
 def _has_variance_function(attempt: _Attempt) -> bool:
@@ -215,7 +221,8 @@ def _fit_jointly(spec: Specification, rows: FitRows, roles: ParameterRoles, seed
 
 
 def _deviance(solution: Solution) -> float:
-    if solution.population:
+    """Return minus twice the log-likelihood. A mixed fit without one takes its curves as given."""
+    if solution.population and not np.isnan(solution.population.deviance):
         return solution.population.deviance
     return sum(part.fits.quality.deviance.sum() for part in solution.parts)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.compute.caching import cached_property
-from steadfit.core.data.cells import matrix, numbers
+from steadfit.core.data.cells import labels, matrix, numbers
 from steadfit.core.data.chunks import concatenated
 from steadfit.core.data.origin import cell_at, place
 from steadfit.core.data.targets import as_column, weights_of
@@ -302,10 +302,10 @@ class Specification:
             flat = usable & ~((weight > 0) & (weight < np.inf))
             self._refuse(frame, flat, "its sigma cannot be carried through the left side there")
         numbered = not by_position and frame.index.dtype.kind == "i"
-        labels = np.asarray(frame.index, np.int64) if numbered else np.arange(len(y))
+        index = np.asarray(frame.index, np.int64) if numbered else np.arange(len(y))
         is_even = self.noise.sigma is None and self.noise.weight is None and not self.noise.trials
         weights = np.empty((len(y), 0)) if is_even else np.full(len(y), weight)[:, None]
-        rows = Observations(x, y, weights, labels, auxiliary)
+        rows = Observations(x, y, weights, index, auxiliary)
         return rows if np.count_nonzero(usable) == len(y) else rows.take(usable)
 
     def check_sizes(self, batch: Batch) -> None:
@@ -390,3 +390,9 @@ def known_parameter(
         source + f" names {quoted(name)}, which is not a parameter.{hint} The parameters are "
         f"{listed(equation.parameters, most=20)}."
     )
+
+
+def group_name(key: Any) -> str:
+    """Return the text that names a group, as "A/1" does for the key ("A", 1.0) of two columns."""
+    parts = key if isinstance(key, tuple | list) else [key]
+    return "/".join(labels(pd.Series(parts, dtype=object)).fillna(""))

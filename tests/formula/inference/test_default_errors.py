@@ -230,16 +230,53 @@ def test_too_small_a_sigma_gives_way_under_every_part_of_the_noise(part, single,
         ("even", {}, {"loss": "squared"}),
     ],
 )
-def test_a_population_gets_the_noise_that_it_shows(kind, given, cure, grouped, codes, rng):
+@pytest.mark.parametrize("random", [["a", "c"], ["a"]])
+def test_a_population_gets_the_noise_that_it_shows(kind, given, cure, random, grouped, codes, rng):
     table = table_of(kind, rng, 100, groups=8)
     table["y"] *= rng.normal(1, 0.1, 8)[table["g"]]
-    roles = {"by": "g", "shared": ["k"], "random": ["a", "c"]}
+    roles = {"by": "g", "shared": ["k"], "random": random}
     fit, named = (grouped(DECAY, table, **roles, **settings) for settings in (given, cure))
     assert fit.population == pytest.approx(named.population, rel=1e-4)
     assert fit.population_stderr == pytest.approx(named.population_stderr, rel=1e-3)
     assert not codes(fit)
     copy = pickle.loads(pickle.dumps(fit))
     assert_allclose(copy.predict_interval(table), named.predict_interval(table), atol=1e-3)
+
+
+def test_groups_that_only_together_exceed_sigma_get_the_errors_of_their_scatter(
+    grouped, codes, rng
+):
+    table = table_of("even", rng, 10, groups=100)
+    table["y"] += rng.normal(0, 1, 100)[table["g"]]
+    roles = {"by": "g", "shared": ["a", "k"], "random": ["c"]}
+    fit, unknown = (grouped(DECAY, table, **roles, sigma=sigma) for sigma in (0.18, None))
+    assert fit.population_stderr == pytest.approx(unknown.population_stderr, rel=1e-3)
+    assert "misfit" in codes(fit, "note")
+
+
+def test_the_noise_of_a_population_that_starts_at_zero_is_found_in_any_units(grouped, rng):
+    x, g = np.tile(np.append(0, np.geomspace(0.2, 24, 11)), 12), np.arange(12).repeat(12)
+    curves = rng.normal(10, 1.5, 12)[g] * (np.exp(-0.15 * x) - np.exp(-1.5 * x))
+    table = pd.DataFrame({"g": g, "x": x, "y": curves * rng.normal(1, 0.1, 144)})
+    roles = {"by": "g", "shared": ["k", "ka"], "random": ["a"]}
+    usual, molar = (
+        grouped("y = a*(exp(-k*x) - exp(-ka*x))", table.assign(y=table.y * unit), **roles)
+        for unit in (1, 1e-9)
+    )
+    assert molar.noise_["noise_model"] == "proportional"
+    assert molar.population_stderr["k"] == pytest.approx(usual.population_stderr["k"], rel=1e-3)
+
+
+def test_a_second_fit_keeps_the_values_that_are_fixed_by_keys_of_two_columns(
+    grouped, codes, rng, tmp_path
+):
+    table = table_of("proportional", rng, 100, groups=2).assign(plate="A")
+    table["y"] = table["y"].astype(object).mask(table["y"] < 1.3, "<1.3")
+    fits = grouped(DECAY, table, ["plate", "g"], fixed={"c": {("A", 0): 1, ("A", 1): 1.01}})
+    assert fits.table["c"].tolist() == [1, 1.01]
+    assert "noise_chosen" in codes(fits, "note")
+    fits.save(tmp_path / "fits")
+    pd.testing.assert_frame_equal(load(tmp_path / "fits").fit(table).table, fits.table)
 
 
 def test_uneven_noise_is_a_warning_if_the_fit_with_it_fails(single, codes, rng, monkeypatch):

@@ -28,6 +28,11 @@ _SHARED_ERROR = note(
     f"{_MISSES_MEANS}, in no clear pattern. The errors allow for that as an error that replicates "
     "share, as repeated readings of one sample do. If they share none, the formula is not exact.",
 )
+SIGMA_TOO_SMALL = note(
+    "misfit",
+    "The groups as a whole scatter more than sigma says: the formula misses something, or sigma is "
+    "too small. So the errors are for noise of the size that the rows show. " + _LOOK,
+)
 _UNEVEN = warning(
     "uneven_noise",
     "The residuals grow with the curve, but no fit with such noise was found, so the errors may be "

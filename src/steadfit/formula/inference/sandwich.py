@@ -74,6 +74,11 @@ def _square_root(matrices: Array) -> Array:
     return (vectors * np.sqrt(np.maximum(values, 0))[:, None]) @ vectors.mT
 
 
+def exceeds_sigma(chi2: Array, dof: Array) -> Array:
+    """Return where the χ² test finds more scatter than a given sigma allows."""
+    return (special.chdtrc(dof, chi2) < _SIGMA_LEVEL) & (dof > 0)
+
+
 def with_errors_that_hold(fits: Fits, sandwich: Sandwich | None, is_pooled: bool) -> Fits:
     """Return the fits with errors and bands that allow for the noise that was found."""
     uncertainty, quality = fits.uncertainty, fits.quality
@@ -90,7 +95,7 @@ def with_errors_that_hold(fits: Fits, sandwich: Sandwich | None, is_pooled: bool
         chi2, dof = quality.chi2, quality.residual_dof
         if is_pooled:
             chi2, dof = np.full(len(fits), chi2.sum()), np.full(len(fits), dof.sum())
-        too_small = (special.chdtrc(dof, chi2) < _SIGMA_LEVEL) & (dof > 0)
+        too_small = exceeds_sigma(chi2, dof)
         if len(groups := (too_small & (noise.power == 0) & (noise.share == 0)).nonzero()[0]):
             scaled = select_groups(uncertainty, groups).estimated((chi2 / dof)[groups], dof[groups])
             uncertainty = replace_groups(groups, uncertainty, scaled)

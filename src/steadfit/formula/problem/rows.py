@@ -23,7 +23,7 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch, Observations
 from steadfit.formula.problem.inputs import FitInputs
 from steadfit.formula.search.samples import SAMPLE_ROWS, Samples, subsample
-from steadfit.formula.specification import Specification
+from steadfit.formula.specification import Specification, group_name
 
 # A chunk is long, so that threads seldom wait for Python, but its Jacobian has a bounded size.
 _CHUNK_ROWS, _CHUNK_CELLS = 65_536, 2**21
@@ -94,9 +94,7 @@ class Keys:
 
     def position(self, key: Any, source: str) -> int:
         """Return the number of the group with this `key`. An error names the setting `source`."""
-        parts = key if isinstance(key, tuple | list) else [key]
-        wanted = "/".join(labels(pd.Series(parts, dtype=object)).fillna(""))
-        names = self.names(range(len(self)))
+        wanted, names = group_name(key), self.names(range(len(self)))
         if wanted in names:
             return names.index(wanted)
         close = nearest(wanted, names)

@@ -33,7 +33,7 @@ from steadfit.formula.language.parsing import parse_constraint
 from steadfit.formula.noise.choices import choose_loss
 from steadfit.formula.problem.roles import shared_names
 from steadfit.formula.settings import FormulaSettings, name_list
-from steadfit.formula.specification import KnownNoise, Specification, known_parameter
+from steadfit.formula.specification import KnownNoise, Specification, group_name, known_parameter
 
 _START, _FIXED, _BOUNDS, _FIT_RANGE = map(setting, ["start", "fixed", "bounds", "fit_range"])
 
@@ -266,7 +266,9 @@ class ParameterSpecification:
         found: dict[str, Any] = {}
         for name, value in self._by_name(given, source).items():
             if isinstance(value, Mapping | pd.Series) and len(value) and name not in self.named:
-                found[name] = {key: _number(one, name, source) for key, one in value.items()}
+                found[name] = {
+                    group_name(key): _number(one, name, source) for key, one in value.items()
+                }
             else:
                 found[name] = _number(value, name, source)
         return found
