@@ -105,8 +105,8 @@ class NumberColumn:
             cell = clock and sum(int(n or 0) / 60**k for k, n in enumerate(clock.groups()))
         elif isinstance(cell, str) and _PLAIN_NUMBER.fullmatch(cell):
             cell = float(cell)
-        if not isinstance(cell, _NUMBER_TYPES):
-            return None
+        if not isinstance(cell, _NUMBER_TYPES) or isinstance(cell, np.timedelta64):
+            return None  # NumPy's durations pass for whole numbers, in a unit of their own.
         value = (float(cell) - self.standard.centre) / self.standard.scale
         return [value] if abs(value) <= LARGEST else None
 

@@ -59,7 +59,8 @@ def _is_empty(cell: Any) -> bool:
 
 def _cells(X: Any, given: Sequence[str]) -> Mapping[str, Any] | None:
     if isinstance(X, pd.DataFrame) and len(X) == 1 and X.columns.is_unique:
-        return dict(zip(X.columns.tolist(), X.to_numpy()[0].tolist(), strict=True))
-    if isinstance(X, np.ndarray) and X.shape == (1, len(given)):
+        # One common type would round a long ID, and turn a duration into nanoseconds.
+        return dict(zip(X.columns.tolist(), X.to_numpy(object)[0].tolist(), strict=True))
+    if isinstance(X, np.ndarray) and X.shape == (1, len(given)) and X.dtype.kind not in "mM":
         return dict(zip(given, X.tolist()[0], strict=True))
     return dict(X.items()) if is_one_row(X) else None
