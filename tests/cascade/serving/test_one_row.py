@@ -97,3 +97,33 @@ def test_a_pipeline_may_pass_a_sparse_matrix():
     X = np.random.default_rng(0).integers(8, size=(200, 2))
     pipeline = make_pipeline(OneHotEncoder(), CascadeRegressor(recipe="linear"))
     assert pipeline.fit(X, X[:, 0] % 3).score(X, X[:, 0] % 3) > 0.99
+
+
+def test_one_row_keeps_every_digit_of_a_long_id(fit):
+    X = pd.DataFrame({"account": 2**60 + np.arange(60) % 3, "x": np.linspace(0, 1, 60)})
+    model = fit(X, 10 * (X.account % 2) + X.x, categorical=["account"], recipe="linear", cv=2)
+    assert model.predict(X[1:2]) == pytest.approx([10], abs=0.2)
+
+
+@pytest.mark.parametrize("unit", ["s", "ns"])
+def test_one_duration_is_read_in_seconds(fit, unit):
+    X = pd.DataFrame({"wait": np.arange(60).astype("m8[m]").astype(f"m8[{unit}]")})
+    model = fit(X, np.arange(60.0), recipe="linear", cv=2)
+    for row in (X[7:8], X.to_numpy()[7:8], {"wait": X.wait.to_numpy()[7]}):
+        assert model.predict(row) == pytest.approx([7], abs=0.1)
+
+
+@pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
+@pytest.mark.parametrize("settings", [{}, {"time": "date", "group": "shop_id"}])
+def test_just_the_series_that_a_trend_takes_below_zero_are_marked(fit, settings):
+    def table(shops, months):
+        dates = pd.Timestamp("2020") + pd.to_timedelta(30 * np.array(months), "D")
+        return pd.DataFrame({"shop_id": [f"shop {k}" for k in shops], "date": dates})
+
+    shops, months = np.divmod(np.arange(20 * 24), 24)
+    y = 100 + 6 * (7 * shops % 20) - 4 * months + np.random.default_rng(0).normal(size=len(shops))
+    model = fit(table(shops, months), y, recipe="linear", **settings)
+    # Shop 0 reaches zero in month 25, their mean in month 39, and shop 17 in month 54.
+    rows = model.predict_table(table([0, 0, 17, 17], [20, 30, 45, 60]))
+    assert rows.prediction.tolist() == pytest.approx([20, 0, 34, 0], abs=4)
+    assert rows.unfamiliar_reason.str.contains("clamped").tolist() == [False, True, False, True]

@@ -25,7 +25,6 @@ from steadfit.core.compute.threads import threads
 from steadfit.core.data.cells import numbers
 
 _CHUNK_ROWS = 2_048
-_CLAMPED = "the {} falls below zero, where predictions are clamped"
 
 
 class EncodedRows(NamedTuple):
@@ -108,16 +107,20 @@ class FittedCascade:
 
     def _clamped(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
         """Return, by reason, the rows that a base or a trend would take below a floor of zero."""
-        target, trend = self.objective.target, self.by_case[-1].trend
+        target = self.objective.target
         if self.base and not cast(SquaredObjective, self.objective).domain[1](-np.ones(1)):
             values = self.base.predict(frame)
             beyond = (values < 0) & (target.apply(values) <= self.base.least)
-            return {_CLAMPED.format("base"): beyond}
-        if trend and trend.slope < 0 and trend.zero is None and self.never_negative:
-            X = self.encoding.matrix(frame)
-            later = self._case_numbers(X) == len(self.cases)
-            return {_CLAMPED.format("trend"): later & (target.undo(trend.predict(X)) < 0)}
-        return {}
+            return {"the base falls below zero, where predictions are clamped": beyond}
+        falling = [k for k, own in enumerate(self.by_case) if own.trend and own.trend.slope < 0]
+        if not (falling and self.never_negative):
+            return {}
+        rows, below = self.encode(frame), np.zeros(len(frame), dtype=bool)
+        numbers = self._case_numbers(rows.X)
+        for number in np.intersect1d(falling, numbers):
+            own = numbers == number
+            below[own] = target.undo(self.by_case[number]._standardised(rows.take(own))) < 0
+        return {"the trend takes it below zero, where predictions are clamped": below}
 
     def predict(
         self, rows: EncodedRows, n_jobs: int | None, levels: np.ndarray | None = None
