@@ -313,7 +313,8 @@ class CascadeModel(Supervised, Estimator):
     def _fitted_state(self) -> State:
         base = self._fit.base and anonymous_base(self._fit.base)
         fit = replace(self._fit, base=base, typical=self._typical())
-        if "compact" not in self._record:  # An export looks each label up by its text.
+        # An export looks each label up by its text.
+        if "compact" not in self._record or base or fit.encoding.worded:
             fit = replace(fit, encoding=fit.encoding.sealed())
         own = {"account": self._record, "classes": self._labels}
         return {"fit": to_state(fit), "bins": to_state(self.held_out_bins_), **own}

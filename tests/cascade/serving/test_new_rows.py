@@ -132,3 +132,12 @@ def test_so_is_the_order_in_which_a_file_was_read(fit, predict, tmp_path, days, 
     model.save(tmp_path / "model")
     predicted = predict(tmp_path / "model", pd.DataFrame({"date": ["02/05/2021"], "other": 1}))[2]
     assert predicted == pytest.approx(model.predict({"date": ["2021-02-05"]}))
+
+
+@pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
+def test_a_blank_text_is_marked_as_an_empty_cell_is(fit, mixed_table):
+    X, y = mixed_table(120)
+    rows = fit(X, y, recipe="linear", cv=2).predict_table(
+        X.iloc[[0] * 3].assign(a=["1", " ", None])
+    )
+    assert rows.unfamiliar_reason.tolist() == ["", "a is empty", "a is empty"]

@@ -19,6 +19,7 @@ from scipy.spatial import KDTree
 from scipy.stats import ortho_group
 
 from steadfit import CascadeClassifier, CascadeRegressor, FormulaRegressor, load, read_table
+from steadfit.cascade.serving import distillation
 from steadfit.core.findings import quietly
 
 pytestmark = pytest.mark.slow
@@ -350,3 +351,35 @@ def test_a_loaded_model_still_knows_its_labels_in_any_spelling(tmp_path):
         for again in (loaded, pickle.loads(pickle.dumps(loaded))):
             pd.testing.assert_frame_equal(again.predict_table(new), model.predict_table(new))
             assert again.predict(X.iloc[0].to_dict()) == model.predict(X.iloc[0].to_dict())
+
+
+@pytest.mark.parametrize("settings", [{}, {"base": FormulaRegressor("y = a + b*dose")}])
+def test_a_compact_model_that_cannot_be_exported_saves_no_label(settings, tmp_path, monkeypatch):
+    monkeypatch.setattr(distillation, "_TREES", 5)
+    X, y, names = visits(0)
+    X = X.drop(columns="remark") if settings else X
+    model = fitted_to(CascadeRegressor, X, y, recipe="linear", cv=2, **settings).compact()
+    text = Contents(model, tmp_path / "model").text
+    assert not any(word in text for word in (*names, "moved"))
+
+
+def test_a_base_that_reads_every_column_saves_no_cell_of_one_row(tmp_path):
+    X, y = customers(0)
+    X = X[["remark", "debt"]].assign(age=X.age.astype(str))
+    base = CascadeRegressor(recipe="linear", cv=2)
+    model = fitted_to(CascadeRegressor, X, y, recipe="linear", cv=2, base=base)
+    text = Contents(model, tmp_path / "model").text
+    assert "secret" not in text and X.age.iloc[0] not in text
+    with quietly():
+        shares = load(tmp_path / "model").explain(X[:3])
+        assert shares.sum(axis=1).to_numpy() == pytest.approx(model.predict(X[:3]))
+
+
+def test_a_note_on_a_spreadsheets_day_numbers_saves_none_of_them(fit, tmp_path):
+    X, y = customers(0)
+    X[MEASURES].assign(date=41_237 + 7 * np.arange(N), y=y).to_csv(tmp_path / "t.csv", index=False)
+    model = fit(read_table(tmp_path / "t.csv"), "y", recipe="linear", cv=2)
+    model.save(tmp_path / "model")
+    assert "41237" in str(model.findings_)
+    saved = {own.code: own.message for own in load(tmp_path / "model").findings_}["date_numbers"]
+    assert "41237" not in saved and "'date'" in saved

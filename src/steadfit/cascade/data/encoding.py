@@ -304,10 +304,15 @@ class Encoding:
     def categories(self) -> list[str]:
         return [column.name for column in self.columns if isinstance(column, CategoryColumn)]
 
+    @property
+    def worded(self) -> list[TextColumn | MixedColumn]:
+        """The columns of free text, or of words among numbers, which no export can read."""
+        return [own for own in self.columns if isinstance(own, TextColumn | MixedColumn)]
+
     def sealed(self) -> "Encoding":
         """Return the encoding with digests in place of its labels and words, for saving."""
-        worded = CategoryColumn | MixedColumn | TextColumn
-        return Encoding([own.sealed() if isinstance(own, worded) else own for own in self.columns])
+        texts = CategoryColumn | MixedColumn | TextColumn
+        return Encoding([own.sealed() if isinstance(own, texts) else own for own in self.columns])
 
     def only(self, names: Collection[str]) -> "Encoding":
         """Return the encoding of the columns that have these names."""

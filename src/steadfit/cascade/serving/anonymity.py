@@ -6,26 +6,27 @@ from dataclasses import replace
 from steadfit.cascade.training.offsets import Base
 from steadfit.core.findings import Finding
 from steadfit.core.model import Model
+from steadfit.core.text import listed
 
-_QUOTING_LABELS = ("similar_labels", "codes_as_category", "labels_merged")
-_WITHHELD = (
-    "This is about single rows or labels, which a saved model does not hold. Fit again to read it."
-)
+# The messages of these findings quote cells of their columns.
+_QUOTING_CELLS = ("similar_labels", "codes_as_category", "labels_merged", "date_numbers")
 
 
-def anonymous_finding(finding: Finding, sealed: Collection[str] = ()) -> Finding:
+def anonymous_finding(finding: Finding, inputs: Collection[str]) -> Finding:
     """Return the finding without its rows' labels, as even a number may be a person's ID.
 
-    `sealed` names the columns whose labels are not stored.
+    A message is withheld if it names a row, or quotes a target or a cell of one of the `inputs`.
     """
     names = (row if isinstance(row, str) else f"row {row}" for row in finding.rows)
-    quotes_a_row = (
+    if (
         finding.code == "wild_row"
-        or (finding.code in _QUOTING_LABELS and any(name in sealed for name in finding.columns))
+        or (finding.code in _QUOTING_CELLS and any(name in inputs for name in finding.columns))
         or any(name in finding.message for name in names)
-    )
-    message = _WITHHELD if quotes_a_row else finding.message
-    return replace(finding, message=message, rows=(), cell=None)
+    ):
+        about = f" about {listed(finding.columns)}" if finding.columns else ""
+        message = f"A finding{about} quoted the table, so it was not saved. Fit again to read it."
+        finding = replace(finding, message=message)
+    return replace(finding, rows=(), cell=None)
 
 
 def anonymous_base(base: Base) -> Base:
@@ -33,7 +34,7 @@ def anonymous_base(base: Base) -> Base:
     if not isinstance(model := base.regressor, Model):
         return base
     state = model.to_state()
-    state["findings"] = [anonymous_finding(finding).to_state() for finding in model.findings_]
+    state["findings"] = [anonymous_finding(own, base.columns).to_state() for own in model.findings_]
     if "outliers" in state["fit"]:
         state["fit"]["outliers"] = []
     return replace(base, regressor=model.from_state(state, model.archive_version))

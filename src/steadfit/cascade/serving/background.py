@@ -15,6 +15,7 @@ from steadfit.cascade.data.repeats import Repeats
 from steadfit.cascade.data.ties import Ties
 from steadfit.cascade.nodes.radial import similar_subjects
 from steadfit.core.data.cells import labels
+from steadfit.core.data.disclosure import LEAST_COUNT
 
 _BINS, _PROFILED_COLUMNS = 10, 30
 # So many typical rows are chosen from so many synthetic ones, to match so many real ones.
@@ -120,12 +121,16 @@ def typical_rows(
 def _as_numbers(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return a column as numbers, and the labels that they stand for, if any.
 
-    A label of only a few rows becomes the commonest one.
+    A label of only a few rows becomes the commonest one, or blank if that is rare too.
     """
     if cells.dtype.kind not in "Ob":
         return np.where(pd.isna(cells), np.nan, cells.astype(float)), cells[:0]
     codes, names = pd.factorize(cells, use_na_sentinel=False)
     counts = np.bincount(codes)
+    if counts.max() < LEAST_COUNT:
+        if not np.isnan(values := pd.to_numeric(cells, errors="coerce").astype(float)).all():
+            return values, cells[:0]  # They are numbers that were given as text.
+        names = np.full(len(names), "", dtype=object)
     return np.where(counts[codes] < _AGGREGATED_ROWS, counts.argmax(), codes), names
 
 

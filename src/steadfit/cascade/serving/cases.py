@@ -12,6 +12,7 @@ from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 from steadfit.cascade.nodes.base import Cascade
 from steadfit.cascade.training.conformal import ConformalIntervals, ConformalSets
 from steadfit.cascade.training.offsets import Trend
+from steadfit.core.data.cells import labels
 
 # Gaps in this share of the training rows are usual, and in this many their cost has been learned.
 _USUAL_SHARE, _ROWS_TO_LEARN = 0.01, 30
@@ -76,7 +77,7 @@ class Gaps:
         """
         causes = {}
         for name in self.names:
-            causes[f"{name} is empty"] = empty = frame[name].isna().to_numpy()
+            causes[f"{name} is empty"] = empty = _is_empty(frame[name])
             if isinstance((own := encoding.only([name])).columns[0], MixedColumn):
                 unknown = _has_gap(own, name, own.matrix(frame)) & ~empty
                 causes[f"{name} has neither a number nor a word that was seen"] = unknown
@@ -85,6 +86,12 @@ class Gaps:
 
 def _variance(values: np.ndarray) -> float:
     return float(values.var(axis=0).sum())
+
+
+def _is_empty(column: pd.Series) -> np.ndarray:
+    if column.dtype.kind == "O":  # A blank text is an empty cell, as it is in a file.
+        return np.asarray(labels(column).fillna("").str.strip() == "", dtype=bool)
+    return np.asarray(column.isna())
 
 
 def _has_gap(encoding: Encoding, name: str, X: np.ndarray) -> np.ndarray:
