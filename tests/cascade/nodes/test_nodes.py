@@ -84,6 +84,20 @@ def test_no_leaf_of_a_booster_holds_fewer_than_three_rows(objective):
     assert pruned > 5
 
 
+def test_trees_on_the_kernel_learn_a_step_that_it_rounds_off(rmse):
+    def stepped(own):
+        return replace(own, y=own.y + 3 * (own.X[:, 2] > 0.3))
+
+    train, new = stepped(rows(600)), stepped(rows(500, seed=1))
+    plain = KernelRidge("kernel", steps=20)
+    boosted = replace(plain, booster=Booster("residuals", rounds=60))
+    fit = boosted.fit(train, new, 0, Budget())
+    assert fit.at_stage(5).predict(new.X) == pytest.approx(fit.stages[5], abs=0.02)
+    refit = boosted.tuned_from([fit.predictor]).fit(train, None, 0, Budget()).predictor
+    alone = plain.fit(train, None, 0, Budget()).predictor
+    assert rmse(new.y, refit.predict(new.X)) < 0.9 * rmse(new.y, alone.predict(new.X))
+
+
 def test_flat_trees_agree_with_a_walk_to_the_last_digit():
     """Random splits give a column more thresholds than one byte can count."""
     train, new = rows(300, gaps=[0]), rows(200, seed=1, gaps=[0, 1]).X

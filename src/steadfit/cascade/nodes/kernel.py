@@ -7,7 +7,8 @@ region has a fit of its own.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, cast
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
@@ -15,8 +16,10 @@ from scipy.linalg import lapack, solve_triangular
 from steadfit.cascade.budget import Budget
 from steadfit.cascade.data.features import NodeRows, Warp, sample_positions, warp_columns
 from steadfit.cascade.nodes.base import CascadeNode, NodeFit, Predictor
+from steadfit.cascade.nodes.forest import Forest
 from steadfit.cascade.nodes.metric import Metric, learn_metric
 from steadfit.cascade.nodes.radial import RadialBasis, microaggregate, similar_subjects
+from steadfit.cascade.nodes.trees import Booster
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.threads import with_spare_threads
 
@@ -68,7 +71,7 @@ class Region:
 
 @dataclass(frozen=True)
 class KernelMachine:
-    """Predicts by the kernel ridge fit of the region that a row falls in.
+    """Predicts by the kernel ridge fit of the region that a row falls in, plus any `trees`.
 
     `cuts` is a binary tree of hyperplanes in heap order, each a normal and then an offset.
     """
@@ -77,13 +80,17 @@ class KernelMachine:
     metric: Metric
     cuts: np.ndarray
     regions: list[Region]
+    trees: Forest | None = None
 
     @cached_property
     def _bases(self) -> list[list[RadialBasis]]:
         return [region.bases(self.metric) for region in self.regions]
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        X = self.warp.apply(X)
+        predicted = self._predict_warped(self.warp.apply(X))
+        return predicted + self.trees.predict(X) if self.trees else predicted
+
+    def _predict_warped(self, X: np.ndarray) -> np.ndarray:
         if len(self.regions) == 1:
             return self._predict_in(0, X)
         at = np.zeros(len(X), dtype=int)
@@ -107,6 +114,8 @@ class KernelRidge(CascadeNode):
     #: The inducing points grow with the rows, so this bounds the size of the model.
     most_rows: int = 100_000
     ranked: bool = True
+    #: It learns the residuals, which hold the steps and the detail that inducing points miss.
+    booster: Booster | None = None
     #: Earlier fits' warps and learned metrics, which later fits may reuse.
     known: tuple[tuple[Warp, Metric], ...] = ()
 
@@ -125,11 +134,18 @@ class KernelRidge(CascadeNode):
             _fit_region(rows.take(own), _distinct(pooled.take(own)), metric, budget)
             for own in parts
         ]
-        return NodeFit(KernelMachine(warp, metric, cuts, regions))
+        machine = KernelMachine(warp, metric, cuts, regions)
+        if self.booster is None:
+            return NodeFit(machine)
+        some = train.at_most(self.most_rows, seed)
+        return _boost_residuals(machine, self.booster, some, held_out, seed, budget)
 
     def tuned_from(self, predictors: Sequence[Predictor]) -> CascadeNode:
         machines = cast(Sequence[KernelMachine], predictors)
-        return replace(self, known=tuple((own.warp, own.metric) for own in machines))
+        booster = self.booster and self.booster.tuned_from(
+            [cast(Forest, m.trees) for m in machines]
+        )
+        return replace(self, booster=booster, known=tuple((m.warp, m.metric) for m in machines))
 
     def _known_metric(self, warp: Warp) -> Metric:
         """Return the median of earlier fits' hyperparameters, in the column order of `warp`."""
@@ -139,6 +155,32 @@ class KernelRidge(CascadeNode):
             scales.append([by_key.get(key, np.zeros(2)) for key in _column_keys(warp)])
         sizes = [metric.sizes for _, metric in self.known]
         return Metric(np.median(scales, axis=0).T, np.median(sizes, axis=0))
+
+
+def _boost_residuals(
+    machine: KernelMachine,
+    booster: Booster,
+    train: NodeRows,
+    held_out: NodeRows | None,
+    seed: int,
+    budget: Budget,
+) -> NodeFit:
+    """Return the machine with trees that are fitted to its residuals, and their stages."""
+    train = replace(train, y=train.y - machine.predict(train.X))
+    if held_out is not None:
+        start = machine.predict(held_out.X)
+        held_out = replace(held_out, y=held_out.y - start)
+    fit: Any = booster.fit(train, held_out, seed, budget)
+    return NodeFit(
+        replace(machine, trees=fit.predictor),
+        None if held_out is None else start + fit.stages,
+        partial(_at_stage, machine, fit.at_stage),
+        fit.timed_out,
+    )
+
+
+def _at_stage(machine: KernelMachine, trees_at: Any, stage: int) -> KernelMachine:
+    return replace(machine, trees=trees_at(stage))
 
 
 def _column_keys(warp: Warp) -> list[int]:

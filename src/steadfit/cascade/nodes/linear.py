@@ -40,8 +40,9 @@ class LinearSpline:
     stage: int = 0
 
     def predict(self, X: np.ndarray) -> np.ndarray:
-        basis = _spline_basis(self.warp.apply(X), self.knotted, self.knot_at)
-        return basis @ self.coefficients + self.intercept
+        X = self.warp.apply(X)
+        slopes, bends = self.coefficients[: X.shape[1]], self.coefficients[X.shape[1] :]
+        return X @ slopes + _hinges(X, self.knotted, self.knot_at) @ bends + self.intercept
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,8 @@ class Ridge(CascadeNode):
         signs = np.zeros(rows.X.shape[1]) if rows.directions is None else rows.directions
         free = signs[knotted] == 0  # A knot might turn a monotone column back.
         knotted, knot_at = knotted[free], knot_at[free]
-        basis, signs = _spline_basis(rows.X, knotted, knot_at), np.pad(signs, (0, len(knotted)))
+        basis = np.hstack([rows.X, _hinges(rows.X, knotted, knot_at)], dtype=float)
+        signs = np.pad(signs, (0, len(knotted)))
         if self.objective is None:
             return NodeFit(LinearSpline(warp, knotted, knot_at, *_ridge_by_gcv(basis, rows, signs)))
 
@@ -96,8 +98,10 @@ def _place_knots(X: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     return np.repeat(np.arange(len(inner)), list(map(len, inner))), np.concatenate(inner)
 
 
-def _spline_basis(X: np.ndarray, knotted: np.ndarray, knot_at: np.ndarray) -> np.ndarray:
-    return np.hstack([X, _HINGE_SCALE * np.abs(X[:, knotted] - knot_at)], dtype=float)
+def _hinges(X: np.ndarray, knotted: np.ndarray, knot_at: np.ndarray) -> np.ndarray:
+    hinges = X.take(knotted, axis=1)  # New arrays of this size cost more than their arithmetic.
+    hinges -= knot_at
+    return np.multiply(np.abs(hinges, out=hinges), _HINGE_SCALE, out=hinges)
 
 
 def _ridge_by_gcv(X: np.ndarray, rows: NodeRows, signs: np.ndarray) -> tuple[np.ndarray, float]:

@@ -22,6 +22,7 @@ _SUBSPACE = 0.5
 LINEAR = Ridge("linear")
 _ADDITIVE = Ridge("additive", cube_root=True, n_knots=6)
 _SUBSPACE_NODE = Booster("subspace", rate=0.15, leaves=12, split_share=0.7, rounds=300)
+_ON_KERNEL = Booster("residuals", rate=0.08, leaves=24, leaf_rows=15, split_share=0.4, rounds=500)
 _HIDDEN = Booster("boosted trees", rate=0.1, leaves=12, leaf_rows=20, rounds=300, most_rows=100_000)
 
 
@@ -30,6 +31,8 @@ class NodePlan:
     """Lists the base learners of one effort level: input `nodes` by priority, and `hidden` ones."""
 
     nodes: Sequence[CascadeNode]
+    #: The kernel is boosted only for squared error and without constraints. These join elsewhere.
+    for_other_losses: Sequence[CascadeNode] = ()
     hidden: Sequence[CascadeNode] = (_HIDDEN,)
     n_subspaces: int = 0
     #: How many predictions may be spent on measuring the columns' importance.
@@ -50,10 +53,12 @@ PLANS = {
     "good": NodePlan(
         nodes=[
             LINEAR,
-            Booster("boosted trees", always_trained=True, rate=0.1, split_share=0.4, rounds=1_000),
-            KernelRidge("kernel", cube_root=True),
+            Booster("boosted trees", always_trained=True, rate=0.1, split_share=0.4, rounds=500),
+            KernelRidge("kernel", cube_root=True, booster=_ON_KERNEL),
             _ADDITIVE,
             ExtraTrees("extra trees", trees=12),
+        ],
+        for_other_losses=[
             Booster(
                 "shallow trees",
                 cube_root=True,
@@ -69,7 +74,7 @@ PLANS = {
         nodes=[
             LINEAR,
             Booster("boosted trees", always_trained=True, rate=0.05, row_share=0.8),
-            KernelRidge("kernel", cube_root=True, steps=160, region_rows=6_000),
+            KernelRidge("kernel", cube_root=True, steps=160, region_rows=6_000, booster=_ON_KERNEL),
             _ADDITIVE,
             ExtraTrees("extra trees", trees=32),
             Network("network"),
@@ -93,7 +98,11 @@ def input_nodes(
     subspaces = [
         replace(_SUBSPACE_NODE, name=f"subspace {k + 1}", subspace=share) for k in range(count)
     ]
-    nodes = [_scale_to_rows(node, n_rows) for node in (*plan.nodes, *subspaces)]
+    nodes = list(plan.nodes)
+    if problem.objective.link or problem.directions is not None:
+        nodes = [replace(n, booster=None) if isinstance(n, KernelRidge) else n for n in nodes]
+        nodes += plan.for_other_losses
+    nodes = [_scale_to_rows(node, n_rows) for node in (*nodes, *subspaces)]
     nodes = [node for node in nodes if node.supports_monotone or problem.directions is None]
     for regressor in as_list(settings.nodes):
         name = unused_name(type(regressor).__name__, [node.name for node in nodes])
