@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from steadfit.cascade.data.dates import is_date, timestamps
+from steadfit.cascade.data.dates import is_date
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 
 # The target's swings are measured in this many stretches of time, and count as growing if the slope
@@ -33,7 +33,8 @@ def horizon_record(oof: OutOfFold) -> dict[str, Any]:
     end = np.nanmax(times) + reach
     until = f"{round(end, 1 - int(np.floor(np.log10(reach)))):.15g}"
     if is_date(oof.data.frame[oof.data.time]):
-        until = timestamps(end).strftime("%Y-%m-%d" if reach >= 1 else "%Y-%m-%d %H:%M")
+        minute = np.datetime64(round(end * 24 * 60), "m")  # It may lie beyond the year 9999.
+        until = str(minute.astype("M8[D]") if reach >= 1 else minute).replace("T", " ")
     return {"column": oof.data.time, "until": until, "growth": oof.truth.growth}
 
 
