@@ -151,9 +151,9 @@ def _train_case(
 ) -> OutOfFold:
     """Take off a base or a trend, and train a cascade on the folds of one of the `schemes`."""
     data, problem, first = scheme.data, scheme.problem, scheme is schemes[0]
-    within_span = first and any(other.data.time for other in schemes[1:])
-    axis = None if within_span else find_time_axis(encoding, data.time)
-    offsets = _fit_offsets(problem, data, axis, settings, resources)
+    later = next((other.data.time for other in schemes[1:] if other.data.time), None)
+    axis = None if first and later else find_time_axis(encoding, data.time or later)
+    offsets = _fit_offsets(problem, schemes[0].problem, data, axis, settings, resources)
     root = None if offsets.values or settings.classifies else CubeRoot.if_skewed(problem.y)
     problem = replace(problem, offsets=offsets.values, root=root)
     naive = None
@@ -240,6 +240,7 @@ def _monotone_directions(data: Dataset, encoding: Encoding) -> np.ndarray | None
 
 def _fit_offsets(
     problem: LearningProblem,
+    labelled: LearningProblem,
     data: Dataset,
     time_axis: TimeAxis | None,
     settings: CascadeSettings,
@@ -250,7 +251,7 @@ def _fit_offsets(
         return base_offsets(settings.base, data, problem, resources.workers)
     if time_axis is None or settings.recipe == "paper" or settings.classifies:
         return Offsets()
-    return trend_offsets(problem, time_axis, resources.share(_PROBE_TIME))
+    return trend_offsets(problem, labelled, time_axis, resources.share(_PROBE_TIME))
 
 
 def _seasonal_nodes(data: Dataset, encoding: Encoding, period: int) -> list[CascadeNode]:

@@ -145,6 +145,21 @@ def test_the_claim_for_later_dates_allows_for_errors_that_grow(fit, rmse, rate):
     assert ("for growth" in model.summary().answer) == bool(rate)
 
 
+@pytest.mark.parametrize("time", ["date", "year"])
+def test_new_subjects_follow_the_trend_to_later_dates(fit, time):
+    def shops(first, count, steps):
+        rng, (shop, step) = np.random.default_rng(first), np.mgrid[:count, steps].reshape(2, -1)
+        times = {
+            "date": pd.Timestamp("2020") + pd.to_timedelta(30 * step, "D"),
+            "year": 1980 + step,
+        }
+        X = pd.DataFrame({"shop_id": [f"s{first + k}" for k in shop], time: times[time]})
+        return X, 200 + rng.normal(0, 35, count)[shop] + 3 * step + rng.normal(0, 2, len(step))
+
+    model, (X, y) = fit(*shops(0, 40, np.s_[:24]), recipe="linear"), shops(40, 400, np.s_[30:42])
+    assert abs(np.mean(y - model.predict(X))) < 15  # Without the trend it is near 40.
+
+
 def test_a_horizon_may_lie_beyond_the_year_9999(fit):
     days = np.datetime64("9999-12-31") - np.arange(80)[::-1]
     model = fit(pd.DataFrame({"date": days.astype("M8[s]")}), np.arange(80.0), recipe="linear")

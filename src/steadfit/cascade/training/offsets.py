@@ -152,18 +152,21 @@ def find_time_axis(encoding: Encoding, time: str | None) -> TimeAxis | None:
     return None
 
 
-def trend_offsets(problem: LearningProblem, axis: TimeAxis, resources: Resources) -> Offsets:
+def trend_offsets(
+    problem: LearningProblem, labelled: LearningProblem, axis: TimeAxis, resources: Resources
+) -> Offsets:
     """Detrend: choose no trend, a linear or an exponential one, by a quick model's forecasts.
 
     Trees cannot extrapolate, so the nodes learn the residuals of the chosen trend. A trend that
-    breaks a monotone constraint is not used.
+    breaks a monotone constraint is not used. The choice is made on the problem that is `labelled`
+    with its subjects, as their differences would otherwise drown the trend's gain.
     """
     dated = np.flatnonzero(~np.isnan(problem.X[:, axis.column]))
     rows = dated[sample_positions(len(dated), PROBE_ROWS, problem.seed)]
     times = problem.X[rows, axis.column]
     if len(np.unique(times)) < _LEAST_TIMES:
         return Offsets()
-    plain = problem.part(rows, make_folds(len(rows), PROBE_FOLDS, times=times))
+    plain = labelled.part(rows, make_folds(len(rows), PROBE_FOLDS, times=times))
     zero = float(problem.objective.target.apply(np.zeros(1))[0])
     forms = [None, partial(_trend_by_fold, axis, None)]
     if problem.y.min() > zero:
