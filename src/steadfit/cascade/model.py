@@ -114,7 +114,8 @@ class CascadeModel(Supervised, Estimator):
         # A later time or a new subject alone does not make a row unfamiliar.
         settled, judged = fit.settled.without_words(data.frame)
         judged = judged[[*(own.name for own in settled.measures(data.time)), *settled.categories]]
-        self._learn_inputs(RangeDetector.of(judged, settled.categories), judged)
+        owners = result.repeats.owners if result.repeats else None
+        self._learn_inputs(RangeDetector.of(judged, settled.categories), judged, owners)
         self._labels = data.classes
         # Neither a model file nor a pickle holds these rows.
         some = sample_positions(len(data.y), MATCHED_ROWS)

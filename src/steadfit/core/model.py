@@ -258,15 +258,19 @@ class Supervised(Model):
         return self._novelty.get()
 
     def _learn_inputs(
-        self, ranges: RangeDetector | Callable[[], RangeDetector], inputs: np.ndarray | pd.DataFrame
+        self,
+        ranges: RangeDetector | Callable[[], RangeDetector],
+        inputs: np.ndarray | pd.DataFrame,
+        subjects: np.ndarray | None = None,
     ) -> None:
         """Keep a sample of the inputs, so that the novelty detector can be fitted on first use.
 
         `ranges` checks each column alone; a function that returns it is called on first use.
         `inputs` holds the training rows: a frame with the `numeric_columns` of `ranges`, or an
         array (n, d) of just those columns. The sample is dropped once the detector is fitted.
+        `subjects` gives one number to the rows that repeat each other.
         """
-        self._novelty = defer_detector(ranges, inputs, getattr(self, "n_jobs", None))
+        self._novelty = defer_detector(ranges, inputs, getattr(self, "n_jobs", None), subjects)
 
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, np.ndarray]:
         """Return the prediction and uncertainty columns for a frame from `select_inputs`."""

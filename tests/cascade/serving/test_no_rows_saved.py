@@ -383,3 +383,29 @@ def test_a_note_on_a_spreadsheets_day_numbers_saves_none_of_them(fit, tmp_path):
     assert "41237" in str(model.findings_)
     saved = {own.code: own.message for own in load(tmp_path / "model").findings_}["date_numbers"]
     assert "41237" not in saved and "'date'" in saved
+
+
+@pytest.mark.parametrize("label", [["patient"], []])
+def test_the_detector_of_unfamiliar_rows_holds_no_one_persons_values(label):
+    rng, who = np.random.default_rng(0), np.repeat(range(16), 40)
+    traits = rng.normal(size=(16, 3))
+    X = pd.DataFrame(traits[who], columns=TRAITS).assign(dose=rng.normal(size=640), patient=who)
+    y = X.height + X.dose + rng.normal(size=16)[who] + 0.1 * rng.normal(size=640)
+    model = fitted_to(CascadeRegressor, X[[*TRAITS, "dose", *label]], y, recipe="linear")
+    detector = pickle.loads(pickle.dumps(model)).novelty_detector
+    means = np.vstack([own.means for own in detector.densities]) * detector.scale + detector.centre
+    assert np.abs(means[:, None, :3] - traits).max(axis=2).min() > 0.01
+    assert (detector.reasons(X) == "").all()
+
+
+@pytest.mark.parametrize("settings", [{}, {"cv": 2}])
+def test_a_typical_row_does_not_tell_who_is_ill(settings):
+    rng, who = np.random.default_rng(0), np.repeat(range(20), 35)
+    X = pd.DataFrame({"patient": [f"p{k}" for k in who], "ill": who % 2})
+    X["dose"] = rng.normal(size=len(who))
+    y = X.ill + 0.2 * X.dose + rng.normal(size=20)[who] + 0.1 * rng.normal(size=len(who))
+    model = fitted_to(CascadeRegressor, X, y, recipe="linear", **settings)
+    fit = pickle.loads(pickle.dumps(model)).fitted
+    places = [fit.encoding.places[name][0] for name in ("patient", "ill")]
+    truth = dict(fit.encoding.matrix(X)[:, places].tolist())
+    assert np.mean([truth[code] == ill for code, ill in fit.typical.X[:, places].tolist()]) < 0.7

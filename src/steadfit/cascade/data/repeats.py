@@ -25,6 +25,8 @@ class Repeats:
     subjects: np.ndarray
     #: Whether each feature stays the same within a subject.
     fixed: np.ndarray
+    #: The features that encode the subject's own label.
+    label: list[int]
 
     @classmethod
     def of(cls, X: np.ndarray, subjects: np.ndarray | None, label: Sequence[int] = ()) -> Self:
@@ -42,7 +44,12 @@ class Repeats:
             fixed = (cells != firsts).sum(axis=0) < _SELDOM * between
             fixed[list(label)] = False
         numbers = np.where(common, -1 - np.arange(len(X)), rows)
-        return cls(numbers, rows if subjects is None else subjects, fixed)
+        return cls(numbers, rows if subjects is None else subjects, fixed, list(label))
+
+    @property
+    def owners(self) -> np.ndarray:
+        """Each row's subject if subjects keep any column, and otherwise its number among copies."""
+        return self.subjects if self.fixed.any() else self.rows
 
     def take(self, rows: Any) -> Self:
         return replace(self, rows=self.rows[rows], subjects=self.subjects[rows])

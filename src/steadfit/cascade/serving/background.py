@@ -112,6 +112,8 @@ def typical_rows(
     pool = _synthesise(
         source[sample_positions(len(source), _POOL_ROWS)], is_code, groups, ties, sizes
     )
+    # Similar rows are often all one subject's, whose label would then tell whose values they hold.
+    pool[:, repeats.label] = np.random.default_rng(0).permutation(pool[:, repeats.label])
     predicted = predict(np.vstack([pool, real])[:, :width].astype(np.float32))
     chosen = pool[_herd(pool, real, sizes, predicted.reshape(len(predicted), -1))]
     cells = [_as_cells(chosen[:, at], own) for at, (_, own) in enumerate(coded, width)]

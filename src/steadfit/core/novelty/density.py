@@ -10,7 +10,12 @@ from steadfit.core.archive import State, checked_array
 from steadfit.core.compute.threads import Workers, one_blas_thread, threads
 from steadfit.core.data.cells import matrix
 from steadfit.core.data.chunks import CHUNK_ROWS
-from steadfit.core.novelty.em import Density, fit_gaussian_mixture, log_sum_exp
+from steadfit.core.novelty.em import (
+    Density,
+    fit_gaussian_mixture,
+    log_sum_exp,
+    singles_out_subjects,
+)
 from steadfit.core.novelty.ranges import RangeDetector
 
 # These limits keep the mixture's fit to a fraction of a second, whatever the table's size.
@@ -102,11 +107,15 @@ def _checked_density(d: int, weights: Any, means: Any, covariances: Any) -> Dens
 
 
 def fit_density_detector(
-    ranges: RangeDetector, sample: np.ndarray, n_jobs: int | None
+    ranges: RangeDetector,
+    sample: np.ndarray,
+    n_jobs: int | None,
+    subjects: np.ndarray | None = None,
 ) -> DensityDetector | RangeDetector:
     """Fit a detector to a sample (n, d) of the numeric columns of `ranges`. NaN is an empty cell.
 
-    Return `ranges` itself if fewer than two columns vary, or there are too few rows.
+    Return `ranges` itself if fewer than two columns vary, or there are too few rows. If rows
+    repeat each other, `subjects` numbers them alike.
     """
     if sample.shape[1] < 2 or len(sample) < _MIN_ROWS:
         return ranges
@@ -118,7 +127,8 @@ def fit_density_detector(
         centre = np.nanmean(values, axis=0)
         scale = np.nanmean(np.abs(values - centre), axis=0)
         standard = (values - centre) / scale
-        fits = [_fit_and_calibrate(standard, k, workers) for k in _component_counts(standard)]
+        counts = _component_counts(standard, subjects)
+        fits = [_fit_and_calibrate(standard, k, workers) for k in counts]
     densities, limits = zip(*fits, strict=True)
     names = np.array(ranges.numeric_columns, dtype=object)[chosen].tolist()
     return DensityDetector(ranges, names, centre, scale, list(densities), np.array(limits))
@@ -139,11 +149,14 @@ def _select_columns(sample: np.ndarray) -> np.ndarray:
     return usable[np.sort(np.argsort(-correlations.max(axis=0))[:_MAX_COLUMNS])]
 
 
-def _component_counts(standard: np.ndarray) -> list[int]:
+def _component_counts(standard: np.ndarray, subjects: np.ndarray | None) -> list[int]:
     """Return the sizes of the Gaussian mixtures to fit: 1, and the largest the rows support."""
     n, d = standard.shape
     distinct = len(np.unique(np.nan_to_num(standard), axis=0))
     k = min(n // (_ROWS_PER_COMPONENT_AND_COLUMN * d), distinct // 4, _MAX_COMPONENTS)
+    if subjects is not None and len(np.unique(subjects)) < n:
+        while k > 1 and singles_out_subjects(fit_gaussian_mixture(standard, k), standard, subjects):
+            k -= 1
     return [1, k] if k > 1 else [1]
 
 

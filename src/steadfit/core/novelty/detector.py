@@ -44,13 +44,15 @@ def defer_detector(
     ranges: RangeDetector | Callable[[], RangeDetector],
     inputs: np.ndarray | pd.DataFrame,
     n_jobs: int | None,
+    subjects: np.ndarray | None = None,
 ) -> LazyDetector:
     """Copy a sample of `inputs`, and return a detector that is fitted to it on first use."""
     by_column = ranges if callable(ranges) else lambda: ranges
-    sample = inputs.take(sample_indices(len(inputs), SAMPLE_ROWS, 0), axis=0)
+    rows = sample_indices(len(inputs), SAMPLE_ROWS, 0)
+    sample, subjects = inputs.take(rows, axis=0), None if subjects is None else subjects[rows]
     if isinstance(sample, pd.DataFrame):
         sample = np.array(matrix(sample, by_column().numeric_columns))
-    return LazyDetector(lambda: fit_density_detector(by_column(), sample, n_jobs))
+    return LazyDetector(lambda: fit_density_detector(by_column(), sample, n_jobs, subjects))
 
 
 def pack_detector(detector: NoveltyDetector) -> tuple[str, State, int]:

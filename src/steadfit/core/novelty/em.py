@@ -46,7 +46,7 @@ def fit_gaussian_mixture(values: np.ndarray, k: int) -> Density:
     density = _m_step(start, np.repeat(filled[None], len(cells), axis=0), cells, [])
     previous = -np.inf
     for _ in range(_MAX_EM_STEPS):
-        density, log_likelihood = _em_step(density, filled, gaps)
+        density, log_likelihood, _ = _em_step(density, filled, gaps)
         if abs(log_likelihood - previous) < _EM_TOLERANCE:
             break
         previous = log_likelihood
@@ -55,6 +55,17 @@ def fit_gaussian_mixture(values: np.ndarray, k: int) -> Density:
     # A value rounded to a step has a variance of step² / 12, even where a component saw one value.
     steps = np.array([_rounding_step(column) for column in values.T])
     return Density(weights / weights.sum(), means, covariances + np.diag(steps**2 / 12))
+
+
+def singles_out_subjects(density: Density, values: np.ndarray, subjects: np.ndarray) -> bool:
+    """Return whether a component describes so few subjects that it would give their values away.
+
+    Its effective number of subjects is the inverse of the sum of their squared shares of it.
+    """
+    empty, codes = np.isnan(values), np.unique(subjects, return_inverse=True)[1]
+    responsibilities = _em_step(density, np.where(empty, 0.0, values), _group_gaps(empty))[2]
+    shares = np.array([np.bincount(codes, own) / own.sum() for own in responsibilities])
+    return bool(1 / (shares**2).sum(axis=1).max() < _MIN_COMPONENT_ROWS)
 
 
 def log_sum_exp(terms: np.ndarray) -> np.ndarray:
@@ -103,8 +114,10 @@ def _k_means(points: np.ndarray, k: int) -> np.ndarray:
     return members
 
 
-def _em_step(density: Density, filled: np.ndarray, gaps: list[_Gaps]) -> tuple[Density, float]:
-    """Take one EM step. Return the new mixture, and the old mixture's mean log-likelihood.
+def _em_step(
+    density: Density, filled: np.ndarray, gaps: list[_Gaps]
+) -> tuple[Density, float, np.ndarray]:
+    """Return the next mixture, and the old one's mean log-likelihood and responsibilities (k, n).
 
     The E-step finds each component's responsibility for each row, and `_m_step` refits to them.
     Within each component, an empty cell takes its conditional mean given the rest of its row
@@ -129,7 +142,8 @@ def _em_step(density: Density, filled: np.ndarray, gaps: list[_Gaps]) -> tuple[D
     log_density = log_sum_exp(log_joint)
     # The floor keeps a component from emptying, and the products clear of slow subnormal numbers.
     responsibilities = np.exp(np.maximum(log_joint - log_density, -100))
-    return _m_step(means, deviations, responsibilities, conditionals), float(log_density.mean())
+    refitted = _m_step(means, deviations, responsibilities, conditionals)
+    return refitted, float(log_density.mean()), responsibilities
 
 
 def _m_step(
