@@ -167,6 +167,39 @@ def test_a_filter_that_leaves_no_dose_warns(tmp_path, steadfit_command):
     assert (found[0]["doses_dropped"], found[1]) == ("warning", {"doses_kept": "note"})
 
 
+@pytest.mark.parametrize(
+    "order",
+    [[0, 1, 2, 3, 12, *range(4, 12)], range(11, -1, -1), np.random.default_rng(0).permutation(12)],
+    ids=["a repeated assay", "latest first", "shuffled"],
+)
+def test_a_flag_on_readings_is_not_taken_for_an_experiment(order):
+    table = pd.DataFrame(
+        {"t": [*range(12), 3], "y": 1, "amt": pd.Series({0: 10, 6: 10})}, range(13)
+    )
+    table = table.assign(ok=~table.index.isin([0, 3])).loc[order]
+    assert filter_readings(table, "ok", "t", ["y"], doses=["amt"])["amt"].sum() == 20
+
+
+@pytest.mark.parametrize("order", ["unit", "t", "y"])
+def test_experiments_that_share_their_times_are_told_apart_in_any_order(order):
+    table = pd.concat([course().assign(unit=1), course()[1:].assign(unit=2)], ignore_index=True)
+    table = table.drop(index=1).sort_values(order, kind="stable")
+    assert set(filter_readings(table, "unit == 2", "t", ["y"], doses=["amt"])["unit"]) == {2}
+
+
+@pytest.mark.parametrize(("name", "total"), [("ID", 60), ("subject_no", 60), ("day", 80)])
+def test_subjects_on_one_clock_are_told_apart_by_their_columns_name(name, total):
+    later = course(30).assign(t=lambda rows: rows["t"] + 10)
+    table = pd.concat([course(10), later], keys=[1, 2], names=[name]).reset_index(name)
+    kept = filter_readings(table.reset_index(), f"{name} == 2", "t", ["y"], doses=["amt"])
+    assert kept["amt"].sum() == total
+
+
+def test_an_id_of_rows_names_no_experiment():
+    table = course().assign(id=range(42))
+    assert filter_readings(table, "id > 5", "t", ["y"], doses=["amt"])["amt"].sum() == 20
+
+
 def test_a_row_that_fails_only_by_its_time_stays_in_any_order():
     table = course().assign(grade=np.arange(42)).sample(frac=1, random_state=0)
     assert len(filter_readings(table, "grade >= 0 and t > 6", "t", ["y"], doses=["amt"])) == 42

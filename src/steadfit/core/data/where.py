@@ -76,7 +76,7 @@ def filter_readings(
 
     Those hold the `doses` and `inputs`, and stay with their `readings` emptied, unless they fail a
     test of an input. Experiments are told apart by the columns `by`, and by any column of the
-    condition that changes where the `time` starts again.
+    condition that changes where the `time` starts again, or has a name such as id or subject.
     """
 
     def found(names: Sequence[str]) -> pd.DataFrame:
@@ -85,10 +85,12 @@ def filter_readings(
     passes, tested = filter_rows(frame, text), found(_names_in(_parse(text)))
     clock = _numbers_or_nan(select(frame, [time])[time])
     amounts = [_numbers_or_nan(column) for _, column in found(doses).items()]
-    kinds = np.column_stack([*(np.abs(amounts) > 0), found(inputs).notna()])
+    has_dose = np.abs(amounts).reshape(len(amounts), len(frame)) > 0
+    has_input = found(inputs).notna().to_numpy().T
     has_reading = found(readings).notna().any(axis=1).to_numpy()
     others = tested.drop(columns=[*found([time, *readings])], errors="ignore")
-    stays = shares_labels(experiment_labels(clock, has_reading, kinds, found(by), others), passes)
+    experiments = experiment_labels(clock, has_reading, has_dose, has_input, found(by), others)
+    stays = shares_labels(experiments, passes)
     stays &= _evaluate(frame, text, set(tested) - set(found(inputs)), unknown=True)
     stays |= _evaluate(frame, text, set(tested) - set(others), unknown=True)
     # The condition may be there to drop a stray word.
