@@ -259,6 +259,9 @@ def test_a_pulse_that_moves_is_not_stepped_over(single, test):
         ("1/(1e-8 + (t - 9)*(t - 9)) > 1e8*s", lambda s: 2e-4 * np.sqrt(1 / s - 1)),
         ("abs(atan(tan(s*t)) - 1) < 1e-4", lambda s: 7 * 2e-4 / s),
         ("1 < u*s < 1.0001", lambda s: 2 * 1e-4 / s),
+        ("abs(sqrt(t - s) - 3) < 1e-4*s", lambda s: 12e-4 * s),
+        ("s < (u + 1e3)/1e3 - 0.26 < s + 1e-4*s", lambda s: 2 * 0.1 * s),
+        ("(u > u*c/2) + (abs(t^2 - 81) < 1e-3*s)", lambda s: 1e-3 * s / 9),
         ("abs(t - 9) < 1e-4*s*c", lambda s: 4e-4 * s),
     ],
 )
@@ -270,6 +273,34 @@ def test_a_pulse_of_a_nonlinear_test_is_not_stepped_over(test, length):
     value, slope = curve.derivatives(np.array([[0.75]]), rows)[:, -1]
     assert value == pytest.approx(length(0.75), rel=1e-7)
     assert slope == pytest.approx((length(0.7501) - length(0.7499)) / 2e-4, rel=1e-3)
+
+
+RAMP = "dx/dt = 1; x(0) = 0; dy/dt ="
+
+
+@pytest.mark.parametrize(
+    ("text", "exact"),
+    [
+        (f"{RAMP} where(s < x < s + 0.01, 1, 0)", lambda s: 0.01),
+        (f"{RAMP} max(0, 0.1 - abs(x - s))", lambda s: 0.01),
+        (f"{RAMP} where(x > s, 1, 0)", lambda s: 60 - s),
+        (f"{RAMP} x/(s/100 + x)", lambda s: 60 - s / 100 * np.log1p(6000 / s)),
+        ("dx/dt = 1; x(0) = 1e4; dy/dt = where(x > 1e4 + s, 1, 0)", lambda s: 60 - s),
+        ("dx/dt = 2*(s - t); x(0) = 0; dy/dt = where(x > s^2 - 0.01, 1, 0)", lambda s: 0.2),
+        (
+            "dz/dt = 1e6*(1 - z); z(0) = 0; dx/dt = z; x(0) = 0; dy/dt = (s < x < s + 0.01)",
+            lambda s: 0.01,
+        ),
+        ("dy/dt = exp(-((t - s)/0.1)^2)", lambda s: 0.1 * np.sqrt(np.pi)),
+    ],
+    ids=["band", "triangle", "jump", "saturation", "offset", "peak", "stiff band", "bell"],
+)
+def test_a_sudden_change_in_a_rate_is_followed_though_no_row_is_near(text, exact):
+    table = pd.DataFrame({"t": [60.0], "y": 1})
+    equation = parse_equation(f"{text}; y(0) = 0", table).with_anchors(table)
+    curve, rows = specify(equation, "y", FormulaSettings()).curve, Batch.at(np.array([[60.0]]))
+    for s in np.geomspace(0.5, 55, 12):
+        assert curve.values(np.array([[s]]), rows)[0] == pytest.approx(exact(s), rel=1e-5)
 
 
 def test_gaps_are_filled_within_each_group(rng):

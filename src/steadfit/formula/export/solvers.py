@@ -39,8 +39,8 @@ def solve_rates(
 
     `columns` begins with the time, and the four functions take one value of each. `amounts` gives
     the initial values and then the size of each dose. A dose is its state's number, with a list of
-    times or a mask of rows. The integration stops at each row, dose and switch of a rate, and
-    where one of the `tests` changes its sign.
+    times or a mask of rows. `rates` and `tests` also take the states. The integration stops at each
+    row, dose and switch of a rate, and between any two changes of sign of the `tests`.
     """
     order = np.argsort(columns[0])[: np.count_nonzero(~np.isnan(columns[0]))]
     knots = [column[order] for column in columns]
@@ -56,22 +56,41 @@ def solve_rates(
             if not row[0] >= origin:
                 raise ValueError("A dose has no time, or comes before the initial values.")
             added.setdefault(row[0], np.zeros(len(states)))[state] += amounts(*row)[number]
-    grid = np.linspace(origin, knots[0][-1], 100_000)
-    changes = (at for test in tests(*inputs_at(grid)) for at in np.flatnonzero(np.diff(test > 0)))
-    crossings = (now for at in changes for now in grid[at : at + 2])
-    stops = np.unique([origin, *knots[0], *added, *switches(*inputs_at(origin)), *crossings])
+    stops = np.unique([origin, *knots[0], *added, *switches(*inputs_at(origin))])
     stops = stops[(origin <= stops) & (stops <= max(knots[0][-1], origin))]
     found, peaks = np.full((len(stops) + 1, len(states)), np.nan), np.zeros(len(states))
+    has_tests = bool(tests(*inputs_at(origin), *states))
+
+    def follow(states: Any, start: float, end: float, depth: int) -> Any:
+        """Return the states at `end`. Integrate again in pieces, if tests change sign twice."""
+        count = 2 + int(100_000 * (end - start) / np.ptp(stops)) * (depth > 0)
+        path = advance(rates, states, peaks, inputs_at(start), inputs_at(end), count)
+        times, roots = np.linspace(start, end, count), list[float]()
+        for test in tests(*inputs_at(times), *path.T) if depth else ():
+            at = np.flatnonzero(np.diff(np.sign(test)))
+            roots += [*(times[at] + np.diff(times)[at] * test[at] / (test[at] - test[at + 1]))]
+        roots = sorted({root for root in roots if np.isfinite(root)})
+        if len(roots) < 2:
+            return path[-1]
+        ends = np.unique([start, *(roots[1:] - np.diff(roots) / 2), end])
+        for piece in np.c_[ends[:-1], ends[1:]]:
+            states = follow(states, piece[0], piece[1], depth - 1)
+        return states
+
     for number, now in enumerate(stops):
-        if number:
-            states = advance(rates, states, peaks, inputs_at(stops[number - 1]), inputs_at(now))
+        if number:  # A pulse moves the later roots, so the pieces are searched again.
+            states = follow(states, stops[number - 1], now, 3 * has_tests)
         found[number] = states = states + added.get(now, 0)
         peaks = np.fmax(peaks, np.abs(states))
     return found[np.where(columns[0] >= origin, stops.searchsorted(columns[0]), -1)].T
 
 
-def advance(rates: Any, states: Any, peaks: Any, start: Any, end: Any) -> Any:
-    """Integrate between two stops, given as (time, *inputs). Return NaN if the solver fails."""
+def advance(rates: Any, states: Any, peaks: Any, start: Any, end: Any, count: int) -> Any:
+    """Return the states at `count` even times between two stops, or NaN if the solver fails.
+
+    A stop is given as (time, *inputs).
+    """
+    shares = np.linspace(0, 1, count)
     span, margin = end[0] - start[0], 2e-15 * max(abs(start[0]), abs(end[0]))
 
     def slopes(values: Any, share: float) -> Any:
@@ -86,15 +105,15 @@ def advance(rates: Any, states: Any, peaks: Any, start: Any, end: Any) -> Any:
         options = {"rtol": 1e-11, "atol": 1e-14 * sizes, "tcrit": [1], "mxstep": 50_000}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", integrate.ODEintWarning)
-            path, report = integrate.odeint(slopes, states, [0, 1], full_output=True, **options)
-        reached = np.fmax(peaks, np.abs(path[1]))
-        if report["message"] != "Integration successful." or report["tcur"][0] < 1 - 1e-9:
+            path, report = integrate.odeint(slopes, states, shares, full_output=True, **options)
+        reached = np.fmax(peaks, np.abs(path).max(axis=0))
+        if report["message"] != "Integration successful." or report["tcur"][-1] < 1 - 1e-9:
             sizes = 1e3 * sizes  # No step may be short enough for a jump in a rate.
         elif (too_loose := (reached > 0) & (reached < 1e-5 * sizes)).any():
             sizes = np.where(too_loose, reached, sizes)
         else:
-            return path[1]
-    return np.full(len(states), np.nan)
+            return path
+    return np.full((count, len(states)), np.nan)
 
 
 def find_root(gap: Any, usual: float, *row: float) -> float:

@@ -82,6 +82,7 @@ def _ode_lines(system: OdeSystem, names: Names) -> list[str]:
         times, until = list(dose.times or [origin]), PYTHON.number(dose.until)
         return f"repeat_times({times}, {dose.every}, {until}, {time})" if dose.every else str(times)
 
+    tests = [*system.nonlinear_tests, *system.state_tests]
     doses = (f"({system.outputs.index(dose.state)}, {when(dose)})" for dose in system.doses)
     return [
         f"[{columns}] = np.broadcast_arrays(np.atleast_1d({time}), {columns})[1:]",
@@ -90,7 +91,7 @@ def _ode_lines(system: OdeSystem, names: Names) -> list[str]:
         *_function("rates", [*row, *system.outputs], system.rates, names),
         *_function("amounts", row, [*system.initial, *(d.amount for d in system.doses)], names),
         *_function("switches", row, system.switches, names),
-        *_function("tests", row, system.curved_tests, names),
+        *_function("tests", [*row, *system.outputs], tests, names),
         f"doses = [{', '.join(doses)}]",
         f"[{states}] = solve_rates(",
         f"    rates, amounts, switches, tests, doses, INITIAL_TIME, [{columns}]",

@@ -22,7 +22,8 @@ RESPONSE = column("\0response")
 
 # These operations jump or bend where two arguments are equal, or where the first one is zero.
 _COMPARISONS, _SIGN_TESTS = ("lt", "le", "min", "max"), ("sign", "abs", "where")
-JUMPS = ("lt", "le", "sign", "where")
+_STEPS = ("lt", "le", "sign")
+JUMPS = (*_STEPS, "where")
 
 NodeMap = Callable[[Node], Node]
 
@@ -111,7 +112,8 @@ class OdeSystem:
         """Return the times at which a rate may jump, as expressions of parameters and inputs.
 
         They are the roots of those tests in the rates that are linear in the time, and hold no
-        state. An integrator must stop at them, or it could step over a short pulse.
+        state. An integrator must stop at them, or it could step over a short pulse. For a smooth
+        pulse, such as exp(−(t − c)²), it stops at the centre.
         """
         clock = column(self.along)
         times = (
@@ -122,12 +124,12 @@ class OdeSystem:
         return tuple(dict.fromkeys(times))
 
     @property
-    def curved_tests(self) -> tuple[Node, ...]:
+    def nonlinear_tests(self) -> tuple[Node, ...]:
         """Return the tests of no state that follow an input, or are nonlinear in the time.
 
         An example is sin(w·t) − 0.9. One that only joins other tests changes where they do.
         """
-        steps = {node: ONE for node in walk(self.rates) if node.op in ("lt", "le", "sign")}
+        steps = {node: ONE for node in walk(self.rates) if node.op in _STEPS}
         return tuple(
             test
             for test, slope in self._tests.items()
@@ -136,12 +138,25 @@ class OdeSystem:
         )
 
     @property
+    def state_tests(self) -> tuple[Node, ...]:
+        """Return the tests that hold a state, but for those that only join other tests."""
+        steps = {node: ONE for node in walk(self.rates) if node.op in _STEPS}
+        return tuple(
+            test
+            for test in self._tests
+            if any(map(is_internal, walk([test])))
+            if substitute(test, steps).varies
+        )
+
+    @property
     def _tests(self) -> dict[Node, Node | None]:
         """Return each expression whose sign a rate tests, with its slope if linear in time."""
         nodes = walk(self.rates)
         tests = [node.args[0] for node in nodes if node.op in _SIGN_TESTS]
         tests += [node.args[0] - node.args[1] for node in nodes if node.op in _COMPARISONS]
-        slopes = _slopes_by(column(self.along), walk(tests))
+        centres = [node.args[0] for node in nodes if _is_even(node)]
+        slopes = _slopes_by(column(self.along), walk([*tests, *centres]))
+        tests += [node for node in centres if slopes.get(node, ZERO) is not ZERO]
         return {test: slopes.get(test) for test in tests}
 
     @property
@@ -174,6 +189,11 @@ def _is_factor(leaf: Node, root: Node) -> bool:
     if root.op in ("div", "neg", "pow", "sqrt"):
         return _is_factor(leaf, root.args[0])
     return root is leaf
+
+
+def _is_even(node: Node) -> bool:
+    """Return whether an operation may turn where its first argument is zero, as a square does."""
+    return node.op in ("pow", "cosh") or (node.op == "mul" and node.args[0] is node.args[1])
 
 
 def _slopes_by(clock: Node, nodes: Iterable[Node]) -> dict[Node, Node]:

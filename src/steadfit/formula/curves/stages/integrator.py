@@ -15,7 +15,9 @@ from steadfit.core.compute.compiling import inner, optimise_for_size, spliced
 from steadfit.core.compute.pointers import doubles_at, integers_at, record_at
 from steadfit.formula.curves.passes import pass_function
 from steadfit.formula.curves.stages.ode_job import (
+    ABSOLUTE_FLOOR,
     ERROR_FLOOR,
+    INSTANT,
     LAYOUT,
     NEXT,
     NOW,
@@ -55,15 +57,12 @@ _DENSE_WEIGHTS = np.array([
     701980252875 / 199316789632, -1453857185 / 822651844, 69997945 / 29380423,
 ])  # fmt: skip
 
-# A state that starts at zero may rise as a high power of the time, as far down a chain, and no step
-# can follow that to a relative accuracy. Below this share of the largest state, it need not.
-_ABSOLUTE_FLOOR = 1e-12
 _MOST_PASSES = 6  # Each one can lower a floor by nine orders or more.
 _FIRST_STEP = 0.05  # As a share of the quickest time scale.
 # A longer explicit step, in quickest time scales, is unstable. The error would not show that in a
 # state that is at rest, yet its sensitivities would explode.
 _STABILITY_LIMIT = 3.0
-_TELLING_ERROR = 0.01  # A smaller error norm says little of how the steps must change.
+_LEAST_TREND_ERROR = 0.01  # A smaller error norm says little of how the steps must change.
 _STIFFNESS_INTERVAL = 12  # Steps between tests of whether the other method would do better.
 _PROGRESS_INTERVAL, _LEAST_PROGRESS = 2000, 1e-5  # So many steps must add this share of time.
 _MOST_FORCED = 20  # The most steps accepted despite their error. A blow-up would need endless ones.
@@ -158,26 +157,63 @@ def _pass_switch(job: Any) -> None:
 
 
 @inner
-def _first_crossing(job: Any, t: float, end: float) -> float:
-    """Return the first time from t to `end` at which a nonlinear test changes sign, or infinity.
+def _expand_states(job: Any, h: float, share: float) -> None:
+    """Put in `job.point` each state's Taylor coefficients, a `share` of the way through a step.
 
-    A span is passed if interval arithmetic shows that it holds no root, and is otherwise halved.
+    They are those of the cubic Hermite interpolant. A stiff step gives its chord, since the rates
+    at its ends magnify the states' errors.
     """
     optimise_for_size()
-    span = end - t
-    for _ in range(_MOST_BISECTIONS):
+    now, end, table = work_vector(job, NOW), work_vector(job, NEXT), work_vector(job, TABLE)
+    point, n = doubles_at(job.point + 8 * job.n_columns), job.n
+    for i in range(n):
+        change, at = end[i] - now[i], job.n_columns + n + 1 + 3 * i
+        first = change if job.is_stiff else h * table[i]
+        last = change if job.is_stiff else h * table[6 * job.length + i]
+        second, third = 3 * change - 2 * first - last, first + last - 2 * change
+        point[i] = now[i] + share * (first + share * (second + share * third))
+        point[at] = (first + share * (2 * second + 3 * share * third)) / h
+        point[at + 1], point[at + 2] = (second + 3 * share * third) / (h * h), third / (h * h * h)
+
+
+@inner
+def _first_crossing(job: Any, program: int, t: float, end: float, h: float) -> float:
+    """Return the first time from t to `end` at which a test changes its sign, or infinity.
+
+    A span is passed if interval arithmetic shows that it holds no root, and is otherwise halved.
+    Tests of the states need the size `h` of the step that was just tried. For others it is zero.
+    """
+    optimise_for_size()
+    span, signs = end - t, 0.0
+    for count in range(_MOST_BISECTIONS if span > 0 else 0):
+        set_point(job, t, work_vector(job, NOW))
+        if h:
+            _expand_states(job, h, (t - job.t) / h)
+        doubles_at(job.point)[2 * job.n_columns + job.n] = span
+        values, places = run_row(program, job.point)
+        # Rounding can hide a root between two spans, so the signs are compared with the first ones.
+        if count and values[places[1]] != signs:
+            return t
         if not span > 0:
             break
-        set_point(job, t, work_vector(job, NOW))
-        doubles_at(job.point)[2 * job.n_columns + job.n] = span
-        values, places = run_row(job.crossings, job.point)
+        signs = values[places[1]]
         if values[places[0]] and span > 1e-15 * (abs(job.origin) + t):
             span /= 2
-        elif values[places[0]] and values[places[1]]:
-            return t + span
         else:
             t, span = t + span, min(2 * span, end - t - span)
     return math.inf
+
+
+@spliced
+def _step_short_of_pulse(job: Any, h: float) -> float:
+    """Return a shorter step if the states' tests changed sign twice in this one, or else h.
+
+    The error control finds a single crossing, but a pulse between two can miss every stage.
+    """
+    t, end = job.t, min(job.t + h, job.latest)
+    first = _first_crossing(job, job.state_crossings, max(t, job.earliest), end, h)
+    second = _first_crossing(job, job.state_crossings, first + INSTANT * h, end, h)
+    return min(h, 0.9 * max(first - t, (second - t) / 2))
 
 
 @spliced
@@ -215,7 +251,8 @@ def _adaptive_step(job: Any, out: Any, stride: int, least: float) -> float:
     margin = 2e-15 * (abs(job.origin) + stop)
     job.earliest, job.latest = max(time[job.event - 1], job.last_switch) + margin, stop - margin
     if job.crossings:
-        crossing = _first_crossing(job, max(t, job.earliest), min(t + 1.01 * job.h, job.latest))
+        reach = min(t + 1.01 * job.h, job.latest)
+        crossing = _first_crossing(job, job.crossings, max(t, job.earliest), reach, 0.0)
         if crossing < stop:
             job.next_switch = stop = crossing
             job.latest = stop - margin
@@ -226,9 +263,13 @@ def _adaptive_step(job: Any, out: Any, stride: int, least: float) -> float:
     if not (error <= 1 or (h <= least and error < math.inf)):
         job.h = max(wanted if error < math.inf else 0.1 * h, least)
         return error
+    shorter = _step_short_of_pulse(job, h) if job.state_crossings else h
+    if max(shorter, least) < h / 1.01:
+        job.h = max(shorter, least)
+        return error
     # Gustafsson's prediction: where the steps must keep shrinking, every other one would fail.
-    ideal = h * max(error, _TELLING_ERROR) ** (-1 / 5)
-    if error > _TELLING_ERROR and not (job.is_restart or arrives):
+    ideal = h * max(error, _LEAST_TREND_ERROR) ** (-1 / 5)
+    if error > _LEAST_TREND_ERROR and not (job.is_restart or arrives):
         wanted *= min(max(ideal / job.ideal_h, 0.2), 1.0)
     job.ideal_h, job.h = ideal, max(wanted, job.h if arrives and wanted > h else least)
     job.t, job.is_restart = stop if arrives else t + h, False
@@ -252,8 +293,9 @@ def _load_constants(job: Any, params: Any, event: int) -> None:
     for plan in (job.rates, job.jacobian, job.jacobian_slopes):
         set_parameters(integers_at(plan)[0], constants)
     set_parameters(job.amounts, constants)
-    if job.crossings:
-        set_parameters(job.crossings, constants)
+    for program in (job.crossings, job.state_crossings):
+        if program:
+            set_parameters(program, constants)
     values, places = run_row(job.amounts, row)
     for k in range(job.n_switches):
         doubles_at(job.switches)[k] = values[places[job.first_switch + k]] - job.origin
@@ -269,7 +311,7 @@ def _begin(job: Any, first: int, end: int, out: Any, stride: int) -> None:
         for row in range(first, end):
             out[i * stride + row] = math.nan
     for i in range(job.n):
-        doubles_at(job.peaks)[i] = 0.0
+        doubles_at(job.peaks)[i] = doubles_at(job.unchecked)[i] = 0.0
     job.t, job.is_stiff, job.steps_unchecked, job.floor, job.next_switch = 0.0, False, 0, 0.0, 0.0
 
 
@@ -290,7 +332,7 @@ def _follow_schedule(job: Any, last: int, out: Any, stride: int) -> None:
             has_slopes = False
         for i in range(job.n):
             peaks[i] = max(peaks[i], abs(now[i]))
-            job.floor = max(job.floor, _ABSOLUTE_FLOOR * peaks[i])
+            job.floor = max(job.floor, ABSOLUTE_FLOOR * peaks[i])
         ahead = time[job.event] - job.t
         job.earliest, job.latest = job.t + 2e-15 * (abs(job.origin) + job.t + ahead), math.inf
         if job.h == math.inf:
@@ -310,20 +352,20 @@ def _follow_schedule(job: Any, last: int, out: Any, stride: int) -> None:
 
 
 @spliced
-def _lower_floors(job: Any) -> bool:
-    """Put a ceiling on the floor of each state that stayed too near it. Return whether any did.
+def _needs_another_pass(job: Any) -> bool:
+    """Put a ceiling on each state's floor, and return whether its peak shows too loose a control.
 
-    The floor comes from the largest state, which may be in other units. This test after the fact
-    makes the accuracy the same in all units.
+    The floor comes from the largest state, which may be in other units, and a state's first move
+    went unchecked. This test after the fact makes the accuracy the same in all units.
     """
-    peaks, ceilings, is_lowered = doubles_at(job.peaks), doubles_at(job.ceilings), False
+    peaks, ceilings, is_loose = doubles_at(job.peaks), doubles_at(job.ceilings), False
     for i in range(job.n):
         peak = max(peaks[i], abs(work_vector(job, NOW)[i]))
-        if 0 < ERROR_FLOOR * peak < min(job.floor, ceilings[i]):
-            is_lowered = True
         if peak > 0:
-            ceilings[i] = min(ceilings[i], _ABSOLUTE_FLOOR * peak)
-    return is_lowered
+            is_loose |= ERROR_FLOOR * peak < min(job.floor, ceilings[i])
+            is_loose |= doubles_at(job.unchecked)[i] > job.tolerance * peak
+            ceilings[i] = min(ceilings[i], ABSOLUTE_FLOOR * peak)
+    return is_loose
 
 
 @pass_function
@@ -339,5 +381,5 @@ def integrate(context: Any, params: Any, first: int, end: int, out: Any, stride:
     for _ in range(_MOST_PASSES):
         _begin(job, first, end, out, stride)
         _follow_schedule(job, last, out, stride)
-        if job.event < last or not _lower_floors(job):
+        if job.event < last or not _needs_another_pass(job):
             break

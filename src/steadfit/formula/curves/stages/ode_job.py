@@ -22,12 +22,12 @@ LAYOUT = job_layout(
     "time kind row state stop inputs edges row_groups readings "
     # The times at which a rate may jump, and where they begin among the outputs of `amounts`.
     "switches n_switches first_switch "
-    # The program that tells whether a nonlinear test changes its sign, or 0 if there is none.
-    "crossings "
+    # The programs that bound the nonlinear tests and the states' tests, or 0 where there are none.
+    "crossings state_crossings "
     # Sizes: the states, the parameters, both as padded, and a whole vector of states.
     "n count head width length n_parameters n_columns clock has_inputs max_steps "
     # Room to work in.
-    "zeros parameters point vectors entries peaks ceilings matrices pivots "
+    "zeros parameters point vectors entries peaks ceilings unchecked matrices pivots "
     # What changes during the integration.
     "event is_stiff is_restart steps_unchecked",
     "origin tolerance nudge t h ideal_h earliest latest spectral_radius floor "
@@ -43,6 +43,10 @@ VECTORS = TABLE + 8
 PLAN_HEADER = 5
 
 ERROR_FLOOR = 1e-3  # Below this share of a state's own peak, its tolerance is absolute.
+# A state that starts at zero may rise as a high power of the time, as far down a chain, and no step
+# can follow that to a relative accuracy. Below this share of the largest state, it need not.
+ABSOLUTE_FLOOR = 1e-12
+INSTANT = 1e-9  # In a smaller share of a time, rounding may decide on which side of a test it is.
 
 
 @inner
@@ -119,15 +123,19 @@ def add_stages(job: Any, start: Any, scale: float, weights: Any, stage: int, out
 def error_norm(job: Any, errors: Any) -> float:
     """Return the root mean square error of a step, as a multiple of the tolerance.
 
-    A state that has never moved may rise as a high power of the time, which no step follows to a
-    relative accuracy. So it is left out of the first step, which is short.
+    A state that has never moved may rise as a high power of the time, or begin at a jump, which no
+    step follows to a relative accuracy. So in a first step, or one of an instant, its error is
+    measured against its peak in an earlier pass. With none, it is kept in `job.unchecked`.
     """
     optimise_for_size()
     now, end, peaks = work_vector(job, NOW), work_vector(job, NEXT), doubles_at(job.peaks)
     ceilings, total = doubles_at(job.ceilings), 0.0
+    is_short = job.is_restart or job.h < INSTANT * job.t
     for i in range(job.n):
-        is_new = job.is_restart and peaks[i] == 0 and work_vector(job, TABLE)[i] == 0
         floor = ERROR_FLOOR * peaks[i] + min(job.floor, ceilings[i])
+        if is_short and peaks[i] == 0 and work_vector(job, TABLE)[i] == 0:
+            floor = ceilings[i] / ABSOLUTE_FLOOR
+            doubles_at(job.unchecked)[i] = abs(errors[i]) if floor == math.inf else 0.0
         ratio = errors[i] / (max(abs(now[i]), abs(end[i])) + floor + 1e-290)
-        total += end[i] * 0.0 if is_new else ratio * ratio
+        total += ratio * ratio + end[i] * 0.0  # The last term is NaN if the state is not finite.
     return math.sqrt(total / job.n) / job.tolerance

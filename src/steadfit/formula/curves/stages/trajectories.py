@@ -104,6 +104,7 @@ class Trajectories(Stage[OdeSystem]):
             **{name: np.append(programs[name].ctypes.data, plans[name].indices) for name in plans},
             amounts=tapes.amounts.for_one_row(),
             crossings=tapes.crossings.for_one_row() if tapes.crossings else 0,
+            state_crossings=tapes.state_crossings.for_one_row() if tapes.state_crossings else 0,
             nonzeros=tapes.nonzeros,
             n_nonzeros=len(tapes.nonzeros),
             switches=np.zeros(tapes.n_switches),
@@ -124,11 +125,12 @@ class Trajectories(Stage[OdeSystem]):
             max_steps=self.max_steps,
             zeros=np.zeros(VECTOR),
             parameters=np.zeros(len(self.parameters) + len(self.columns)),
-            point=np.zeros(2 * len(self.columns) + n + 1),
+            point=np.zeros(2 * len(self.columns) + 4 * n + 1),
             vectors=np.zeros(VECTORS * (head + n * width)),
             entries=np.zeros(VECTOR + len(tapes.nonzeros) * (1 + width)),
             peaks=np.zeros(n),
             ceilings=np.zeros(n),
+            unchecked=np.zeros(n),
             matrices=np.zeros(2 * n * n),
             pivots=np.zeros(n, np.intp),
             origin=schedule.origin,
@@ -156,7 +158,9 @@ class _Tapes(NamedTuple):
     jacobian: _Plan
     #: Each initial value and dose, followed by its derivatives, and then the times of the switches.
     amounts: Tape
+    #: What `_sign_changes` gives, for the nonlinear tests and for the states' tests.
     crossings: Tape | None
+    state_crossings: Tape | None
     nonzeros: Array
     n_switches: int
     #: Whether the rates read an input that changes.
@@ -179,8 +183,14 @@ def _tapes(
     rates = replace(rates, rates=tuple(substitute(rate, held) for rate in rates.rates))
     parameters = (*parameters, *(f"\0{name}" for name in columns))
     states, slopes = rates.outputs, {name: column(f"\0slope of {name}") for name in columns}
-    row = [*map(column, columns), *states, *slopes.values(), _SPAN]
+    taylor = {y: [column(f"{y.name} term {order}") for order in (1, 2, 3)] for y in states}
+    row = [*map(column, columns), *states, *slopes.values(), _SPAN, *chain(*taylor.values())]
     slopes[rates.along] = ONE
+    moved = {column(name): column(name) + slope * _SPAN for name, slope in slopes.items()}
+    moved |= {y: y + _SPAN * (a + _SPAN * (b + _SPAN * c)) for y, (a, b, c) in taylor.items()}
+
+    def crossings(tests: Sequence[Node]) -> Tape | None:
+        return record(_sign_changes(tests, moved), parameters, row) if tests else None
 
     def plan(nodes: Sequence[Node]) -> _Plan:
         n, head, width = len(states), _padded(len(nodes)), _padded(len(by))
@@ -200,28 +210,32 @@ def _tapes(
     entries = _jacobian_entries(rates, slopes)
     amounts = (*rates.initial, *(dose.amount for dose in rates.doses))
     given = [node for one in amounts for node in (one, *gradient(one, by))]
-    tests = rates.curved_tests
     return _Tapes(
         plan(rates.rates),
         plan([*entries.values()] or [ZERO]),
         record([*given, *rates.switches], parameters, row),
-        record(_sign_changes(tests, slopes), parameters, row) if tests else None,
+        crossings(rates.nonlinear_tests),
+        crossings(rates.state_tests),
         np.array([*entries], np.intp),
         len(rates.switches),
         bool(set(columns_in(*rates.rates)) - {rates.along}),
     )
 
 
-def _sign_changes(tests: Sequence[Node], slopes: Mapping[str, Node]) -> list[Node]:
-    """Return how many tests may change sign within the time `_SPAN`, and how many do by its end."""
-    sign, may, does = partial(apply, "sign"), ZERO, ZERO
-    moved = {column(name): column(name) + slope * _SPAN for name, slope in slopes.items()}
-    for test in tests:
+def _sign_changes(tests: Sequence[Node], moved: Mapping[Node, Node]) -> list[Node]:
+    """Return how many tests may change sign within the time `_SPAN`, and a checksum of their signs.
+
+    `moved` has the value of each column and state at the end of that time.
+    """
+    count = checksum = ZERO
+    for number, test in enumerate(tests, 1):
         low, high = enclose(later := substitute(test, moved), _SPAN, (ZERO, _SPAN))
-        # Bounds that are NaN rule nothing out, unless the test itself is NaN.
-        may += apply("le", test, test) * (1 - apply("le", sign(high), sign(low)))
-        does += apply("lt", 0, apply("abs", sign(later) - sign(test)))
-    return [may, does]
+        keeps_sign = apply("lt", 0, low) + apply("le", high, 0)
+        # Bounds never narrow on a test that stays zero or NaN, as u − v does for equal inputs.
+        is_nonzero = apply("lt", 0, apply("abs", test)) + apply("lt", 0, apply("abs", later))
+        count += apply("lt", 0, is_nonzero) * apply("le", keeps_sign, 0)
+        checksum += number * apply("lt", 0, test)
+    return [count, checksum]
 
 
 def _jacobian_entries(rates: OdeSystem, slopes: Mapping[str, Node]) -> dict[tuple[int, int], Node]:
