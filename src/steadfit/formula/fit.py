@@ -4,7 +4,7 @@ A single fit is a batch of one group. The steps are: read the rows, probe the cu
 separately or jointly, gather their findings, and look for a remedy for a pattern in the residuals.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -138,27 +138,32 @@ def _with_faults_cured(attempt: _Attempt, roles: ParameterRoles | None, seed: in
     Least squares has had its errors corrected already. But with limits, errors in x, drift or
     random effects, a wrong model of the noise biases the values too, so only a new fit will do.
     """
-    spec, refit = attempt.spec, partial(_refit, roles, seed)
-    may_refit = spec.finds_noise and not spec.chooses_errors
+    refit, may_refit = partial(_refit, roles, seed), attempt.spec.refits_noise
     if may_refit and _sigma_is_too_small(attempt):
         # Groups may show together what none shows alone, and then none has a finding.
         why = [] if attempt.flags("misfit") else [SIGMA_TOO_SMALL]
         attempt = refit(attempt, *why, absolute_sigma=False) or attempt
-    if may_refit and attempt.flags("uneven_noise"):
-        weighted = refit(attempt, loss="auto")
-        if weighted and _has_variance_function(weighted):
-            attempt = weighted
-        elif weighted:  # The likelihood did not bear out the residuals, which limits distort.
-            attempt = attempt.without("uneven_noise")
+    attempt = _with_weights(attempt, refit)
     if remedied := _with_remedies(attempt, seed):
         return remedied
-    if may_refit and attempt.flags("residual_pattern") and not spec.loss.correlation:
+    if may_refit and attempt.flags("residual_pattern") and not attempt.spec.loss.correlation:
         drifting = refit(attempt, correlation="ar1")
-        is_cured = drifting and not drifting.flags("residual_pattern", "slow_drift")
-        if drifting and is_cured:
+        if drifting and not drifting.flags("residual_pattern", "slow_drift"):
             gain = _deviance(attempt.solution) - _deviance(drifting.solution)
-            return drifting if gain > PRICE * attempt.n_noises else attempt
+            if gain > PRICE * attempt.n_noises:
+                return _with_weights(drifting, refit)  # Drift can hide that the noise is uneven.
     return attempt
+
+
+def _with_weights(attempt: _Attempt, refit: Callable[..., _Attempt | None]) -> _Attempt:
+    """Return the fit with a variance function if its residuals call for one, or else as it is."""
+    is_uneven = attempt.spec.refits_noise and attempt.flags("uneven_noise")
+    if not (is_uneven and (weighted := refit(attempt, loss="auto"))):
+        return attempt
+    # The likelihood may find even noise, or only heavy tails. Those would weigh readings down, and
+    # whether to do that is the user's to say.
+    has_weights = (NoiseValues.of(weighted.found.fits.quality.nuisance).power > 0).any()
+    return weighted if has_weights else attempt.without("uneven_noise")
 
 
 def _refit(
@@ -179,14 +184,6 @@ def _sigma_is_too_small(attempt: _Attempt) -> bool:
     fits = attempt.found.fits
     chi2, dof = fits.quality.chi2[fits.fitted], fits.quality.residual_dof[fits.fitted]
     return bool(exceeds_sigma(chi2.sum(), dof.sum()))
-
-
-def _has_variance_function(attempt: _Attempt) -> bool:
-    """Return whether the chosen noise grows with the curve, and does not only have heavy tails.
-
-    Heavy tails weigh readings down, and whether to do that is the user's to say.
-    """
-    return bool((NoiseValues.of(attempt.found.fits.quality.nuisance).power > 0).any())
 
 
 def _with_settings(inputs: FitInputs, *findings: Finding, **changes: Any) -> FitInputs:

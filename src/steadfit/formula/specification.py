@@ -193,6 +193,11 @@ class Specification:
         """Return whether the fit is least squares, and leaves the kind of noise to the data."""
         return self.finds_noise and self.loss.is_plain and not self.settings.random
 
+    @property
+    def refits_noise(self) -> bool:
+        """Return whether noise that is found calls for a new fit, as it would bias the values."""
+        return self.finds_noise and (self.loss.has_options or bool(self.settings.random))
+
     @cached_property
     def has_start(self) -> bool:
         """Return whether the user's start gives every parameter that needs one."""

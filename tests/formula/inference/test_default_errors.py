@@ -198,6 +198,15 @@ def test_readings_with_limits_get_the_noise_that_they_show(kind, single, rng):
     assert copy.get_params()["loss"] is None
 
 
+def test_uneven_noise_that_drift_hid_is_fitted_too(single, codes):
+    table = table_of("drift", np.random.default_rng(4), 100)
+    curve = 10 * np.exp(-0.4 * table.x) + 1
+    table["y"] = curve + (table.y - curve) * (curve / 4) ** 0.45
+    fit = single(DECAY, table, x_sigma=0.001, start=TRUTH, search=False)
+    assert codes(fit, "note") == {"noise_chosen", "correlated_noise"}
+    assert not codes(fit)
+
+
 def test_a_missing_term_among_readings_with_limits_is_not_taken_for_drift(single, rng):
     table = table_of("even", rng, 200)
     table["y"] = table["y"].astype(object).mask(table["y"] < 1.0, "<1.0")

@@ -85,8 +85,8 @@ def _overdispersion(context: CheckContext) -> Iterator[Flag]:
     if isinstance(context.spec.loss.counts, NegativeBinomial):
         trial, values = context.residuals.trial, NoiseValues.of(context.fits.quality.nuisance)
         excess = values.inverse_theta * trial.batch.group_max(trial.fitted)
-        message = "The counts scatter no more than Poisson ones, so θ is in effect infinite. Use "
-        advice = setting("loss", "poisson") + ", which gives the same fit."
+        message = "The counts scatter no more than Poisson ones, so θ is in effect infinite. The "
+        advice = "fit is that of " + setting("loss", "poisson") + "."
         yield from flag_groups(excess < _NO_EXCESS, note("no_overdispersion", message + advice))
 
 

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import special
 
 from steadfit.core.findings import Finding, note
-from steadfit.core.messages import setting
 from steadfit.core.text import listed
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import Curve
@@ -116,9 +115,8 @@ def spread_findings(curve: Curve, fit: MixedEffectsFit, roles: ParameterRoles) -
     is_zero = fit.modes.variance_ratios * hessian_diagonal < _NO_SPREAD**2
     if not (names := curve.named(roles.random & is_zero)):
         return []
-    advice = "Move it from " + setting("random") + " to " + setting("shared") + "."
     message = (
         f"The spread of {listed(names)} between groups collapses to zero: the groups differ in it "
-        "no more than their noise explains. " + advice
+        "no more than their noise explains, so it has one value in all."
     )
     return [note("no_spread", message)]
