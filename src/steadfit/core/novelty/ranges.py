@@ -130,7 +130,8 @@ class RangeDetector:
         return reasons
 
     def to_state(self) -> State:
-        return dict(vars(self))
+        keys = "ranges", "categories", "margins", "incomplete", "salts"
+        return {key: getattr(self, key) for key in keys}
 
     @classmethod
     def from_state(cls, state: State, version: int) -> Self:
