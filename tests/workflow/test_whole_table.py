@@ -323,6 +323,33 @@ def test_an_input_that_is_empty_at_first_needs_a_value_there():
     assert np.isfinite(model.predict(late.assign(u=np.where(T == 3, 1, np.nan)))).all()
 
 
+@quietly()
+def test_one_empty_cell_at_the_start_of_a_short_table_is_no_late_input():
+    model, table, expected = fitted("forced")
+    rows = table.assign(u=table["u"].interpolate().mask(T == 0))[:8]
+    assert_allclose(model.predict(rows), expected[:8], atol=0.01)
+
+
+@quietly()
+def test_given_initial_values_need_the_inputs_from_their_time():
+    t = np.arange(10, 40) / 2
+    table = pd.DataFrame({"t": t, "u": t, "y": t - 2 + 2 * np.exp(-t / 2)})
+    with pytest.raises(SteadfitError, match=r"'u' has no value until 't' is 5, .* from 0"):
+        FormulaRegressor(text := "dy/dt = k*(u - y); y(0) = 0").fit(table)
+    mended = pd.concat([table, pd.DataFrame({"t": [0], "u": 0})])
+    assert FormulaRegressor(text).fit(mended).params_["k"] == pytest.approx(0.5)
+    assert FormulaRegressor("dy/dt = k*(u - y)").fit(table).params_["k"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("text", ["dy/dt = k*(u - y); y(0) = u", DOSED.replace("k*", "k*u*")])
+@quietly()
+def test_a_system_at_rest_needs_no_input_before_its_first_row(text):
+    table = course().assign(u=lambda rows: 1 + rows["t"] / 9)
+    later = table.assign(t=table["t"] + 8)
+    model = FormulaRegressor(text, fixed={"k": 0.2})
+    assert_allclose(model.fit(later).predict(later), model.fit(table).predict(table), 1e-6)
+
+
 def test_a_dose_counts_though_its_row_cannot_be_predicted():
     table = course().assign(scale=lambda rows: 0 * rows["y"] + 1)
     with quietly():

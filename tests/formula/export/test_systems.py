@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from steadfit import FormulaRegressor
+from steadfit import FormulaRegressor, SteadfitError
 from steadfit.core.findings import quietly
 from steadfit.formula.export import WRITERS, Program
 
@@ -78,6 +78,36 @@ def test_the_export_asks_for_the_doses(single):
     rows = pd.DataFrame({"t": [0.0, 1, 2], "amt": [8, 0, 0], "y": [8, 4, 2.1]})
     with pytest.raises(ValueError, match="no dose"):
         exported(single("dy/dt = -k*y; y(0) = 0; y += amt", rows), rows[1:])
+
+
+@pytest.mark.parametrize(
+    ("text", "fitted_input", "late"),
+    [
+        ("dy/dt = k*(u - y)", "t", "rows"),
+        ("dy/dt = k*(u - y)", "0*t + 1", "rows"),
+        ("dy/dt = k*(u - y)", "t", "cells"),
+        ("y = convolve(exp(-k*t), u, 0)", "t", "rows"),
+    ],
+)
+@quietly()
+def test_the_export_refuses_a_late_input_as_the_model_does(text, fitted_input, late):
+    table = pd.DataFrame({"t": np.arange(20.0), "u": np.arange(20.0), "y": 1.0})
+    model = FormulaRegressor(text, fixed={"k": 1}).fit(table.assign(u=table.eval(fitted_input)))
+    rows = table[5:] if late == "rows" else table.assign(u=table["u"][5:])
+    with pytest.raises(SteadfitError, match="depends on it from 0"):
+        model.predict(rows)
+    with pytest.raises(ValueError, match=r"later than the fit|no value until 5"):
+        exported(model, rows)
+
+
+def test_each_group_of_an_export_has_its_own_first_time(grouped):
+    t = np.arange(20.0)
+    rows = pd.DataFrame({"run": np.repeat(["a", "b"], 10), "t": t, "u": t, "y": np.sqrt(t)})
+    model, scope = grouped("dy/dt = k*(u - y)", rows, "run", fixed={"k": 0.1}), {}
+    exec(WRITERS["python"](Program.of(model)), scope)
+    assert_allclose(scope["predict"]("b", t[10:], t[10:]), model.predict(rows[10:]), 1e-6)
+    with pytest.raises(ValueError, match="later than the fit"):
+        scope["predict"]("a", t[10:], t[10:])
 
 
 def test_colebrooks_equation():

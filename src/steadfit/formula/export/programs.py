@@ -20,7 +20,7 @@ from steadfit.formula.curves.interpreter.elementary import FADDEEVA_SCALE, FADDE
 from steadfit.formula.export import systems
 from steadfit.formula.export.languages import EXCEL, PYTHON, C, export_advice
 from steadfit.formula.grouped_result import GroupedFit
-from steadfit.formula.inference.history import dosed_groups
+from steadfit.formula.inference.history import dependence_of, dosed_groups, latest_starts
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import (
     SPECIAL,
@@ -33,12 +33,18 @@ from steadfit.formula.language.expression import (
     substitute,
     walk,
 )
-from steadfit.formula.language.processes import process_nodes
+from steadfit.formula.language.processes import process_nodes, row_dependence
 from steadfit.formula.model import FormulaModel
 
 # The exported Python code uses these names, so no column or parameter may take them.
 _MODULE_NAMES = ["np", "special", "float", "group", "PARAMETERS", "__debug__", "results"]
-_PYTHON_RESERVED = [*keyword.kwlist, *_MODULE_NAMES, "INITIAL_TIME", *systems.RESERVED]
+_PYTHON_RESERVED = [
+    *keyword.kwlist,
+    *_MODULE_NAMES,
+    "INITIAL_TIME",
+    "LATEST_START",
+    *systems.RESERVED,
+]
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,8 @@ class Program:
     keys: Sequence[tuple[str, ...]] = ()
     #: Whether a table with no dose is refused, as every fitted curve had one.
     needs_doses: bool = False
+    #: For each group, the latest time at which the rows of an input that changes may begin.
+    latest_starts: Sequence[float] = ()
 
     @classmethod
     def of(cls, model: FormulaModel) -> Self:
@@ -59,7 +67,9 @@ class Program:
         values = np.column_stack([fit.estimates[name].value for name in equation.parameters])
         by, keys = (fit.keys.by, list(fit.keys.labels)) if isinstance(fit, GroupedFit) else ((), ())
         needs_doses = dosed_groups(fit.spec, fit.fits)[fit.fits.fitted].all()
-        return cls(equation, values, by, keys, bool(needs_doses))
+        time = found.time if (found := dependence_of(fit.spec)) and found.inputs else None
+        latest = latest_starts(fit.spec, fit.fits, time).tolist() if time else ()
+        return cls(equation, values, by, keys, bool(needs_doses), latest)
 
     @cached_property
     def prediction(self) -> Node:
@@ -105,16 +115,13 @@ def python_source(program: Program) -> str:
     inputs = [names[column(name)] for name in equation.columns]
     parameters = [names[parameter(name)] for name in equation.parameters]
     rows = [f"[{', '.join(map(PYTHON.number, row))}]" for row in program.values]
-    if program.by:
-        keys = (ascii(key if len(key) > 1 else key[0]) for key in program.keys)
-        table = ["{", *(f"    {key}: {row}," for key, row in zip(keys, rows, strict=True)), "}"]
-    else:
-        table = rows
+    latest = list(map(PYTHON.number, program.latest_starts))
     body = [
         f"[{', '.join(parameters)}] = np.array(PARAMETERS{'[group]' if program.by else ''})",
         *(f"{name} = np.asarray({name}, dtype=float)" for name in inputs),
         *(line for process in equation.processes for line in systems.solver_lines(process, names)),
         *["require_dose(doses)"] * program.needs_doses,
+        *_late_row_checks(program, names),
         *_python_results(program, names),
     ]
     lines = [
@@ -129,7 +136,8 @@ def python_source(program: Program) -> str:
         *[f"BY = {tuple(program.by)!a}"] * bool(program.by),
         f"COLUMNS = {equation.columns!a}",
         *[f"RESPONSES = {tuple(equation.targets)!a}"] * bool(equation.responses),
-        "PARAMETERS = " + "\n".join(table),
+        "PARAMETERS = " + _by_group(program, rows),
+        *(["LATEST_START = " + _by_group(program, latest)] if latest else []),
         *_initial_time_lines(equation),
         "\n",
         '@np.errstate(all="ignore")',
@@ -138,6 +146,22 @@ def python_source(program: Program) -> str:
         *systems.solver_sources(equation.processes),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _by_group(program: Program, values: Sequence[str]) -> str:
+    """Return the code of a single fit's value, or of a dictionary with each group's."""
+    if not program.by:
+        return values[0]
+    keys = (ascii(key if len(key) > 1 else key[0]) for key in program.keys)
+    entries = (f"    {key}: {value}," for key, value in zip(keys, values, strict=True))
+    return "\n".join(["{", *entries, "}"])
+
+
+def _late_row_checks(program: Program, names: dict[Node, str]) -> list[str]:
+    if not (program.latest_starts and (found := row_dependence(program.equation.processes, ()))):
+        return []
+    time, latest = names[column(str(found.time))], "LATEST_START" + "[group]" * bool(program.by)
+    return [f"require_early_rows({time}, {names[column(one)]}, {latest})" for one in found.inputs]
 
 
 def _initial_time_lines(equation: Equation) -> list[str]:

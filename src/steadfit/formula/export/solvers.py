@@ -10,13 +10,27 @@ import numpy as np
 from scipy import integrate, optimize, signal
 
 
-def fill_gaps(time: Any, values: Any) -> Any:
-    """Return an input with its empty cells interpolated in time, and constant past its ends."""
+def fill_gaps(time: Any, values: Any, begin: float, share: float) -> Any:
+    """Return an input with its empty cells interpolated in time, and constant past its ends.
+
+    It acts from `begin`. If it changes, it may be late by its first interval and a `share` of the
+    time span.
+    """
     known = ~(np.isnan(time) | np.isnan(values))
     knots, first, which = np.unique(time[known], return_index=True, return_inverse=True)
     if (values[known] != values[known][first][which]).any():
         raise ValueError("An input has two values at one time.")
+    if len(np.unique(values[known])) > 1:
+        allowed = knots[1] - knots[0] + share * (np.nanmax(time) - begin)
+        if knots[0] - begin > allowed:
+            raise ValueError(f"An input has no value until {knots[0]:g}. Give it one at {begin:g}.")
     return np.interp(time, knots, values[known][first]) if known.any() else values
+
+
+def require_early_rows(time: Any, values: Any, latest: float) -> None:
+    """Refuse an input that changes, if its rows begin after the time `latest`."""
+    if np.nanmin(time) > latest and np.nanmin(values) < np.nanmax(values):
+        raise ValueError("The rows begin later than the fit did. Add the earlier ones.")
 
 
 def repeat_times(times: Any, every: float, until: float, time: Any) -> Any:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
 
+from steadfit.formula.curves.stages.schedule import LATE_SHARE
 from steadfit.formula.export import solvers
 from steadfit.formula.export.languages import PYTHON
 from steadfit.formula.language.expression import Node, column
@@ -20,13 +21,14 @@ Names = Mapping[Node, str]
 _SOLVERS = {
     OdeSystem: (
         solvers.fill_gaps,
+        solvers.require_early_rows,
         solvers.repeat_times,
         solvers.require_dose,
         solvers.solve_rates,
         solvers.advance,
     ),
     ImplicitRoot: (solvers.find_root,),
-    Convolution: (solvers.convolve,),
+    Convolution: (solvers.require_early_rows, solvers.convolve),
 }
 IMPORTS = [
     "import warnings",
@@ -42,8 +44,8 @@ RESERVED = [
 
 def solver_sources(processes: Iterable[Process]) -> list[str]:
     """Return the source of each function that these processes need."""
-    kinds = dict.fromkeys(map(type, processes))
-    return ["\n\n" + inspect.getsource(one).rstrip() for kind in kinds for one in _SOLVERS[kind]]
+    functions = dict.fromkeys(one for process in processes for one in _SOLVERS[type(process)])
+    return ["\n\n" + inspect.getsource(one).rstrip() for one in functions]
 
 
 def solver_lines(process: Process, names: Names) -> list[str]:
@@ -82,11 +84,12 @@ def _ode_lines(system: OdeSystem, names: Names) -> list[str]:
         times, until = list(dose.times or [origin]), PYTHON.number(dose.until)
         return f"repeat_times({times}, {dose.every}, {until}, {time})" if dose.every else str(times)
 
+    begin = "INITIAL_TIME" if system.needs_early_inputs else f"np.nanmin({time}).clip(INITIAL_TIME)"
     tests = [*system.nonlinear_tests, *system.state_tests]
     doses = (f"({system.outputs.index(dose.state)}, {when(dose)})" for dose in system.doses)
     return [
         f"[{columns}] = np.broadcast_arrays(np.atleast_1d({time}), {columns})[1:]",
-        *(f"{name} = fill_gaps({time}, {name})" for name in inputs),
+        *(f"{name} = fill_gaps({time}, {name}, {begin}, {LATE_SHARE})" for name in inputs),
         *(f"{name} = np.nan_to_num({name})" for name in marks),
         *_function("rates", [*row, *system.outputs], system.rates, names),
         *_function("amounts", row, [*system.initial, *(d.amount for d in system.doses)], names),

@@ -84,6 +84,12 @@ def require_doses(spec: Specification, fits: Fits, frame: pd.DataFrame, groups: 
         )
 
 
+def latest_starts(spec: Specification, fits: Fits, time: str) -> Array:
+    """Return for each group the latest time at which new rows count as beginning with the fit's."""
+    begin, end = fits.ranges[:, spec.curve.columns.index(time)].T
+    return np.asarray(begin + LATE_SHARE * (end - begin))
+
+
 def late_rows(spec: Specification, fits: Fits, frame: pd.DataFrame, groups: Array) -> Array:
     """Return which new rows begin later than the fit did, with an input that is then held constant.
 
@@ -92,13 +98,12 @@ def late_rows(spec: Specification, fits: Fits, frame: pd.DataFrame, groups: Arra
     is_late, known = np.zeros(len(frame), bool), groups >= 0
     if dependence := dependence_of(spec):
         ranges = dict(zip(spec.curve.columns, fits.ranges.transpose(1, 2, 0), strict=True))
-        begin, end = ranges[time := str(dependence.time)][:, groups]
+        begin = ranges[time := str(dependence.time)][0, groups]
         rows = pd.DataFrame(matrix(frame, [time, *dependence.inputs])).groupby(groups)
         (first, *lows), (_, *highs) = (rows.transform(how).to_numpy().T for how in ("min", "max"))
+        begins_late = known & (first > latest_starts(spec, fits, time)[groups])
         for name, low, high in zip(dependence.inputs, lows, highs, strict=True):
-            own = known & (first - begin > LATE_SHARE * (end - begin))
-            own &= np.ptp(ranges[name], axis=0)[groups] > 0
-            if (refused := own & (low < high)).any():
+            if (refused := begins_late & (low < high)).any():
                 raise SteadfitError(
                     f"{quoted(name)} begins where {quoted(time)} is {number(first[refused][0])}, "
                     f"but the curve depends on it from {number(begin[refused][0])}, and a model "
@@ -107,5 +112,5 @@ def late_rows(spec: Specification, fits: Fits, frame: pd.DataFrame, groups: Arra
                     columns=[name],
                     rows=frame.index[refused],
                 )
-            is_late |= own
+            is_late |= begins_late & (np.ptp(ranges[name], axis=0)[groups] > 0)
     return is_late

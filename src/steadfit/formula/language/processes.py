@@ -13,7 +13,16 @@ import numpy as np
 
 from steadfit.core.data.dependence import RowDependence
 from steadfit.core.types import Array
-from steadfit.formula.language.expression import ONE, ZERO, Node, apply, column, substitute, walk
+from steadfit.formula.language.expression import (
+    ONE,
+    ZERO,
+    Node,
+    apply,
+    column,
+    evaluate,
+    substitute,
+    walk,
+)
 
 # A formula cannot hold a null character, so these names never clash with the user's columns.
 _INTERNAL = "\0:"
@@ -163,6 +172,22 @@ class OdeSystem:
     def initial_parameters(self) -> tuple[str, ...]:
         """Return the parameters that are themselves initial values, and so refer to `anchor`."""
         return tuple(dict.fromkeys(node.name for node in self.initial if node.op == "parameter"))
+
+    @property
+    def needs_early_inputs(self) -> bool:
+        """Return whether the inputs between the initial time and the first row decide the curve.
+
+        They do not if every initial value is fitted, or if the system is at rest until that row.
+        """
+        if len(self.initial_parameters) == len(self.initial):
+            return False
+        at_start = dict(zip(self.outputs, self.initial, strict=True))
+        rates = [substitute(rate, at_start) for rate in self.rates]
+        # A rate that is zero at arbitrary values is zero by its form, as k·(u − y) is at y = u.
+        values = {node.name: np.log(3 + i) for i, node in enumerate(walk(rates)) if node.name}
+        is_at_rest = np.allclose([evaluate(rate, values, values) for rate in rates], 0, atol=1e-12)
+        is_timed = self.along in columns_in(*self.rates) or any(not d.by_row for d in self.doses)
+        return is_timed or not is_at_rest
 
     @property
     def scale_pairs(self) -> list[tuple[Node, Node]]:

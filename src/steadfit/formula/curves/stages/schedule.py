@@ -99,16 +99,22 @@ class Schedule:
     def _require_early_value(
         self, position: int, values: Array, time: Array, groups: Array
     ) -> None:
-        """Refuse an input that changes, but is empty in the first rows of its group."""
-        rows = pd.DataFrame(np.c_[time, np.where(np.isnan(values), np.nan, time), values])
-        own, name = rows[groups >= 0].groupby(groups[groups >= 0]), self.columns[position]
-        (begin, first, low), (end, _, high) = own.min().to_numpy().T, own.max().to_numpy().T
-        if (is_late := (first - begin > LATE_SHARE * (end - begin)) & (low < high)).any():
+        """Refuse an input that changes, but has no value until long after it begins to act.
+
+        To hold it for one of its own sampling intervals is about as good as to interpolate it.
+        """
+        rows = pd.DataFrame({"time": time, "known": np.where(np.isnan(values), np.nan, time)})
+        rows["later"] = rows["known"].where(time > rows.groupby(groups)["known"].transform("min"))
+        own = rows.assign(value=values)[groups >= 0].groupby(groups[groups >= 0])
+        (begin, first, second, low), (end, *_, high) = own.min().values.T, own.max().values.T
+        begin = np.clip(begin, self.origin, self.origin if self.rates.needs_early_inputs else None)
+        allowed, name = second - first + LATE_SHARE * (end - begin), self.columns[position]
+        if (is_late := (first - begin > allowed) & (low < high)).any():
             raise SteadfitError(
                 f"{quoted(name)} has no value until {quoted(self.rates.along)} is "
                 f"{number(first[is_late][0])}, but the curve depends on it from "
-                f"{number(begin[is_late][0])}. Give it a value there. To hold it constant until "
-                "then, repeat its first value.",
+                f"{number(begin[is_late][0])}. Give it a value there, in a new row if need be. To "
+                "hold it constant until then, repeat its first value.",
                 columns=[name],
             )
 
@@ -119,6 +125,9 @@ class Schedule:
         measures, or −1.
         """
         table, _ = whole_table(batch)
+        changing = [i for i in self.inputs if np.ptp(table.ranges[:, i], axis=1).any()]
+        for i in changing:
+            self._require_early_value(i, table.x[i], table.x[self.clock], table.row_groups)
         which = np.zeros(batch.n_rows, int) if batch.responses is None else batch.responses
         states = np.take(nudged or [-1], which.astype(int), mode="clip")
         each = [
@@ -132,10 +141,8 @@ class Schedule:
         is_stop[edges[1:] - 1] = True
         stops = np.flatnonzero(is_stop)
         stop = stops[stops.searchsorted(np.arange(len(time)))]
-        steady = (
-            self.columns[i] for i in self.inputs if not np.ptp(table.ranges[:, i], axis=1).any()
-        )
-        return Events(time, kind, row, state, stop, inputs, edges, tuple(steady))
+        steady = tuple(self.columns[i] for i in self.inputs if i not in changing)
+        return Events(time, kind, row, state, stop, inputs, edges, steady)
 
     def _events_of(self, x: Array, clock: Array, rows: Array, states: Array) -> tuple[Array, ...]:
         """Return one group's events in time order, from its columns `x`. Ties keep their order."""
