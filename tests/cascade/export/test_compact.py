@@ -10,11 +10,12 @@ import pandas as pd
 import pytest
 
 from steadfit import SteadfitError, load
+from steadfit.cascade.data.features import FEW_CATEGORIES
 from steadfit.cascade.serving import distillation
 from steadfit.cascade.training import dependence
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::steadfit.FitWarning")]
-SITES = ['a "*/ b', "Zürich??/", "t1", *"defghijklmno"]
+SITES = ['a "*/ b', "Zürich??/", "t1", *"defghijklmnopqrs"]  # So many that counts are features.
 KINDS = {
     "trend": {"time": "day"},
     "counts": {"loss": "poisson", "exposure": "t2", "monotone": {"x": 1}},
@@ -56,6 +57,7 @@ def small(request, fit, classify, tmp_path_factory):
         growth = (X.day - X.day.min()).dt.days / 50 * ("time" in kind)
         model = fit(X, y + growth, recipe="linear", cv=2, **kind)
         assert (model.fitted.trend is not None) == ("time" in kind)
+    assert model.fitted.encoding.levels.max() - 2 > FEW_CATEGORIES
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(distillation, "_TREES", 60)
         patch.setattr(distillation, "_LEAST_ROUNDS", 20)

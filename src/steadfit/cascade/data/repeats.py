@@ -3,7 +3,7 @@
 A mean of such rows is one person's own value, so a stored summary must count them once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -29,12 +29,12 @@ class Repeats:
     label: list[int]
 
     @classmethod
-    def of(cls, X: np.ndarray, subjects: np.ndarray | None, label: Sequence[int] = ()) -> Self:
+    def of(cls, X: np.ndarray, subjects: np.ndarray | None, label: Iterable[int] = ()) -> Self:
         """Find the repeats in a matrix. The features of the subject's own `label` are not `fixed`,
         as the model must still tell known subjects apart."""
         rows = pd.factorize(pd.util.hash_pandas_object(pd.DataFrame(X), index=False))[0]
         common = np.bincount(rows)[rows] >= max(_COMMON_ROWS, _COMMON_SHARE * len(X))
-        fixed = np.zeros(X.shape[1], dtype=bool)
+        fixed, label = np.zeros(X.shape[1], dtype=bool), list(label)
         if subjects is not None:
             _, first, own = np.unique(subjects, return_index=True, return_inverse=True)
             later = np.flatnonzero(rows[first[own]] != rows)
@@ -42,9 +42,9 @@ class Repeats:
             cells, firsts = (np.nan_to_num(X[at], nan=np.inf) for at in (later, first[own[later]]))
             between = (cells != np.roll(firsts, 1, axis=0)).sum(axis=0)
             fixed = (cells != firsts).sum(axis=0) < _SELDOM * between
-            fixed[list(label)] = False
+            fixed[label] = False
         numbers = np.where(common, -1 - np.arange(len(X)), rows)
-        return cls(numbers, rows if subjects is None else subjects, fixed, list(label))
+        return cls(numbers, rows if subjects is None else subjects, fixed, label)
 
     @property
     def owners(self) -> np.ndarray:
