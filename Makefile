@@ -66,6 +66,8 @@ benchmark-all: benchmark
 	$(MEASURE)/systems.py coverage --draws 400
 	$(MEASURE)/systems.py speed
 	$(MEASURE)/systems.py growth
+	$(MEASURE)/systems_published.py fit
+	$(MEASURE)/systems_published.py race
 	$(MEASURE)/systems_published.py solve
 	$(MEASURE)/discover_checks.py noise nist peaks units
 	$(MEASURE)/mixture.py auto real alarms rules small
