@@ -161,19 +161,20 @@ def _expand_states(job: Any, h: float, share: float) -> None:
     """Put in `job.point` each state's Taylor coefficients, a `share` of the way through a step.
 
     They are those of the cubic Hermite interpolant. A stiff step gives its chord, since the rates
-    at its ends magnify the states' errors.
+    at its ends magnify the states' errors. The unit of time is h, so that none overflows.
     """
     optimise_for_size()
     now, end, table = work_vector(job, NOW), work_vector(job, NEXT), work_vector(job, TABLE)
     point, n = doubles_at(job.point + 8 * job.n_columns), job.n
+    point[job.n_columns + n + 1] = h
     for i in range(n):
-        change, at = end[i] - now[i], job.n_columns + n + 1 + 3 * i
+        change, at = end[i] - now[i], job.n_columns + n + 2 + 3 * i
         first = change if job.is_stiff else h * table[i]
         last = change if job.is_stiff else h * table[6 * job.length + i]
         second, third = 3 * change - 2 * first - last, first + last - 2 * change
         point[i] = now[i] + share * (first + share * (second + share * third))
-        point[at] = (first + share * (2 * second + 3 * share * third)) / h
-        point[at + 1], point[at + 2] = (second + 3 * share * third) / (h * h), third / (h * h * h)
+        point[at] = first + share * (2 * second + 3 * share * third)
+        point[at + 1], point[at + 2] = second + 3 * share * third, third
 
 
 @inner

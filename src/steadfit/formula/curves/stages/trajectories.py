@@ -38,7 +38,7 @@ TOLERANCE, MAX_STEPS = 1e-8, 50_000
 # A search need only rank its trials, and a trial that needs more steps than this is a wild one.
 _SEARCH_TOLERANCE, _SEARCH_STEPS = 1e-5, 1000
 _TIGHTENING = 100
-_SPAN = column("\0span")
+_SPAN, _STEP = column("\0span"), column("\0step")
 _DIFFERENCES = job_layout("stage context below moved by count outputs n_parameters")
 _RELATIVE_STEP = 1e-4  # It is far above an integrator's error, and its square is negligible.
 
@@ -125,7 +125,7 @@ class Trajectories(Stage[OdeSystem]):
             max_steps=self.max_steps,
             zeros=np.zeros(VECTOR),
             parameters=np.zeros(len(self.parameters) + len(self.columns)),
-            point=np.zeros(2 * len(self.columns) + 4 * n + 1),
+            point=np.zeros(2 * len(self.columns) + 4 * n + 2),
             vectors=np.zeros(VECTORS * (head + n * width)),
             entries=np.zeros(VECTOR + len(tapes.nonzeros) * (1 + width)),
             peaks=np.zeros(n),
@@ -184,10 +184,11 @@ def _tapes(
     parameters = (*parameters, *(f"\0{name}" for name in columns))
     states, slopes = rates.outputs, {name: column(f"\0slope of {name}") for name in columns}
     taylor = {y: [column(f"{y.name} term {order}") for order in (1, 2, 3)] for y in states}
-    row = [*map(column, columns), *states, *slopes.values(), _SPAN, *chain(*taylor.values())]
+    row = [*map(column, columns), *states, *slopes.values(), _SPAN, _STEP, *chain(*taylor.values())]
     slopes[rates.along] = ONE
     moved = {column(name): column(name) + slope * _SPAN for name, slope in slopes.items()}
-    moved |= {y: y + _SPAN * (a + _SPAN * (b + _SPAN * c)) for y, (a, b, c) in taylor.items()}
+    share = _SPAN / _STEP
+    moved |= {y: y + share * (a + share * (b + share * c)) for y, (a, b, c) in taylor.items()}
 
     def crossings(tests: Sequence[Node]) -> Tape | None:
         return record(_sign_changes(tests, moved), parameters, row) if tests else None
