@@ -30,6 +30,7 @@ from steadfit.mixture.em.packed import (
     ENTROPY,
     INCOMPLETE,
     LOG_LIKELIHOOD,
+    SCATTER_TILE,
     Packed,
     Sums,
 )
@@ -168,7 +169,9 @@ def fused_e_step(
     terms = _aligned_zeros(0 if listed else k * n_terms, lanes, sums[0])
     buffer = _aligned_zeros((d + 1) * (dense and not listed), length, like)
     block = BLOCK_ROWS * listed
-    by_row, deviations = _aligned_zeros(block, padded, like), _aligned_zeros(block, padded, like)
+    by_row = _aligned_zeros(block, padded, like)
+    # The deviations are read a tile at a time, and a tile can be wider than a vector.
+    deviations = _aligned_zeros(block, padded + -padded % SCATTER_TILE, like)
     members, sizes = np.empty((k, block), np.intp), np.zeros(k, np.intp)
     lists = members, _aligned_zeros(k, block + lanes, like), sizes
     for i in range(width):
