@@ -226,7 +226,10 @@ def test_a_point_in_a_crowd_can_be_clicked_out_and_back(page):
     press(page, "Fit a formula")
     type_formula(page, "y = a*x")
     settled(page)
-    box = page.locator(".plot .shape-group path").first.bounding_box()
+    # The plot may be drawn again after the summary, so find and measure the shape in one step.
+    box = page.wait_for_function(
+        "() => document.querySelector('.plot .shape-group path')?.getBoundingClientRect().toJSON()"
+    ).json_value()
     place = box["x"] + box["width"] / 2, box["y"] + box["height"] * 0.11
     page.mouse.click(*place)
     expect(page.locator(".summary")).to_contain_text("You left out 1 row: number 501")

@@ -103,7 +103,7 @@ def test_a_pickle_names_no_inner_class_and_opens_with_the_recommendation():
     pickled = pickle.dumps(comparison)
     words = {str(word) for _, word, _ in pickletools.genops(pickled)}
     modules = {word.rpartition(".")[2] for word in words if word.startswith("steadfit.")}
-    assert modules == {"result", "estimators"}
+    assert modules == {"result", "estimators", "single"}
     assert pickle.loads(pickled).summary() == comparison.summary()
     assert repr(comparison).startswith(f"Recommended: {SATURATION}, ")
     assert "AICc" not in repr(comparison)
