@@ -97,6 +97,22 @@ def test_the_test_of_sharing_keeps_its_level_and_its_power(kind, sigma, grouped,
     assert grouped(DECAY, slower, "g", ["k"], sigma=sigma).f_test_.p < 0.005
 
 
+@pytest.mark.parametrize("heights", [[10, 1], [1, 2, 4, 8]])
+def test_the_test_of_sharing_is_that_of_dense_algebra_for_unlike_groups(heights, grouped, rng):
+    table = table_of("proportional", rng, 400, groups=len(heights))
+    table["y"] *= np.array(heights)[table["g"]]
+    separate = grouped(DECAY, table, "g", loss="squared")
+    found, textbook = (grouped(DECAY, table, "g", ["k"], loss=loss) for loss in (None, "squared"))
+    each = [jacobian_of(table.x[:400], *row) for row in separate.table[[*TRUTH]].to_numpy()]
+    own = block_diag(*(one[:, [0, 2]] for one in each))
+    models = block_diag(*each), np.column_stack([own, np.concatenate(each)[:, 1]])
+    larger, smaller = (one @ np.linalg.pinv(one) for one in models)
+    weights = (larger - smaller) * (0.05 * separate.predict(table)) ** 2
+    total, squares = np.trace(weights), np.sum(weights * weights.T)
+    assert found.f_test_.f == pytest.approx((textbook.rss_ - separate.rss_) / total, rel=0.15)
+    assert found.f_test_.df1 == pytest.approx(total**2 / squares, rel=0.05)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_intervals_and_bands_hold(kind, grouped, rng):
     table, fresh = (table_of(kind, rng, groups=400) for _ in range(2))

@@ -28,9 +28,9 @@ from steadfit.formula.curves.curve import Curve
 from steadfit.formula.fitting.batch import BatchMinima, Coupling, examine
 from steadfit.formula.groups.findings import excess_noise
 from steadfit.formula.groups.separate import Solution, map_slabs, no_finite_group
-from steadfit.formula.inference.covariance import lengths
 from steadfit.formula.inference.goodness import Totals, noise_variance
 from steadfit.formula.inference.noise_size import robust_squares
+from steadfit.formula.inference.rao_scott import corrected_test
 from steadfit.formula.inference.replicates import FTest, f_test
 from steadfit.formula.noise.losses import SQUARED, Loss
 from steadfit.formula.problem.roles import ParameterRoles
@@ -421,13 +421,8 @@ def _allow_for_noise(
     found = examine(BatchMinima(spec, Samples(batch, batch), problem, result, 0, pooled), checks=())
     if found is None or not test.p >= 0:
         return test
-    errors = found.fits.uncertainty
-    design_effect = np.nanmean((errors.stderr / lengths(errors.textbook_root))[:, shared] ** 2)
     assumed = 1.0 if spec.variance_known else found.sums.cost.sum() / test.df2
-    f = test.f * assumed / (design_effect * np.nanmean(errors.variance))
-    df1, df2 = test.df1, min(test.df2, errors.dof.min())
-    p = special.fdtrc(df1, df2, f) if df2 < np.inf else special.chdtrc(df1, f * df1)
-    return FTest(float(f), df1, float(df2), float(p)) if p >= 0 else test
+    return corrected_test(test, assumed, found.fits.uncertainty, shared)
 
 
 def sharing_findings(test: FTest, shared: Sequence[str], is_rough: bool) -> list[Finding]:
