@@ -86,7 +86,7 @@ def censored():
         signs = np.where(table["event"], "", "<" if side == "left" else ">")
         left = f"log({target})" if law == "lognormal" else target
         formula = f"{left} = b + " + " + ".join(f"b_{name}*{name}" for name in columns)
-        model = FormulaRegressor(formula).fit(
+        model = FormulaRegressor(formula, loss="squared").fit(
             table.assign(**{target: signs + table[target].astype(str)})
         )
         compare(f"{target}, {law}", model, theirs.iloc[:, 0], theirs.iloc[:, 1])
@@ -134,7 +134,9 @@ def orthogonal():
         y = function(x, truth) + rng.normal(0, 0.1, 60)
         x += rng.normal(0, 0.08, x.shape)
         names = ["x", "z"] if "z" in formula else ["x"]
-        model = FormulaRegressor(formula, sigma="sy", x_sigma=dict.fromkeys(names, 0.08))
+        model = FormulaRegressor(
+            formula, loss="squared", sigma="sy", x_sigma=dict.fromkeys(names, 0.08)
+        )
         model.fit(pd.DataFrame({"x": x[0], "z": x[1], "y": y, "sy": 0.1}))
         theirs = odrpack.odr_fit(
             function, x, y, np.array(truth, float), weight_x=0.08**-2, weight_y=0.1**-2,

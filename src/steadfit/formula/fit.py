@@ -135,7 +135,7 @@ def _solve(inputs: FitInputs, roles: ParameterRoles | None, seed: int) -> _Attem
 def _with_faults_cured(attempt: _Attempt, roles: ParameterRoles | None, seed: int) -> _Attempt:
     """Fit again with the noise that the residuals call for, and suggest a term that they lack.
 
-    Least squares has had its errors corrected already. But with limits, errors in x, drift or
+    For least squares, the sandwich's errors are enough. But with limits, errors in x, drift or
     random effects, a wrong model of the noise biases the values too, so only a new fit will do.
     """
     refit, may_refit = partial(_refit, roles, seed), attempt.spec.refits_noise

@@ -190,8 +190,8 @@ class Specification:
 
     @property
     def chooses_errors(self) -> bool:
-        """Return whether the fit is least squares, and leaves the kind of noise to the data."""
-        return self.finds_noise and self.loss.is_plain and not self.settings.random
+        """Return whether the errors are a sandwich's, for the noise that the residuals show."""
+        return self.finds_noise and not (self.loss.correlation or self.settings.random)
 
     @property
     def refits_noise(self) -> bool:

@@ -214,6 +214,23 @@ def test_readings_with_limits_get_the_noise_that_they_show(kind, single, rng):
     assert copy.get_params()["loss"] is None
 
 
+@pytest.mark.parametrize("kind", ["replicates", "drift"])
+def test_a_limit_that_says_nothing_leaves_the_errors_as_they_were(kind, single, rng, monkeypatch):
+    monkeypatch.setattr("steadfit.formula.fit._refit", lambda *given, **changes: None)
+    table = table_of(kind, rng, 96).sample(frac=1, random_state=0)
+    limited = pd.concat([table, pd.DataFrame({"x": [5.0], "y": ["<100"]})], ignore_index=True)
+    fit, plain = single(DECAY, limited), single(DECAY, table)
+    assert fit.stderr_ == pytest.approx(plain.stderr_, rel=0.03)
+    widths = [np.diff([*one.intervals().values()]) for one in (fit, plain)]
+    assert_allclose(*widths, rtol=0.05)
+
+
+def test_errors_in_x_allow_for_what_replicates_share(single, rng):
+    table = table_of("replicates", rng, 96).sample(frac=1, random_state=0)
+    fit, plain = single(DECAY, table, x_sigma=1e-4), single(DECAY, table)
+    assert fit.stderr_ == pytest.approx(plain.stderr_, rel=0.03)
+
+
 def test_uneven_noise_that_drift_hid_is_fitted_too(single, codes):
     table = table_of("drift", np.random.default_rng(4), 100)
     curve = 10 * np.exp(-0.4 * table.x) + 1

@@ -140,6 +140,7 @@ class TestEachKind:
     def test_shares_a_parameter(self, columns, settings, single, grouped):
         table = pd.DataFrame({"x": X, **columns})
         twice = pd.concat([table.assign(g=0), table.assign(g=1)])
+        settings = {"loss": "squared"} | settings  # A copy would double any chance pattern.
         fits = grouped(DECAY, twice, "g", ["tau"], **settings)
         alone = single(DECAY, table, **settings)
         assert fits.table["tau"][0] == pytest.approx(alone.params_["tau"], 0.015)

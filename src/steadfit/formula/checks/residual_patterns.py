@@ -15,7 +15,7 @@ from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import REPORT, setting
 from steadfit.core.text import listed
 from steadfit.core.types import Array
-from steadfit.formula.checks.context import CheckContext, Flag, flag_significant
+from steadfit.formula.checks.context import ENOUGH_DOF, CheckContext, Flag, flag_significant
 from steadfit.formula.checks.scatter import check_heteroscedasticity
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Evaluation
@@ -225,7 +225,10 @@ def _pattern_flags(context: CheckContext, p_values: Array, along: Array) -> Iter
     has_replicates = ~np.isnan(context.fits.quality.lack_of_fit.p)
     is_drift = context.is_noise & (noise.autocorrelation > 0) & (drifts | has_replicates)
     # What replicates share makes neighbours alike, and `check_lack_of_fit` reports that.
-    p_values = np.where(context.is_noise & (noise.autocorrelation == 0), 1, p_values)
+    # With limits there is no such test, and a few places cannot rule out a missing term.
+    is_shared = context.is_noise & (noise.autocorrelation == 0)
+    is_shared &= has_replicates | (context.fits.uncertainty.dof >= ENOUGH_DOF)
+    p_values = np.where(is_shared, 1, p_values)
 
     def make_finding(group: int) -> Finding:
         named = columns[along[group] : along[group] + 1]

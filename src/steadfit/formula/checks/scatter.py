@@ -75,7 +75,7 @@ def check_known_noise(context: CheckContext) -> Iterator[Flag]:
         make = note if quality.residual_dof[group] >= ENOUGH_DOF else warning
         # Any other fit is made again, and then finds a factor of its own.
         times = f"{number(excess[group], 2)} times sigma"
-        size = times if context.spec.chooses_errors else "the size that the rows show"
+        size = "the size that the rows show" if context.spec.refits_noise else times
         return make("misfit", f"{seen}. So the errors are for noise of {size}. " + _LOOK)
 
     def too_small(group: int) -> Finding:
@@ -96,7 +96,8 @@ def check_heteroscedasticity(context: CheckContext, eligible: Array) -> Iterator
     It is a warning if a standard error is materially too small, and otherwise a note.
     """
     sandwich, errors = context.sandwich, context.fits.uncertainty
-    if context.spec.chooses_errors or sandwich is None or not sandwich.applies.any():
+    is_allowed_for = context.spec.finds_noise and not context.spec.refits_noise
+    if is_allowed_for or sandwich is None or not sandwich.applies.any():
         return
     # The best of a few alternatives passes a likelihood ratio about a tenth as often as Markov's
     # bound on one of them allows.

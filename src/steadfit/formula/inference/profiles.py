@@ -185,7 +185,14 @@ class ProfileLikelihood:
             return (cost - least) / self.uncertainty.variance[groups]
         moved = Residuals.at(fit.problem.take(groups), fit.loss, params)
         deviance = fit.loss.deviance(moved.likelihood, True)
-        return np.where(np.isnan(deviance), np.inf, deviance) - least
+        rise = np.where(np.isnan(deviance), np.inf, deviance) - least
+        if fit.loss.is_known or fit.loss.counts or not fit.loss.censoring:
+            return rise
+        # A sandwich's t² is for a sum of squares. With its scale refitted, the deviance is n times
+        # the logarithm of that, and might never rise so far.
+        n_exact = moved.problem.batch.group_sum(fit.loss.is_exact(moved.problem.batch) * 1.0)
+        is_sandwich = (self.uncertainty.root != self.uncertainty.textbook_root).any(axis=(1, 2))
+        return np.where(is_sandwich[groups], n_exact * np.expm1(rise / n_exact), rise)
 
 
 def _is_dear(curve: Curve) -> bool:

@@ -33,6 +33,7 @@ _MOST_WORK = 5e6  # Beyond this many rows × parameters², REML is too slow, and
 _POOLED_ROWS, _BINS = 8192, 2048  # Either gives a variance to within about 3%.
 _UNEVEN_COST = 2.0  # A variance function divides the degrees of freedom by this.
 _LEAST_DOF = 3.0
+_IDLE = 1.5  # A limit so many scales from the curve has under a quarter of a reading's weight.
 _SIGMA_LEVEL = 0.005  # The significance level at which a given sigma is found to be too small.
 
 
@@ -104,6 +105,9 @@ def with_errors_that_hold(fits: Fits, sandwich: Sandwich | None, is_pooled: bool
             noise = noise._replace(excess=np.where(too_small, deviation, 0))
     if noise is fits.noise:
         return fits
+    if quality.nuisance.size:  # This is not least squares, so a profile keeps the fit's own scale.
+        own = fits.uncertainty
+        uncertainty = replace(uncertainty, variance=own.variance, textbook_root=own.textbook_root)
     quality = replace(quality, noise=deviation)
     return replace(fits, uncertainty=uncertainty, quality=quality, noise=noise)
 
@@ -124,7 +128,7 @@ def find_sandwich(
     if len(groups) == 0:
         return None
     count, size = fits.params.shape
-    at_fit, errors = at_fit.take(groups), fits.uncertainty
+    at_fit, errors = _without_idle_limits(at_fit.take(groups)), fits.uncertainty
     batch = at_fit.downweighted
     root = np.nan_to_num(errors.root[groups] / np.sqrt(errors.variance[groups])[:, None, None])
     derivatives = Evaluation(spec.curve, batch, at_fit.params).derivatives
@@ -140,7 +144,8 @@ def find_sandwich(
         own = np.ascontiguousarray(rows[:, -1:])
     layouts = [
         LinearisedFit(own, rises, order, links, batch.spans, shared is not None)
-        for order, links in _arrangements(batch, len(screen.correlated))
+        # Errors in x shift the working rows, so the places are those that were read.
+        for order, links in _arrangements(at_fit.problem.batch, len(screen.correlated))
     ]
     found = _fit_noise(layouts, rows, screen.correlated[:, groups])
     if found is None and stream and screen.window_correlations:
@@ -159,6 +164,16 @@ def find_sandwich(
         return found
     blank = np.zeros((count, size, size)), *np.zeros((3, count)), np.zeros(count, bool)
     return replace_groups(groups, Sandwich(NoiseCovariance.even(count), *blank), found)
+
+
+def _without_idle_limits(at_fit: Residuals) -> Residuals:
+    """Leave out the limits that the curve is far beyond, which would pass for small, slow noise."""
+    if not at_fit.loss.censoring:
+        return at_fit
+    batch, found = at_fit.problem.batch, at_fit.loss.standardise(at_fit.trial)
+    kept = ~(at_fit.loss.censoring.sides(batch) * found.z < -_IDLE)
+    problem = at_fit.problem.on(batch.select(kept))
+    return Residuals(problem, at_fit.loss, problem.trial(at_fit.params))
 
 
 def _linearise(batch: Batch, derivatives: Array, root: Array) -> Array:
