@@ -34,6 +34,16 @@ def test_an_outlier_is_named_with_the_values_without_it(single, cases, warned):
     assert not warned(rest)
 
 
+def test_an_outlier_is_named_among_limits_and_errors_in_x(single, cases, warned):
+    table = pd.read_csv(cases / "one-outlier.csv").rename(index=lambda row: row + 1)
+    limited = table.assign(response=[str(y) if y > 5.5 else "<5.5" for y in table.response])
+    blurred = table.assign(dx=0.01 * table.dose)
+    for rows, settings in (limited, {}), (blurred, {"x_sigma": "dx"}):
+        fit = single("response = hill(dose)", rows, **settings)
+        assert finding(fit, "influential_outlier").rows == (14,)
+        assert not warned(single("response = hill(dose)", rows.drop(14), **settings))
+
+
 @pytest.mark.parametrize("rows", [[0], [40], [5, 6], [3, 20, 33]])
 def test_outliers_hide_neither_at_an_end_nor_behind_each_other(single, decay, rows):
     decay.loc[rows, "y"] += 0.3

@@ -5,6 +5,7 @@ generalised ESD test, the last significant deletion counts, so one outlier canno
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
@@ -45,10 +46,14 @@ _MOST_VALUES, _STEPS = 6, 10
 
 def check_influential_outliers(context: CheckContext) -> Iterator[Flag]:
     """Flag the rows that lie far from the curve and sway it, and give the values without them."""
-    at_fit, joint = context.residuals, context.shared | context.random
-    if not at_fit.loss.is_plain or context.samples.stream or np.count_nonzero(joint):
+    loss, joint = context.residuals.loss, context.shared | context.random
+    if context.samples.stream or np.count_nonzero(joint):
         return
-    groups, dof = _screen(context), context.fits.quality.residual_dof
+    if not loss.is_plain:
+        if not replace(loss, censoring=None, x_errors=None).is_plain:
+            return
+        context = _on_exact_rows(context)
+    at_fit, groups, dof = context.residuals, _screen(context), context.fits.quality.residual_dof
     if len(groups) == 0 or at_fit.params.size == 0:
         return
     problem, flags = at_fit.problem.take(groups), dict[int, Flag]()
@@ -77,6 +82,17 @@ def check_influential_outliers(context: CheckContext) -> Iterator[Flag]:
             if flag := _flag(context, groups[at], problem.batch.take(at), select_groups(fit, at)):
                 flags[groups[at[0]]] = flag._replace(p_value=p_values[at[0]], level=_SIGNIFICANCE)
     yield from flags.values()
+
+
+def _on_exact_rows(context: CheckContext) -> CheckContext:
+    """Return a fit with limits or errors in x as a least-squares fit to its exact working rows."""
+    at_fit, quality = context.residuals, context.fits.quality
+    batch = at_fit.problem.batch
+    is_exact = np.ones(batch.n_rows, bool) & at_fit.loss.is_exact(batch)
+    problem = at_fit.problem.on(at_fit.working.batch.select(is_exact))
+    residuals = Residuals.solved(problem, problem.solve(at_fit.params, curvature=True))
+    quality = replace(quality, residual_dof=problem.batch.sizes - at_fit.params.shape[1])
+    return replace(context, residuals=residuals, fits=replace(context.fits, quality=quality))
 
 
 def _screen(context: CheckContext) -> Array:
@@ -166,10 +182,17 @@ def _flag(context: CheckContext, group: Array, rest: Batch, fit: Solutions) -> F
         f"{curve.parameters[i]} = {with_uncertainty(fit.params[0, i], errors[i])}" for i in shown
     )
     lies, it = ("lie", "them") if len(deleted) > 1 else ("lies", "it")
+    # With limits or errors in x these values are only near those of a new fit, so none is quoted.
+    effect = f"The fit would differ without {it}"
+    if context.spec.loss.is_plain:
+        effect = f"Without {it}, the fit gives {listed(values, _MOST_VALUES, quote=False)}"
     message = (
-        f"{lies} far from the curve, by the scatter of the rest. Without {it}, the fit gives "
-        f"{listed(values, _MOST_VALUES, quote=False)}. Check {it}. If a reading is wrong, leave it "
-        "out (" + WHERE + "). If the noise has such tails, use " + setting("loss", "cauchy") + "."
+        f"{lies} far from the curve, by the scatter of the rest. {effect}. Check {it}. If a "
+        "reading is wrong, leave it out ("
+        + WHERE
+        + "). If the noise has such tails, use "
+        + setting("loss", "cauchy")
+        + "."
     )
     labels = deleted if rest.labels is None else rest.labels[deleted]
     return Flag(warning("influential_outlier", message), group, True, labels=labels)
