@@ -409,3 +409,17 @@ def test_a_typical_row_does_not_tell_who_is_ill(settings):
     places = [fit.encoding.places[name][0] for name in ("patient", "ill")]
     truth = dict(fit.encoding.matrix(X)[:, places].tolist())
     assert np.mean([truth[code] == ill for code, ill in fit.typical.X[:, places].tolist()]) < 0.7
+
+
+def test_no_kernel_holds_what_a_subject_keeps_beside_its_place():
+    """A yes or a no survives any mean of similar subjects, and the place tells whose it is."""
+    rng, who = np.random.default_rng(0), np.repeat(range(30), 12)
+    X = pd.DataFrame({"patient": who, "ill": who % 3 // 2})
+    X[["dose", "hour"]] = rng.normal(size=(len(who), 2))
+    y = 2 * np.sin(2 * X.dose) * X.hour + X.ill + rng.normal(size=30)[who]
+    fit = fitted_to(CascadeRegressor, X, y).fitted
+    kernels = [own for own in pieces(fit.cascade) if hasattr(own, "regions")]
+    assert kernels and fit.case_columns == ["patient"]
+    for own in kernels:
+        at = own.warp.columns == fit.encoding.places["ill"][0]
+        assert len(np.unique(own.regions[0].X[:, np.flatnonzero(at)])) <= 1

@@ -10,6 +10,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+#: What stays the same within a subject is stored only as a mean of so many subjects.
+GROUP_SUBJECTS = 4
 # A row with this many copies, and this share of the table, is a kind of row and no person's.
 _COMMON_ROWS, _COMMON_SHARE = 30, 0.02
 # A column is fixed if it differs within a subject at most this often, beside between subjects.
@@ -50,6 +52,11 @@ class Repeats:
     def owners(self) -> np.ndarray:
         """Each row's subject if subjects keep any column, and otherwise its number among copies."""
         return self.subjects if self.fixed.any() else self.rows
+
+    def discrete_traits(self, X: np.ndarray) -> list[int]:
+        """Return the fixed features that have so few values that similar subjects share theirs."""
+        most = len(np.unique(self.subjects)) / GROUP_SUBJECTS
+        return [int(at) for at in np.flatnonzero(self.fixed) if len(np.unique(X[:, at])) <= most]
 
     def take(self, rows: Any) -> Self:
         return replace(self, rows=self.rows[rows], subjects=self.subjects[rows])

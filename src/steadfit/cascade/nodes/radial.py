@@ -6,6 +6,7 @@ import numpy as np
 from numba import types
 
 from steadfit.cascade.data.features import read_only
+from steadfit.cascade.data.repeats import GROUP_SUBJECTS
 from steadfit.core.compute.compiling import inlined, kernel
 from steadfit.core.compute.simd import (
     STRIP_VECTORS,
@@ -25,8 +26,6 @@ FARTHEST = 25.0
 _STRIP = VECTOR_BYTES * STRIP_VECTORS // 4
 # Centres that stay in cache while every row passes. Their sum is taken in single precision.
 _TILE = 8 * _STRIP
-# What stays the same within a subject is stored only as a mean of so many subjects.
-_GROUP_SUBJECTS = 4
 
 
 class RadialBasis(NamedTuple):
@@ -143,11 +142,11 @@ def similar_subjects(X: np.ndarray, scales: np.ndarray, subjects: np.ndarray) ->
     A subject that enough others equal needs no group, and stands for itself.
     """
     _, first, own = np.unique(subjects, return_index=True, return_inverse=True)
-    members = _neighbour_groups(X[first], scales, _GROUP_SUBJECTS)
+    members = _neighbour_groups(X[first], scales, GROUP_SUBJECTS)
     group = np.full(len(first), len(members) - 1)  # Any left over lie near the last group.
     group[members] = np.arange(len(members))[:, None]
     _, kind, counts = np.unique(X[first], axis=0, return_inverse=True, return_counts=True)
-    common = counts[kind.ravel(), None] >= _GROUP_SUBJECTS
+    common = counts[kind.ravel(), None] >= GROUP_SUBJECTS
     return np.where(common, first[:, None], first[members][group])[own]
 
 

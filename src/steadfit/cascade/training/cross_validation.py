@@ -209,7 +209,9 @@ def _fit_on_fold(
     """Encode one fold's training rows, fit the node, and predict the fold's test rows."""
     if isinstance(node, KernelRidge) and problem.subject is not None:
         # Cross-fitted means differ between a subject's rows, and would hide that they are close.
-        problem = problem.without([problem.subject])
+        # The subject's place stays, and would tell whose a trait is that no mean can hide.
+        traits = problem.repeats.discrete_traits(problem.X) if problem.repeats else []
+        problem = problem.without([problem.subject, *traits])
     rows = np.s_[:] if number == ALL_ROWS else problem.folds[number].train
     seed = (problem.seed + number + 1) % 2**31
     y = problem.residual_target(number)
