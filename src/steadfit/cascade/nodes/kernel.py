@@ -142,9 +142,7 @@ class KernelRidge(CascadeNode):
 
     def tuned_from(self, predictors: Sequence[Predictor]) -> CascadeNode:
         machines = cast(Sequence[KernelMachine], predictors)
-        booster = self.booster and self.booster.tuned_from(
-            [cast(Forest, m.trees) for m in machines]
-        )
+        booster = self.booster and self.booster.tuned_from([m.trees for m in machines if m.trees])
         return replace(self, booster=booster, known=tuple((m.warp, m.metric) for m in machines))
 
     def _known_metric(self, warp: Warp) -> Metric:

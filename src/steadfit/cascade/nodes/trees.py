@@ -90,7 +90,7 @@ class Booster(CascadeNode):
         trees = ClassForests.of(forest, train.y.shape[1]) if train.y.ndim > 1 else forest
         return NodeFit(trees, stages, partial(_at_checkpoint, trees), timed_out)
 
-    def tuned_from(self, predictors: Sequence[Predictor]) -> CascadeNode:
+    def tuned_from(self, predictors: Sequence[Predictor]) -> "Booster":
         rounds = round(_MORE_ROUNDS * max(cast(Forest, own).n_trees for own in predictors))
         return replace(self, refit_rounds=rounds)
 

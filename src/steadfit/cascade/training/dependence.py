@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -109,8 +109,9 @@ def find_repeats(
     if known_subjects(data, name) is None:
         keys = _candidate_keys(data, encoding, problem, fractions=True)
         name = max(keys, key=lambda key: key[0], default=(0, None))[1]
-    label = encoding.places[own] if (own := name or data.group) in encoding.categories else []
-    scores = problem.text_scores.columns if problem.text_scores else []
+    own = name or data.group
+    label: Any = encoding.places[own] if own in encoding.categories else []
+    scores: Any = problem.text_scores.columns if problem.text_scores else []
     X = problem.X.copy() if len(scores) else problem.X
     X[:, scores] = 0  # They are cross-fitted, and so differ between copies.
     return Repeats.of(X, known_subjects(data, name), label)
