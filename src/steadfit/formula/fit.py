@@ -82,7 +82,14 @@ def fit_formula(inputs: FitInputs) -> tuple[FormulaFit, list[Finding], Array]:
     """
     seed = seed_of(inputs.spec.settings.random_state)
     roles = assign_roles(inputs.spec) if inputs.by else None
-    attempt = _solve(inputs, roles, seed)
+    try:
+        attempt = _solve(inputs, roles, seed)
+    except SteadfitError as error:
+        # Only a stream's first rows were searched for limits, and a later reading may be one.
+        is_reading = error.cell is not None and error.cell.column == inputs.spec.observed
+        if inputs.table.in_memory or inputs.spec.loss.censoring or not is_reading:
+            raise
+        return fit_formula(_with_settings(inputs, censored={}))
     if is_eulers_number(attempt.spec, attempt.found.fits):
         fixed = {**(attempt.spec.settings.fixed or {}), "e": np.e}
         return fit_formula(_with_settings(inputs, EULERS_NUMBER, fixed=fixed))
