@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pyarrow.dataset
 import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import block_diag
@@ -223,6 +224,18 @@ def test_a_limit_that_says_nothing_leaves_the_errors_as_they_were(kind, single, 
     assert fit.stderr_ == pytest.approx(plain.stderr_, rel=0.03)
     widths = [np.diff([*one.intervals().values()]) for one in (fit, plain)]
     assert_allclose(*widths, rtol=0.05)
+
+
+@pytest.mark.parametrize("n_rows", [3000, 70_000])
+def test_many_limits_do_not_pass_for_drift(n_rows, single, rng, warned):
+    """The larger table is streamed, and has its first limit after its first part."""
+    table = table_of("even", rng, n_rows)
+    table["y"] = table.y.round(4).astype(str).mask(table.y < 1.6, "<1.6")
+    parts = pyarrow.dataset.dataset(pyarrow.Table.from_pandas(table).to_batches(10_000))
+    fit, textbook = single(DECAY, parts), single(DECAY, table, loss="squared")
+    assert fit.params_ == pytest.approx(textbook.params_, rel=1e-4)
+    assert fit.stderr_ == pytest.approx(textbook.stderr_, rel=0.02)
+    assert not warned(fit)
 
 
 def test_errors_in_x_allow_for_what_replicates_share(single, rng):

@@ -61,23 +61,10 @@ def check_residual_patterns(context: CheckContext) -> Iterator[Flag]:
     yield from check_heteroscedasticity(context, ~(least < _SIGNIFICANCE))
 
 
-def _nearly_normal(at_fit: Residuals) -> Array:
-    """Return a mask of the rows whose noise is normal enough for the tests of the residuals."""
-    loss, trial, batch = at_fit.loss, at_fit.trial, at_fit.problem.batch
-    kept = np.ones(batch.n_rows, bool)
-    if loss.counts:
-        kept &= loss.counts.count_variance(batch, trial.fitted) > 1
-    if loss.censoring:
-        values = loss.values.per_row(batch)
-        noise = values.scale * loss.variance.relative_sd(trial.fitted, values)
-        kept &= loss.censoring.is_safely_inside(trial, noise / batch.weighted(1.0))
-    return kept
-
-
 def _test_groups(context: CheckContext, groups: Array, poor: Array) -> Array:
     """Return the `_pattern_tests` of some groups, after scaling out how their noise is uneven."""
     at_fit, root = context.residuals.take(groups), context.fits.uncertainty.root[groups]
-    whole, kept = at_fit.downweighted, _nearly_normal(at_fit)
+    whole, kept = at_fit.downweighted, at_fit.is_nearly_normal
     if len(whole.x) > _MANY_COLUMNS:
         kept &= subsample_mask(whole, _NEIGHBOUR_ROWS, 0)
     batch = whole.select(kept)

@@ -33,7 +33,6 @@ _MOST_WORK = 5e6  # Beyond this many rows × parameters², REML is too slow, and
 _POOLED_ROWS, _BINS = 8192, 2048  # Either gives a variance to within about 3%.
 _UNEVEN_COST = 2.0  # A variance function divides the degrees of freedom by this.
 _LEAST_DOF = 3.0
-_IDLE = 1.5  # A limit so many scales from the curve has under a quarter of a reading's weight.
 _SIGMA_LEVEL = 0.005  # The significance level at which a given sigma is found to be too small.
 
 
@@ -128,7 +127,8 @@ def find_sandwich(
     if len(groups) == 0:
         return None
     count, size = fits.params.shape
-    at_fit, errors = _without_idle_limits(at_fit.take(groups)), fits.uncertainty
+    whole, errors = at_fit.take(groups), fits.uncertainty
+    at_fit = whole.away_from_limits()
     batch = at_fit.downweighted
     root = np.nan_to_num(errors.root[groups] / np.sqrt(errors.variance[groups])[:, None, None])
     derivatives = Evaluation(spec.curve, batch, at_fit.params).derivatives
@@ -153,6 +153,8 @@ def find_sandwich(
     if found is None:
         return None
     found = found._replace(noise=found.noise._replace(low=low, high=high))
+    if at_fit is not whole and not stream:
+        found = found._replace(meat=_add_rows_near_limits(found.meat, root, at_fit, whole))
     if shared is not None:
         found = found._replace(meat=_add_other_groups(found.meat, root, shared))
     if stream:
@@ -166,14 +168,11 @@ def find_sandwich(
     return replace_groups(groups, Sandwich(NoiseCovariance.even(count), *blank), found)
 
 
-def _without_idle_limits(at_fit: Residuals) -> Residuals:
-    """Leave out the limits that the curve is far beyond, which would pass for small, slow noise."""
-    if not at_fit.loss.censoring:
-        return at_fit
-    batch, found = at_fit.problem.batch, at_fit.loss.standardise(at_fit.trial)
-    kept = ~(at_fit.loss.censoring.sides(batch) * found.z < -_IDLE)
-    problem = at_fit.problem.on(batch.select(kept))
-    return Residuals(problem, at_fit.loss, problem.trial(at_fit.params))
+def _add_rows_near_limits(meat: Array, root: Array, kept: Residuals, whole: Residuals) -> Array:
+    """Add the meat of the rows that were not `kept`, at the mean design effect of the others."""
+    seen, total = (root.mT @ one.normal_equations.curvature @ root for one in (kept, whole))
+    effect = np.nan_to_num(np.linalg.trace(meat) / np.linalg.trace(seen))
+    return meat + effect[:, None, None] * (total - seen)
 
 
 def _linearise(batch: Batch, derivatives: Array, root: Array) -> Array:

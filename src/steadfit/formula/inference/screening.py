@@ -109,8 +109,9 @@ def _windows(at_fit: Residuals, samples: Samples) -> dict[int, tuple[SerialStats
     found = {}
     for position, rows in samples.dense_windows().items():
         trial = Evaluation(at_fit.problem.curve, rows, at_fit.params)
-        close = Residuals(at_fit.problem.on(rows), at_fit.loss, trial)
+        close = Residuals(at_fit.problem.on(rows), at_fit.loss, trial).away_from_limits()
+        rows, fitted = close.problem.batch, close.trial.fitted
         residuals = close.downweighted.weighted(close.downweighted.y - close.working_fitted)
-        stats = SerialStats.of(rows, residuals, trial.fitted, rows.along(position))
+        stats = SerialStats.of(rows, residuals, fitted, rows.along(position))
         found[position] = stats, close
     return found

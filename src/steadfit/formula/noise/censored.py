@@ -5,13 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from steadfit.core.data.censoring import ABOVE, BELOW, censored_numbers
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Evaluation
 
-_SAFELY_INSIDE = 1.5  # Within so many scales of a limit, the exact readings are a biased sample.
+# Near a limit the exact readings are a biased sample. More rows show a fainter bias, so a row is
+# safe if a group of such rows would lose only so many to the limit, and it lies so many scales off.
+_FEW_LOST, _LEAST_MARGIN = 4, 1.5
 
 
 @dataclass(frozen=True)
@@ -45,8 +48,11 @@ class Censoring:
     def is_safely_inside(self, trial: Evaluation, noise: Array) -> Array:
         """Return a mask of the exact rows at which the curve is far from its group's limits."""
         batch, sides = trial.batch, self.sides(trial.batch)
-        kept = sides == 0
+        kept, lost = sides == 0, np.minimum(_FEW_LOST / batch.sizes, 0.5)
+        margin = batch.per_row(np.maximum(-special.ndtri(lost), _LEAST_MARGIN)) * noise
+        # A limit that the curve is far beyond, as that of one diluted sample, selects no reading.
+        is_near = sides * (trial.fitted - batch.y) < margin
         for side in (BELOW, ABOVE):
-            limit = batch.group_max(np.where(sides == side, -side * batch.y, -np.inf))
-            kept &= -side * trial.fitted > batch.per_row(limit) + _SAFELY_INSIDE * noise
+            limit = batch.group_max(np.where(is_near & (sides == side), -side * batch.y, -np.inf))
+            kept &= -side * trial.fitted > batch.per_row(limit) + margin
         return kept

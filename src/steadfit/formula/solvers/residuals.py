@@ -235,6 +235,26 @@ class Residuals:
         batch = self.problem.batch
         return self.is_certain & (batch.y != self.trial.fitted) & self.loss.is_exact(batch)
 
+    @property
+    def is_nearly_normal(self) -> Array:
+        """A mask of the rows whose noise is normal enough for the tests of the residuals."""
+        loss, trial, batch = self.loss, self.trial, self.problem.batch
+        kept = np.ones(batch.n_rows, bool)
+        if loss.counts:
+            kept &= loss.counts.count_variance(batch, trial.fitted) > 1
+        if loss.censoring:
+            values = loss.values.per_row(batch)
+            noise = values.scale * loss.variance.relative_sd(trial.fitted, values)
+            kept &= loss.censoring.is_safely_inside(trial, noise / batch.weighted(1.0))
+        return kept
+
+    def away_from_limits(self) -> "Residuals":
+        """Leave out the rows at and near limits, whose residuals would pass for slow noise."""
+        if not self.loss.censoring:
+            return self
+        problem = self.problem.on(self.problem.batch.select(self.is_nearly_normal))
+        return Residuals(problem, self.loss, problem.trial(self.params))
+
     @cached_property
     def downweighted(self) -> Batch:
         """The working rows with outliers downweighted, for the tests of the residuals."""
