@@ -137,7 +137,11 @@ def _search_thoroughly(
         fits = search_minima(small, loss, seed, thorough_budget(spec), hint)
         if small is not large:
             fits = nearest_minima(large, loss, fits.params, _FINAL_STEPS).with_others_of(fits)
-        return best_of(large, loss, fits)
+        fits = best_of(large, loss, fits)
+        if large.curve.has_history and (fits.status == Status.STEP_LIMIT).any():
+            # The best fit of a sloppy model may still be on its way down a long valley.
+            fits = nearest_minima(large, loss, fits.params).with_others_of(fits)
+        return fits
 
     if not spec.has_start:
         found = search_from(spec.start)
