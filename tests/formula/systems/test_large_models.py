@@ -11,6 +11,7 @@ from scipy import linalg, optimize
 from steadfit import FormulaRegressor, fit_groups
 from steadfit.core import budget
 from steadfit.core.progress import use_display
+from steadfit.formula.fitting import batch
 from steadfit.formula.problem.inputs import read_inputs
 from steadfit.formula.problem.rows import read_rows
 from steadfit.formula.search.joint import joint_problem
@@ -121,6 +122,20 @@ def test_a_time_limit_returns_the_best_fit_so_far(doses, monkeypatch, grouped):
     assert finding.severity == "warning" and finding.message.startswith("The limit of 1 s")
     assert free.rss_ * (1 - 1e-9) <= cut.rss_ < np.inf
     assert ample.rss_ == free.rss_ and codes(ample) == codes(free)
+
+
+def test_a_limit_that_passes_after_the_search_does_not_hurry_the_checks(binding, monkeypatch):
+    now, stages = [0.0], []
+
+    def slow_check(context):
+        now[0] = 10.0
+        stages.append(context.residuals.problem.is_late)
+        return iter(())
+
+    monkeypatch.setattr(budget, "clock", lambda: now[0])
+    monkeypatch.setattr(batch.examine, "__defaults__", (None, (slow_check,)))
+    FormulaRegressor(BINDING, bounds=WIDE, sigma=0.01, time_limit=1).fit(binding)
+    assert stages == [False]
 
 
 def test_progress_shows_the_best_cost_so_far(chain, rates):

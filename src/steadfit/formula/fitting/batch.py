@@ -189,6 +189,8 @@ def examine(
     if len(groups) == 0:
         return None
     cut_short = check_time_limit(spec, len(groups))
+    if problem.deadline < np.inf and not cut_short:  # Hurried checks would miss faults unannounced.
+        at_fit = Residuals.at(replace(problem, deadline=np.inf), spec.loss, at_fit.params)
     at_fit, search_result = at_fit.take(groups), search_result.take(groups)
     descends = spec.settings.descends
     limited = descends or spec.settings.max_steps is not None or joint is not None
