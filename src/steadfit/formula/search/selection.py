@@ -57,11 +57,10 @@ def integrated_size(spec: Specification) -> int:
 
 def thorough_budget(spec: Specification, n_experiments: int = 1) -> SearchBudget:
     """Return the full budget for a search of so many experiments at once."""
-    if not (spec.equation.rates or spec.settings.time_limit):
+    if not spec.equation.rates:
         return THOROUGH
     rounds = _SEARCH_WORK / (n_experiments * integrated_size(spec))
-    draws = _INTEGRATED_DRAWS if spec.equation.rates else THOROUGH.draws
-    return replace(THOROUGH, draws=draws, rounds=rounds, shows_status=True)
+    return replace(THOROUGH, draws=_INTEGRATED_DRAWS, rounds=rounds, shows_status=True)
 
 
 def search_minima(
