@@ -26,6 +26,7 @@ import pandas as pd
 from steadfit import FormulaRegressor, fit_groups
 from steadfit.formula.problem.inputs import read_inputs
 from steadfit.formula.problem.rows import read_rows
+from steadfit.formula.search.joint import JointCurve
 from steadfit.formula.settings import FormulaSettings
 from steadfit.formula.solvers.least_squares import LeastSquares
 
@@ -130,8 +131,10 @@ def fitted(name, seed, cores):
     def noting(self, *arguments, **keywords):
         found = solve(self, *arguments, **keywords)
         if np.isfinite(found.cost).any():
-            best = self.curve.by_name(found.params[np.nanargmin(found.cost)])
-            history.append((time.perf_counter() - began, best))
+            curve, best = self.curve, found.params[np.nanargmin(found.cost)]
+            if isinstance(curve, JointCurve):  # Its own names are only numbers.
+                curve, best = curve.inner, best[curve.places[0]]
+            history.append((time.perf_counter() - began, curve.by_name(best)))
         return found
 
     with patch.object(LeastSquares, "solve", noting):
