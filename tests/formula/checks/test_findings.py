@@ -99,6 +99,16 @@ def test_a_rival_of_the_opposite_sign_is_only_a_note(fitted, rng, codes):
     assert "mirror_fit" in codes(model, "note")
 
 
+@pytest.mark.parametrize("unit", [1, 1e-9])
+def test_a_rival_of_cancelling_peaks_is_only_a_note_in_any_units(unit, fitted, codes):
+    x = np.linspace(0, 100, 120)
+    y = np.exp(-(((x - 46) / 6) ** 2)) + np.exp(-(((x - 53) / 6) ** 2)) + x / 200
+    y += np.random.default_rng(1).normal(0, 0.02, len(x))
+    model = fitted("y = a*exp(-((x-m)/w)^2) + b*exp(-((x-n)/v)^2) + s*x", x * unit, y)
+    assert "rival_fit" not in codes(model)
+    assert "mirror_fit" in codes(model, "note")
+
+
 def test_no_convergence(decay, fitted, codes):
     model = fitted(DECAY, decay.x, decay.y, start={"tau": 0.05}, search=False, max_steps=1)
     assert "not_converged" in codes(model)

@@ -168,8 +168,11 @@ class _Rivals:
         reflected = np.where(curve.linear, renamed, matches.diagonal(0, 1, 2))
         is_reflection = flipped.any(axis=1) & reflected.all(axis=1)
         # A huge amplitude undoes an exchange of values, or cancels another as huge.
-        limit = _INFLATED * np.abs(params * curve.linear).max(axis=1, keepdims=True)
-        up, down = ((side * others * curve.linear > limit).any(axis=1) for side in (1, -1))
+        # Amplitudes may differ in their units, so each is measured by its effect on the curve.
+        curvature = self.context.residuals.normal_equations.curvature
+        effects = np.sqrt(curvature.diagonal(0, 1, 2)) * curve.linear
+        limit = _INFLATED * np.abs(params * effects).max(axis=1, keepdims=True)
+        up, down = ((side * others * effects > limit).any(axis=1) for side in (1, -1))
         is_exchange = (up | down) & (renamed | curve.linear).all(axis=1)
         return has_odd_sign | is_reflection | is_exchange | (up & down)
 
