@@ -323,3 +323,12 @@ def test_an_initial_value_is_shown_with_its_time(single, first, time, value):
     assert f"A0 (at t = {time}) = {value}" in " ".join(str(fit.summary()).split())
     assert f"A0 (at t = {time})" in paper_table(fit, "html")
     assert fit.parameter_table()["initial_time"].item() == time
+
+
+def test_a_refit_that_fails_does_not_end_an_interval(single, rng):
+    """A small move of b alone makes this epidemic explode."""
+    t = np.arange(121.0, 365, 2)
+    y = rng.poisson((1200 * np.exp(-(((t - 245) / 25) ** 2)) + 5) * np.exp(0.2 * np.sin(t / 5)))
+    fit = single("dS/dt = -b*S*I; dI/dt = b*S*I - g*I; y = g*I", pd.DataFrame({"t": t, "y": y}))
+    lower, upper = fit.intervals()["b"]
+    assert upper - lower > 2 * fit.stderr_["b"]

@@ -152,7 +152,7 @@ class ProfileLikelihood:
             has_followed = (place - value[active]) / half[active] > reach / 2
             ends[active] = np.where(is_open & (has_followed | np.isfinite(bound)), bound, place)
             is_bracketed = high - low <= accuracy * np.maximum(low, nearest)
-            if _is_dear(curve):  # A jump in their profile is a refit that failed, and no end.
+            if curve.has_history:  # A jump in their profile is a refit that failed, and no end.
                 jumped = active[is_bracketed & (np.abs(score) > _JUMP) & (high < 1)]
                 ends[jumped] = (value + half * np.minimum(limit, 1))[jumped]
             going = ~is_open & (np.abs(score) > accuracy) & ~is_bracketed
