@@ -149,3 +149,23 @@ def test_the_criteria_count_a_pooled_correlation_once(decays, grouped):
     totals = grouped(DECAY, table, "g", ["tau", "c"], correlation="ar1").fitted.totals()
     # BIC − AIC = k·(log n − 2), for five amplitudes, tau, c, one variance and one correlation.
     assert (totals["bic"] - totals["aic"]) / (np.log(len(table)) - 2) == pytest.approx(9)
+
+
+def test_an_error_that_all_groups_share_explains_no_difference(grouped, rng):
+    """The readings begin late, so the heights at zero are far less sure than their ratios."""
+    x, g = np.tile(np.linspace(20, 24, 10), 3), np.arange(30) // 10
+    y = (1 + 0.2 * g) * np.exp(-(x - 20) / 3) + rng.normal(0, 0.03, 30)
+    fits = grouped("y = a*exp(-x/tau)", pd.DataFrame({"g": g, "x": x, "y": y}), "g", ["tau"])
+    assert fits.ratios().lower.min() > 1
+    assert "Noise could" not in str(fits.summary())
+
+
+def test_short_groups_show_a_curve_together_though_its_values_run_off(grouped, warned):
+    """The rise and the fall have one rate, which is a limit of the formula."""
+    t, g = np.tile([1.0, 2, 3, 6], 10), np.arange(40) // 4
+    y = (1 + g / 9) * t * np.exp(-0.4 * t) * (1 + 0.15 * (t == 2))
+    y += np.random.default_rng(6).normal(0, 0.1, 40)
+    text = "dG/dt = -ka*G; dy/dt = ka*G - ke*y; y(0) = 0"
+    fits = grouped(text, pd.DataFrame({"g": g, "t": t, "y": y}), "g")
+    assert warned(fits) in ({"poorly_determined"}, {"confounded_parameters"})
+    assert fits.ratios()[["lower", "upper"]].isna().all(axis=None)

@@ -15,7 +15,7 @@ from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import REPORT, setting
 from steadfit.core.text import counted, listed
 from steadfit.core.types import Array
-from steadfit.formula.checks.context import CheckContext, Flag, flag_groups
+from steadfit.formula.checks.context import ENOUGH_DOF, CheckContext, Flag, flag_groups
 from steadfit.formula.curves.curve import Curve, Evaluation, TapeCurve, cached_per_curve
 from steadfit.formula.inference.covariance import lengths
 from steadfit.formula.inference.fits import Fits
@@ -63,6 +63,11 @@ def check_signal(context: CheckContext) -> Iterator[Flag]:
     )
     weak &= (n_rows > 2) & ~context.stopped_early
     p_value = f_test(constant_cost - cost, extra, cost, dof).p
+    if context.shared.any():  # Groups that are too short to show a curve alone do so together.
+        gain, added = np.sum(constant_cost - cost), np.maximum(np.sum(n_rows - dof - 1), 1)
+        together = f_test(gain, added, cost.sum(), dof.sum()).p
+        is_short = (dof < ENOUGH_DOF) & (cost < constant_cost)
+        p_value = np.where(is_short, np.fmin(p_value, together), p_value)
     if context.spec.variance_known:  # Known noise lets a few rows show a signal.
         known = special.chdtrc(extra, (constant_cost - cost) / np.maximum(cost / dof, 1))
         p_value = np.where(cost < _AS_STATED * dof, np.fmin(known, p_value), p_value)

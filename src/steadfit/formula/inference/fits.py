@@ -136,7 +136,9 @@ def ratios(
             ends = fieller_interval(ratio, own, other, common, squared)
         else:
             reach = np.sqrt(squared * np.maximum(own + of_base - 2 * ratio * common, 0)) / ratio
-            ends = np.where(ratio > 0, ratio * np.exp([-reach, reach]), np.nan)
+            # Errors that dwarf the values cancel to nothing but rounding error.
+            is_known = (ratio > 0) & (own + of_base < (_LOST * ratio) ** 2)
+            ends = np.where(is_known, ratio * np.exp([-reach, reach]), np.nan)
     return np.vstack([ratio, ends])
 
 

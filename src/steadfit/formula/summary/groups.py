@@ -113,8 +113,9 @@ def _greatest_difference(fitted: GroupedFit, groups: str) -> str:
     answer = f"{shown_name(name, fitted.spec)} {differs} between {groups}, from {low} to {high}."
     dof = np.count_nonzero(fitted.estimates[name].stderr[chosen] > 0) - 1
     is_chance = len(names) * special.chdtrc(dof, scores[name]) > _SIGNIFICANCE
-    # A symmetric error says little of a value that has a warning.
-    is_chance &= bool(sound[chosen].all())
+    # A symmetric error says little of a value that has a warning. Shared parameters add an error
+    # that is common to all groups, and so explains no difference between them.
+    is_chance &= bool(sound[chosen].all()) and not fitted.roles.shared.any()
     return answer + " Noise could explain that." * bool(is_chance and scores[name] > 0)
 
 
