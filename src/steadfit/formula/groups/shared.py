@@ -88,7 +88,8 @@ def fit_shared(spec: Specification, rows: FitRows, roles: ParameterRoles, seed: 
     the sharing. A far noisier group is downweighted, so that it cannot spoil the others.
     """
     shared, thorough = roles.shared, len(rows.groups) <= THOROUGH_GROUPS
-    together = _search_together(spec, rows.batch, shared, seed)
+    is_one_problem = _is_one_problem(spec.curve, rows.batch, shared)
+    together = _search_together(spec, rows.batch, shared, seed) if is_one_problem else None
     if together is None:
         separate = np.concatenate([one for _, one in map_slabs(_separate_minima, spec, rows, seed)])
     with threads(spec.n_jobs) as pool, task("Fitting shared parameters"):
@@ -108,6 +109,8 @@ def fit_shared(spec: Specification, rows: FitRows, roles: ParameterRoles, seed: 
         else:
             starts = [together[valid]]
         fits = _joint_minimum(spec, problem, shared, starts, separate, seed, thorough)
+        if together is None and spec.curve.has_history:
+            fits = _with_other_shared_values(spec, problem, shared, fits, separate, seed)
         if spec.has_own_levels:
             problem, fits = fit_noise_levels(
                 Residuals.at(problem, spec.loss, fits.params),
@@ -142,9 +145,9 @@ def _is_one_problem(curve: Curve, batch: Batch, shared: Array) -> bool:
 def _search_together(spec: Specification, batch: Batch, shared: Array, seed: int) -> Array | None:
     """Return the best parameters (groups, p) from one search of all the experiments at once.
 
-    Return None if they are better searched one by one, or if no finite fit is found.
+    Return None if the search is turned off, or finds no finite fit.
     """
-    if not (spec.settings.search and _is_one_problem(spec.curve, batch, shared)):
+    if not spec.settings.search:
         return None
     from steadfit.formula.search.joint import joint_problem  # A plain formula never needs it.
 
@@ -161,6 +164,42 @@ def _search_together(spec: Specification, batch: Batch, shared: Array, seed: int
             )
             best = other.choose(should_replace(problem, SQUARED, other, own), own).params
     return best[0, curve.places] if found.cost[0, 0] < np.inf else None
+
+
+def _with_other_shared_values(
+    spec: Specification,
+    problem: LeastSquares,
+    shared: Array,
+    fits: Minima,
+    separate_fits: Array,
+    seed: int,
+) -> Minima:
+    """Return the joint `fits`, or better ones that begin from a joint search of a few experiments.
+
+    An experiment alone may have two equal minima, as when its rates of absorption and elimination
+    change places. Shared values from the wrong one make the experiments seem to differ.
+    """
+    test = extra_sum_of_squares_test(spec, problem, separate_fits, fits.params, int(shared.sum()))
+    if test.p >= _SIGNIFICANT:
+        return fits
+    count, loss = len(problem.batch), spec.loss
+    few = problem.take(np.linspace(0, count - 1, min(count, _OWN_STARTS)).astype(int))
+    if (together := _search_together(spec, few.batch, shared, seed)) is None:
+        return fits
+    start = np.where(shared, together[0], separate_fits)
+    if not (spec.curve.linear | shared).all():
+        held = search_sample(_hold_shared(problem, shared, together[0]), seed)
+        start = search_minima(held, loss, seed, short_budget(spec.curve), together[0]).params
+    other, common_loss = (
+        minimise_jointly(problem, loss, shared, start),
+        loss.adapt(problem.trial(separate_fits)),
+    )
+    new, old = (total_cost(common_loss, problem.trial(one.params)).sum() for one in (other, fits))
+    # A gain of under one residual variance is a tie, in which the first fit stays.
+    if not new < old - abs(old) / problem.batch.n_rows:
+        return fits
+    thorough = count <= THOROUGH_GROUPS
+    return _joint_minimum(spec, problem, shared, [other.params], separate_fits, seed, thorough)
 
 
 def _part_groups(problem: LeastSquares, loss: Loss, params: Array) -> Array:
