@@ -39,6 +39,10 @@ def binding(rng):
     return pd.DataFrame(states + rng.normal(0, 0.01, states.shape), columns=[*"ABC"]).assign(t=t)
 
 
+def oral(t, ka):
+    return 10 * ka / (ka - 0.2) * (np.exp(-0.2 * t) - np.exp(-ka * t))
+
+
 def receptor(t, u, a, K, b, gain):
     on = a * u / (K + u)
     return gain * on / (on + b) * -np.expm1(-(on + b) * t)
@@ -106,6 +110,35 @@ def test_a_bound_that_binds_a_sloppy_model_still_warns(binding):
     fit = FormulaRegressor(BINDING, bounds=WIDE | {"m": (1e-6, 0.18)}, sigma=0.01).fit(binding)
     (finding,) = [one for one in fit.findings_ if one.code == "at_bound"]
     assert "'m' is at its upper bound" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("rates", "bounds", "code"),
+    [
+        ("dB/dt = F*ka*A - ke*B", None, "confounded_parameters"),
+        ("dB/dt = F*ka*A - ke*B", dict.fromkeys("FV", (1e-3, 1e3)), "confounded_parameters"),
+        ("dB/dt = ka*A - ke*B; dC/dt = B - m*C; C(0) = 0", {"m": (1e-3, 1e3)}, "no_effect"),
+        ("dB/dt = ka*A - Vm*B/(Km + B)", None, "confounded_parameters"),
+    ],
+)
+def test_a_small_model_is_warned_of_its_own_fault(rates, bounds, code):
+    t = np.linspace(0.25, 24, 40)
+    noise = np.random.default_rng(0).normal(0, 0.05, len(t))
+    table = pd.DataFrame({"t": t, "c": oral(t, 1.2) + 0.1 + noise})
+    text = f"dA/dt = -ka*A; {rates}; A(0) = 100; B(0) = 0; c = B/V + base"
+    found = codes(FormulaRegressor(text, bounds=bounds).fit(table))
+    assert code in found and "sloppy_model" not in found
+
+
+@pytest.mark.parametrize("count", [6, 50])
+def test_shared_rates_do_not_change_places_with_the_experiments_own(rng, count):
+    t, run = np.tile(np.linspace(0.25, 24, 12), count), np.arange(count).repeat(12)
+    exact = oral(t, rng.lognormal(0.2, 0.2, count)[run])
+    table = pd.DataFrame({"run": run, "t": t, "c": exact + rng.normal(0, 0.05, len(t))})
+    text = "dA/dt = -ka*A; dB/dt = ka*A - ke*B; A(0) = 100; B(0) = 0; c = B/V"
+    fit = fit_groups(text, table, "run", shared=["ke"])
+    assert fit.table["ke"].iloc[0] == pytest.approx(0.2, rel=0.02)
+    assert fit.rss_ < np.sum((table["c"] - exact) ** 2)
 
 
 @pytest.mark.parametrize("grouped", [False, True])

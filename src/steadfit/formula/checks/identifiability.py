@@ -86,7 +86,8 @@ def _sloppy_finding(context: CheckContext, group: int) -> Finding:
     if drifted := curve.named(sloppiness.drifted[group]):
         which = "which" if len(drifted) == lost.sum() else f"of which {listed(drifted, len(names))}"
         message += f", {which} drifted to a bound"
-    known = [quoted(name) for name in curve.named(~lost & ~curve.given)]
+    is_held = context.optimum.uncertainty.held[group] | curve.given
+    known = [quoted(name) for name in curve.named(~lost & ~is_held)]
     if products := [_product_text(powers, names) for powers in sloppiness.combinations(group)]:
         noun = "combinations" if len(products) > 1 else "combination"
         known.append(f"the {noun} {listed(products, len(names), quote=False)}")

@@ -227,7 +227,8 @@ def examine(
     if spec.finds_noise:
         fits = with_errors_that_hold(fits, sandwich if holds else None, is_pooled)
     roles, faults = (shared, random), (at_edge, stopped_early)
-    sloppiness = Sloppiness.of(at_fit, fits.uncertainty, shared, joint.prior if joint else None)
+    prior = joint.prior if joint else None
+    sloppiness = Sloppiness.of(at_fit, fits.uncertainty, optimum.inert, shared, prior)
     if cut_short or (sloppiness.is_sloppy.any() and _has_dear_profiles(spec)):
         fits = replace(fits, has_profile=np.zeros(len(fits), bool))
     # The test for a trend takes the fit for a linear projection, which a sloppy one is not. That

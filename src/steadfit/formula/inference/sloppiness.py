@@ -13,6 +13,8 @@ from steadfit.formula.inference.covariance import Uncertainty
 from steadfit.formula.solvers.residuals import Residuals
 
 _FEWEST_PARAMETERS = 5  # A smaller model has one fault, which its own finding names better.
+# So has one with fewer parameters than this, unless they are merely loose within wide bounds.
+_MANY_PARAMETERS = 10
 _DECADE = np.log(10)
 # A prior of ten decades keeps the information invertible, and says next to nothing.
 _PRIOR = 0.01
@@ -38,12 +40,18 @@ class Sloppiness(NamedTuple):
 
     @classmethod
     def of(
-        cls, fit: Residuals, uncertainty: Uncertainty, shared: Array, prior: Array | None
+        cls,
+        fit: Residuals,
+        uncertainty: Uncertainty,
+        inert: Array,
+        shared: Array,
+        prior: Array | None,
     ) -> "Sloppiness":
         """Analyse a batch of fits. `prior` is what a joint fit's other groups add to JᵀJ."""
         curve, params, found = fit.problem.curve, fit.params, fit.normal_equations
         none, nothing = np.zeros(len(params), bool), np.zeros(params.shape, bool)
-        if not curve.has_history or np.count_nonzero(~curve.given) < _FEWEST_PARAMETERS:
+        size = np.count_nonzero(~curve.given)
+        if not curve.has_history or size < _FEWEST_PARAMETERS:
             return cls(none, nothing, nothing, none, np.empty(0), nothing)
         variance = uncertainty.variance[:, None]
         information = (found.curvature + (0 if prior is None else prior)) / variance[..., None]
@@ -59,10 +67,13 @@ class Sloppiness(NamedTuple):
         gradient = np.nan_to_num(gradient * unit)
         covariance = _inverse(information, _PRIOR)
         undetermined = (covariance.diagonal(0, 1, 2) > 1) & ~curve.given
-        is_sloppy = np.any(undetermined, axis=1)
-        undetermined |= uncertainty.confounded & is_sloppy[:, None]
         at_bound = (params <= curve.lower) | (params >= curve.upper)
         is_wide = has_unit & (~logarithmic | (curve.upper >= _WIDE * curve.lower))
+        is_sloppy = np.any(undetermined, axis=1)
+        if size < _MANY_PARAMETERS:
+            is_kept = is_wide & np.isfinite(curve.upper - curve.lower) & ~inert
+            is_sloppy &= ~np.any(uncertainty.confounded | (undetermined & ~is_kept), axis=1)
+        undetermined = (undetermined | uncertainty.confounded) & is_sloppy[:, None]
         of_free = np.where(at_bound[:, None] | at_bound[..., None], 0, information)
         step = np.matvec(_inverse(of_free, 1), gradient * ~at_bound)
         is_settled = is_sloppy & (np.vecdot(gradient, step) < _NEGLIGIBLE_GAIN)
