@@ -42,3 +42,6 @@ class Budget:
     def check(self) -> None:
         if self.expired():
             raise OutOfTime
+
+
+UNLIMITED = Budget()

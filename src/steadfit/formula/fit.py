@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from steadfit.core.budget import OutOfTime
 from steadfit.core.data.origin import cell_at, place, reading_findings
 from steadfit.core.errors import SteadfitError, row_labels
 from steadfit.core.findings import Finding
@@ -19,13 +20,13 @@ from steadfit.core.settings import seed_of
 from steadfit.core.text import listed
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import Flag
+from steadfit.formula.checks.convergence import check_time_limit, fit_budget
 from steadfit.formula.checks.goodness_of_fit import outlier_findings
 from steadfit.formula.checks.misspelling import EULERS_NUMBER, check_names, is_eulers_number
 from steadfit.formula.checks.scatter import SIGMA_TOO_SMALL
 from steadfit.formula.checks.sigmoids import refuse_negative_doses
 from steadfit.formula.fitting.batch import BatchFit, probe_curve
 from steadfit.formula.fitting.rate_constants import (
-    bound_at_zero,
     boundable_rates,
     is_as_good,
     mark_bounded,
@@ -38,6 +39,7 @@ from steadfit.formula.groups.separate import Solution, fit_separately
 from steadfit.formula.groups.shared import fit_shared
 from steadfit.formula.inference.goodness import MOST_OUTLIERS
 from steadfit.formula.inference.noise_covariance import PRICE
+from steadfit.formula.inference.rate_bounds import bound_at_zero
 from steadfit.formula.inference.sandwich import exceeds_sigma
 from steadfit.formula.noise.values import NoiseValues
 from steadfit.formula.problem.inputs import FitInputs
@@ -122,8 +124,25 @@ def fit_formula(inputs: FitInputs) -> tuple[FormulaFit, list[Finding], Array]:
     else:
         errors = None if kept else percentile_errors(spec, rows.batch, fits.params)
         fit = FormulaFit(*common, history=solution.history, saved_percentiles=errors)
+    fit, late = _within_time_limit(fit)
+    if not any(finding.code == "time_limit" for finding in findings):
+        findings += late
     seen = rows.batch.context or rows.batch
     return fit, findings, seen.x[: len(spec.curve.columns)].T
+
+
+def _within_time_limit(fit: FormulaFit) -> tuple[FormulaFit, list[Finding]]:
+    """Return the fit with its profiles found or, if its time runs out, with none and a warning.
+
+    Without a limit they are found when first asked for, which can take longer than the fit did.
+    """
+    if (budget := fit_budget(fit.spec)).limited:
+        with suppress(OutOfTime):
+            fit.profile_within(budget)
+    if not (flags := check_time_limit(fit.spec, len(fit.fits), after_search=True)):
+        return fit, []
+    fits = replace(fit.fits, has_profile=np.zeros(len(fit.fits), bool))
+    return replace(fit, fits=fits, _intervals={}), [flag.finding for flag in flags]
 
 
 def _solve(inputs: FitInputs, roles: ParameterRoles | None, seed: int) -> _Attempt:
@@ -176,10 +195,12 @@ def _with_weights(attempt: _Attempt, refit: Callable[..., _Attempt | None]) -> _
 def _refit(
     roles: ParameterRoles | None, seed: int, attempt: _Attempt, *findings: Finding, **changes: Any
 ) -> _Attempt | None:
-    """Return the fit under changed settings, or None if it fails or loses a group."""
-    with suppress(SteadfitError):
+    """Return the fit under changed settings, or None if it fails, is cut short or loses a group."""
+    with suppress(SteadfitError, OutOfTime):
+        fit_budget(attempt.spec).check()
         other = _solve(_with_settings(attempt.inputs, *findings, **changes), roles, seed)
-        if np.array_equal(other.found.fits.fitted, attempt.found.fits.fitted):
+        is_whole = np.array_equal(other.found.fits.fitted, attempt.found.fits.fitted)
+        if is_whole and not other.flags("time_limit"):
             # A fit that no longer keeps to sigma must still say why.
             misfits = [] if other.spec.variance_known else attempt.flags("misfit")
             return other.with_flags([*misfits, *other.found.flags])
@@ -259,7 +280,7 @@ def _with_remedies(attempt: _Attempt, seed: int) -> _Attempt | None:
     codes = ["residual_pattern", *(["correlated_noise"] if spec.chooses_errors else [])]
     flags, is_remedied = list(found.flags), False
     for position, flag in enumerate(flags):
-        if flag.finding.code in codes:
+        if flag.finding.code in codes and not fit_budget(spec).expired():
             samples = rows.samples_of(spec, flag.groups[0], seed)
             own = found.fits.params[flag.groups[:1]]
             if remedy := find_remedy(flag.finding, spec, samples, own, seed, solution.is_joint):

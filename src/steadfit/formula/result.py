@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from steadfit.core.budget import UNLIMITED, Budget
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.threads import threads
 from steadfit.core.data.columns import unused_name
@@ -19,11 +20,11 @@ from steadfit.core.text import counted, number, quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Evaluation
-from steadfit.formula.fitting.rate_constants import bounded_specifications
 from steadfit.formula.inference.bands import Prediction
 from steadfit.formula.inference.fits import Estimates, Fits, Quantity
 from steadfit.formula.inference.goodness import OF_RESPONSE
 from steadfit.formula.inference.profiles import ProfileLikelihood, linear_model_interval
+from steadfit.formula.inference.rate_bounds import bounded_specifications, positive_rates
 from steadfit.formula.inference.shape_measures import doses, peaks_of, shape_quantities, widths
 from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import Node, parameter
@@ -148,14 +149,20 @@ class FormulaFit:
         # A shape is the same for either sign of a width, so its profile runs on through zero.
         return np.maximum(ends, 0) if node in widths(self.spec) else ends
 
-    def _profile(self, node: Node, level: float) -> Array:
+    def profile_within(self, budget: Budget) -> None:
+        """Find and keep each quantity's usual profile interval, or raise `OutOfTime`."""
+        for name, node in self.nodes.items():
+            if (self.estimates[name].stderr > 0).any():
+                self._profile(node, USUAL_LEVEL, budget)
+
+    def _profile(self, node: Node, level: float, budget: Budget = UNLIMITED) -> Array:
         """Return a quantity's profile intervals (groups, 2), with NaN where there is none."""
         if (node, level) in self._intervals:
             return self._intervals[node, level]
         curve, ends = self.spec.curve, np.full((len(self.fits), 2), np.nan)
         free = curve.among(node.parameters) & ~curve.given
         if node.op != "parameter" and free.sum() == 1:
-            own = self._profile(parameter(curve.parameters[free.argmax()]), level)
+            own = self._profile(parameter(curve.parameters[free.argmax()]), level, budget)
             ends = self.fits.transformed_interval(curve, node, free, own)
         elif node.op == "parameter":  # Where it has run off, a profile finds only rounding error.
             at = curve.parameters.index(node.name)
@@ -163,10 +170,11 @@ class FormulaFit:
         (wanted,) = np.isnan(ends[self.fits.has_profile, 0]).nonzero()
         if self.rows is not None:
             groups = np.flatnonzero(self.fits.has_profile)[wanted]
-            for spec, members in bounded_specifications(self.spec, self.nonnegative[groups]):
+            rates = self.nonnegative | positive_rates(self.spec, self.fits.params)
+            for spec, members in bounded_specifications(self.spec, rates[groups]):
                 fits = select_groups(self.fits, groups[members])
                 rows = self.rows.take(wanted[members])
-                ends[groups[members]] = _profile_interval(spec, fits, rows, node, level)
+                ends[groups[members]] = _profile_interval(spec, fits, rows, node, level, budget)
         elif level == USUAL_LEVEL and self.saved_intervals is not None:
             saved = {self.nodes.get(name): values for name, values in self.saved_derived.items()}
             each = self.saved_intervals.swapaxes(0, 1)
@@ -288,7 +296,7 @@ class FormulaFit:
 
 @np.errstate(all="ignore")
 def _profile_interval(
-    spec: Specification, fits: Fits, rows: Batch, node: Node, level: float
+    spec: Specification, fits: Fits, rows: Batch, node: Node, level: float, budget: Budget
 ) -> Array:
     if spec.has_own_levels:
         cells = ResponseCells(rows, len(spec.responses))
@@ -296,7 +304,7 @@ def _profile_interval(
         rows = cells.scaled(usual / cells.usual_weights)
     with threads(None) as pool:
         at_fit = Residuals.at(LeastSquares(spec.curve, rows, pool), spec.loss, fits.params)
-        profile = ProfileLikelihood(at_fit, fits.uncertainty, spec.curve.among(()))
+        profile = ProfileLikelihood(at_fit, fits.uncertainty, spec.curve.among(()), budget)
         return profile.interval(node, level)
 
 

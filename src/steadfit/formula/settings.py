@@ -302,7 +302,7 @@ class FormulaSettings(ModelSettings):
         None,
         Number(positive=True, metavar="SECONDS"),
         "Time limit",
-        "End the search after so long, and keep the best fit so far.",
+        "End the fit after so long, and keep the best fit so far.",
         section=_SOLVER,
     )
     max_steps: int | None = declare(

@@ -12,6 +12,7 @@ from steadfit import FormulaRegressor, fit_groups
 from steadfit.core import budget
 from steadfit.core.progress import use_display
 from steadfit.formula.fitting import batch
+from steadfit.formula.inference.profiles import ProfileLikelihood
 from steadfit.formula.problem.inputs import read_inputs
 from steadfit.formula.problem.rows import read_rows
 from steadfit.formula.search.joint import joint_problem
@@ -169,6 +170,69 @@ def test_a_limit_that_passes_after_the_search_does_not_hurry_the_checks(binding,
     monkeypatch.setattr(batch.examine, "__defaults__", (None, (slow_check,)))
     FormulaRegressor(BINDING, bounds=WIDE, sigma=0.01, time_limit=1).fit(binding)
     assert stages == [False]
+
+
+def test_groups_that_differ_in_what_is_shared_by_default_get_advice_that_works(rng):
+    t, k = np.tile(np.arange(8.0), 4), np.repeat([0.2, 0.3, 0.4, 0.5], 8)
+    table = pd.DataFrame({"run": k, "t": t, "y": np.exp(-k * t) + rng.normal(0, 0.01, 32)})
+    text = "dy/dt = -k*y; y(0) = 1"
+    (finding,) = [f for f in fit_groups(text, table, "run").findings_ if f.code == "groups_differ"]
+    assert "by default" in finding.message and "random" in finding.settings
+    assert "groups_differ" not in codes(fit_groups(text, table, "run", random=["k"]))
+
+
+INFUSION = "dA/dt = where(t < 20, 70, 0) - (k10 + k12)*A + k21*B; dB/dt = k12*A - k21*B"
+INFUSION += "; A(0) = 0; B(0) = 0; conc = A/V"
+
+
+def infusion(t, k10, k12, k21, V):
+    matrix = np.array([[-k10 - k12, k21, 70], [k12, -k21, 0], [0, 0, 0]])
+    held = [linalg.expm(matrix * min(one, 20))[:2, 2] for one in t]
+    after = [linalg.expm(matrix[:2, :2] * max(one - 20, 0))[0] for one in t]
+    return np.vecdot(after, held) / V
+
+
+@pytest.fixture
+def infused():
+    """Readings that begin too late after each change of rate to show the central volume."""
+    t = np.array([3, 5, 8, 12, 16, 19, 23, 25, 28, 32, 40, 50.0])
+    noise = np.random.default_rng(0).normal(0, 1, len(t))
+    return pd.DataFrame({"t": t, "conc": infusion(t, 0.35, 0.25, 0.15, 8) + noise})
+
+
+def test_profiles_keep_to_positive_rates_and_volumes(infused):
+    fit = FormulaRegressor(INFUSION, sigma=1.0).fit(infused)
+    ends = fit.intervals()
+    assert ends["V"][0] == 0 and min(low for low, _ in ends.values()) >= 0
+
+    def residuals(rates):
+        return infusion(infused["t"], *rates, ends["V"][1]) - infused["conc"]
+
+    at_end = optimize.least_squares(residuals, [0.2, 0.1, 0.1], bounds=(0, np.inf))
+    assert 2 * at_end.cost - fit.rss_ == pytest.approx(1.96**2, rel=0.01)
+
+
+@pytest.mark.parametrize("exact", [False, True], ids=["in the checks", "for the intervals"])
+def test_a_time_limit_ends_the_profiles(infused, monkeypatch, exact):
+    now, late_refits = [0.0], []
+    find_ends, find_excess = ProfileLikelihood._ends, ProfileLikelihood._excess
+
+    def slow_ends(*arguments):
+        now[0] += 10 * (arguments[-1] == exact)
+        return find_ends(*arguments)
+
+    def excess(*arguments):
+        late_refits.append(now[0] > 1)
+        return find_excess(*arguments)
+
+    monkeypatch.setattr(budget, "clock", lambda: now[0])
+    monkeypatch.setattr(ProfileLikelihood, "_ends", slow_ends)
+    monkeypatch.setattr(ProfileLikelihood, "_excess", excess)
+    fit = FormulaRegressor(INFUSION, sigma=1.0, time_limit=1).fit(infused)
+    (finding,) = [one for one in fit.findings_ if one.code == "time_limit"]
+    assert "after the search" in finding.message
+    assert fit.intervals() == fit.intervals(method="linear")
+    assert not any(late_refits)
 
 
 def test_progress_shows_the_best_cost_so_far(chain, rates):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from steadfit.core.budget import Budget
+from steadfit.core.budget import UNLIMITED, Budget
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import WHERE, setting
 from steadfit.core.text import counted, number
@@ -47,18 +47,26 @@ def check_convergence(context: CheckContext) -> Iterator[Flag]:
         yield from flag_groups(short & ~explained, warning("not_converged", message))
 
 
-def check_time_limit(spec: Specification, n_groups: int) -> list[Flag]:
-    """Flag all the groups of a search that has just ended, if its time has run out."""
+def fit_budget(spec: Specification) -> Budget:
+    """Return the time that a fit has. A linear model or a gradient descent is never cut short."""
     settings = spec.settings
     is_searched = not (spec.curve.is_linear or settings.descends)
-    if not (settings.time_limit and is_searched and Budget(settings.deadline).expired()):
+    return Budget(settings.deadline) if settings.time_limit and is_searched else UNLIMITED
+
+
+def check_time_limit(spec: Specification, n_groups: int, after_search: bool = False) -> list[Flag]:
+    """Flag all the groups if the time has run out, as the search ends or in what follows it."""
+    if not (spec.settings.time_limit and fit_budget(spec).expired()):
         return []
-    message = (
-        f"The limit of {number(settings.time_limit)} s cut the search short. This is the best fit "
-        "so far, with linear intervals, and a better one may exist. Raise "
-        + setting("time_limit")
-        + "."
+    effect = (
+        "ran out after the search. The intervals are linear, and a check or a refit that could "
+        "improve the fit may have been left out"
+        if after_search
+        else "cut the search short. This is the best fit so far, with linear intervals, and a "
+        "better one may exist"
     )
+    cause = f"The limit of {number(spec.settings.time_limit)} s {effect}."
+    message = f"{cause} Raise " + setting("time_limit") + "."
     return [Flag(warning("time_limit", message), np.arange(n_groups), is_general=True)]
 
 

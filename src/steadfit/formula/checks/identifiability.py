@@ -1,20 +1,26 @@
 """Findings about parameters that the data does not determine."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from steadfit.core.budget import OutOfTime
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import setting
 from steadfit.core.text import listed, number, quoted
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import LEVEL, CheckContext, Flag, flag_groups
+from steadfit.formula.checks.convergence import fit_budget
 from steadfit.formula.inference.profiles import ProfileLikelihood
+from steadfit.formula.inference.rate_bounds import bounded_specifications, positive_rates
 from steadfit.formula.inference.shape_measures import peaks_of
 from steadfit.formula.language.statements import quote_name
 from steadfit.formula.search.structure import SWITCHES, natural_sizes
 from steadfit.formula.solvers.records import select_groups
+from steadfit.formula.solvers.residuals import Residuals
 
 _HIGH_CORRELATION = 0.995
 _WIDE_INTERVAL = 0.2  # An interval whose half-width is this share of the value may be open.
@@ -176,11 +182,25 @@ def _open_intervals(context: CheckContext) -> Array:
         tied = np.abs(select_groups(fits.uncertainty, groups).correlation) > _HIGH_CORRELATION
         loose[groups] |= (tied & vanishing[groups, None]).any(axis=2) & amplitudes
     if context.samples.stream is None and loose.any():
-        profile = ProfileLikelihood(context.residuals, fits.uncertainty, shared | context.random)
-        for index in np.flatnonzero(loose.any(axis=0) & ~shared):
-            groups = np.flatnonzero(loose[:, index])
-            unbounded[groups, index] = profile.is_open(int(index), groups, LEVEL)
+        with suppress(OutOfTime):  # A fit that ends after its time limit is warned of as a whole.
+            for index, groups, is_open in _profiled_ends(context, loose & ~shared):
+                unbounded[groups, index] = is_open
     return unbounded
+
+
+def _profiled_ends(context: CheckContext, loose: Array) -> Iterator[tuple[int, Array, Array]]:
+    """Yield each `loose` (groups, p) parameter's index, its groups, and which have an open end."""
+    at_fit, fits, held = context.residuals, context.fits, context.shared | context.random
+    rates = positive_rates(context.spec, fits.params)
+    for spec, members in bounded_specifications(context.spec, rates):
+        bounded = at_fit
+        if spec is not context.spec:
+            problem = replace(at_fit.problem, curve=spec.curve)
+            bounded = Residuals.at(problem, at_fit.loss, at_fit.params)
+        profile = ProfileLikelihood(bounded, fits.uncertainty, held, fit_budget(spec))
+        for index in np.flatnonzero(loose[members].any(axis=0)).tolist():
+            groups = members[loose[members, index]]
+            yield index, groups, profile.is_open(index, groups, LEVEL)
 
 
 def _check_correlations(context: CheckContext, unbounded: Array) -> Iterator[Flag]:

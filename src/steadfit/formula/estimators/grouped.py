@@ -42,7 +42,7 @@ class GroupFits(FormulaEstimator):
     x_sigma, correlation, censored, derived, intercept, max_steps, random_state, n_jobs : optional
         Likewise.
     time_limit : float, optional
-        The seconds after which the search ends, for all groups together.
+        The seconds after which the fit ends, for all groups together.
 
     Attributes
     ----------

@@ -48,7 +48,7 @@ class FormulaRegressor(FormulaEstimator):
     search : bool
         Whether "lm" searches for a better fit than the start leads to.
     time_limit : float, optional
-        The seconds after which the search ends, with the best fit so far and a warning.
+        The seconds after which the fit ends, with the best fit so far and a warning.
     sigma : str, float or dict, optional
         Each row's standard deviation, in the target's units: a column's name, one number, or one
         of those for each response. Without it, each response has a noise level of its own.

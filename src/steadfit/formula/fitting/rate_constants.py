@@ -4,9 +4,7 @@ The first fit has no such bound. If a rate constant comes out negative, the fit 
 a lower bound of zero, and that one is kept if it is not significantly worse.
 """
 
-from collections.abc import Callable, Iterator
-from copy import copy
-from dataclasses import replace
+from collections.abc import Callable
 
 import numpy as np
 
@@ -17,10 +15,7 @@ from steadfit.core.types import Array
 from steadfit.formula.checks.context import flag_groups
 from steadfit.formula.fitting.batch import BatchFit, BatchMinima, examine
 from steadfit.formula.inference.fits import Fits
-from steadfit.formula.language.automatic_differentiation import gradient
-from steadfit.formula.language.expression import walk
-from steadfit.formula.language.processes import is_internal
-from steadfit.formula.language.symmetry import PERIODIC
+from steadfit.formula.inference.rate_bounds import bounded_specifications, unbounded_rates
 from steadfit.formula.solvers.records import select_groups
 from steadfit.formula.specification import Specification
 
@@ -64,13 +59,10 @@ def boundable_rates(spec: Specification, fits: Fits) -> Array | None:
     A rate constant is left free if the user gave it a start or a bound, or if it is many standard
     errors below zero.
     """
-    settings, curve = spec.settings, spec.curve
-    if not (spec.equation.rates and settings.search) or spec.eliminated or settings.descends:
+    if not spec.equation.rates:
         return None
-    named = curve.among([*(settings.start or ()), *(settings.bounds or ())]) | curve.given
-    unbounded = np.isinf(curve.lower) & np.isinf(curve.upper)
     plausible = fits.params > -_CLEARLY_NEGATIVE * fits.uncertainty.stderr
-    boundable = _rate_constants(spec) & ~named & unbounded & plausible
+    boundable = unbounded_rates(spec) & plausible
     return boundable if (fits.params[boundable] < 0).any() else None
 
 
@@ -100,39 +92,3 @@ def mark_bounded(found: BatchFit, spec: Specification, rates: Array, free: Array
 
     flags = [*flag_groups(np.any(negative, axis=1), make_finding), *found.flags]
     return found._replace(nonnegative=found.nonnegative | rates, flags=flags)
-
-
-def bounded_specifications(
-    spec: Specification, nonnegative: Array
-) -> Iterator[tuple[Specification, Array]]:
-    """Yield a specification for each distinct row of the mask `nonnegative` (groups, p).
-
-    Each has the marked parameters bounded at zero, and comes with the groups that have that row.
-    """
-    for rates in np.unique(nonnegative, axis=0):
-        members = np.flatnonzero((nonnegative == rates).all(axis=1))
-        yield bound_at_zero(spec, rates) if rates.any() else spec, members
-
-
-def bound_at_zero(spec: Specification, rates: Array) -> Specification:
-    curve = copy(spec.curve)
-    curve.lower = np.where(rates, 0.0, curve.lower)
-    responses = tuple(bound_at_zero(one, rates) for one in spec.responses)
-    return replace(spec, curve=curve, responses=responses)
-
-
-def _rate_constants(spec: Specification) -> Array:
-    """Return a mask (p,) of the rate constants: the parameters that multiply a state variable.
-
-    An offset, such as `room` in dT/dt = −k·(T − room), does not count.
-    """
-    assert spec.equation.rates is not None
-    rates, names, levels = spec.equation.rates.rates, spec.curve.parameters, set[str]()
-    for node in walk(rates):
-        if node.op in PERIODIC or node.op in ("exp", "lt", "le"):
-            levels |= node.parameters
-        elif node.op in ("add", "sub") and node.varies:
-            levels.update(*(arg.parameters for arg in node.args if not arg.varies))
-    slopes = zip(*(gradient(rate, names) for rate in rates), strict=True)
-    multiplies_a_state = np.array([any(map(is_internal, walk(own))) for own in slopes], bool)
-    return multiplies_a_state & ~spec.curve.among(levels)

@@ -8,7 +8,6 @@ Experiments on rate equations are searched and solved as one problem instead, wh
 could determine the parameters alone.
 """
 
-from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -132,7 +131,7 @@ def fit_shared(spec: Specification, rows: FitRows, roles: ParameterRoles, seed: 
     is_rough = test.df2 < test.df1 and any(
         one.finding.code == "sloppy_model" for one in found.flags
     )
-    return Solution([found], sharing_findings(test, spec.curve.named(shared), is_rough), test=test)
+    return Solution([found], sharing_findings(test, spec, shared, is_rough), test=test)
 
 
 def _is_one_problem(curve: Curve, batch: Batch, shared: Array) -> bool:
@@ -464,13 +463,28 @@ def _allow_for_noise(
     return corrected_test(test, assumed, found.fits.uncertainty, shared)
 
 
-def sharing_findings(test: FTest, shared: Sequence[str], is_rough: bool) -> list[Finding]:
+def sharing_findings(
+    test: FTest, spec: Specification, shared: Array, is_rough: bool
+) -> list[Finding]:
     """Return a warning if the F-test clearly rejects sharing, or a note if weakly or roughly."""
-    cause = f"Separate values of {listed(shared)} fit the groups better than shared ones"
-    cause, name = f"{cause}: {test.text()}. ", setting("shared")
+    names, name = listed(spec.curve.named(shared)), setting("shared")
+    cause = f"Separate values of {names} fit the groups better than shared ones: {test.text()}. "
+    advice = "The groups differ, so take out of " + name + " what they do not share."
+    trial = "Fit without " + name
+    if spec.settings.parallel:
+        trial = "Fit without " + setting("parallel", True)
+        advice = "The curves are not parallel. " + trial + " to see how they differ."
+    elif spec.settings.shared is None:
+        trial = "Fit with " + setting("shared", [])
+        advice = (
+            "Rate equations share them by default, but the groups differ. Name those that vary in "
+            + setting("random")
+            + ", or only those that do not in "
+            + name
+            + "."
+        )
     if test.p < _CLEAR and not is_rough:
-        advice = "The groups differ, so take out of " + name + " what they do not share."
         return [warning("groups_differ", cause + advice)]
     if test.p < _SIGNIFICANT:
-        return [note("groups_may_differ", cause + "Fit without " + name + " to see by how much.")]
+        return [note("groups_may_differ", cause + trial + " to see by how much.")]
     return []

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from steadfit.core.budget import UNLIMITED, Budget
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Curve, TapeCurve
@@ -54,12 +55,16 @@ class ProfileLikelihood:
 
     A loss that is a likelihood is profiled as it is. Any other loss is profiled as weighted least
     squares, with the IRLS weights held at their values in the fit.
+
+    Once the `budget` has run out, `OutOfTime` is raised, as hurried refits would give false ends.
     """
 
-    def __init__(self, fit: Residuals, uncertainty: Uncertainty, shared: Array) -> None:
+    def __init__(
+        self, fit: Residuals, uncertainty: Uncertainty, shared: Array, budget: Budget = UNLIMITED
+    ) -> None:
         objective = (fit.problem, fit.loss) if fit.loss.is_likelihood else (fit.working, SQUARED)
         self.fit = fit = Residuals.at(*objective, fit.params)
-        self.uncertainty, self.shared = uncertainty, shared
+        self.uncertainty, self.shared, self.budget = uncertainty, shared, budget
         self.least_cost = fit.cost if fit.loss.is_plain else fit.loss.deviance(fit.likelihood, True)
 
     def interval(self, node: Node, level: float) -> Array:
@@ -155,6 +160,9 @@ class ProfileLikelihood:
             if curve.has_history:  # A jump in their profile is a refit that failed, and no end.
                 jumped = active[is_bracketed & (np.abs(score) > _JUMP) & (high < 1)]
                 ends[jumped] = (value + half * np.minimum(limit, 1))[jumped]
+            # The profile of a divisor, such as a volume, may stay low all the way to its pole.
+            zero = -value[active] / half[active]
+            ends[active[is_bracketed & (low <= zero) & (zero <= high)]] = 0
             going = ~is_open & (np.abs(score) > accuracy) & ~is_bracketed
             going &= inside | exact
             last, last_score = reach[going], score[going]
@@ -167,6 +175,7 @@ class ProfileLikelihood:
         self, target: Target, groups: Array, starts: Array, inside: Array, aim: Array, t: Array
     ) -> tuple[Array, Array]:
         """Refit with the target held at `aim`, and return the fits and their rise in deviance."""
+        self.budget.check()
         params = target.refit(self.fit, groups, starts, aim)
         rise = self._excess(groups, params)
         # A first-order start can overshoot, so a fit well beyond the end is retried from `inside`.
