@@ -174,7 +174,8 @@ def _history_findings(
     if (saved := doses & stays & ~filter_rows(whole, where)).any():
         message = (
             WHERE + f" chooses readings, so it keeps {counted(int(saved.sum()), 'dose')} of rows "
-            "that fail it. If those are of another experiment, name its column in " + setting("by")
+            "that fail it. If those are of another experiment, the model must be fitted with its "
+            "column in " + setting("by")
         )
         yield note("doses_kept", message + ".", columns=marks, rows=whole.index[saved])
 

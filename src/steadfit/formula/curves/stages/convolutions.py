@@ -103,8 +103,12 @@ class Convolutions(Stage[Convolution]):
             raise SteadfitError(
                 "convolve needs the whole grid: two rows or more, evenly spaced in "
                 f"{quoted(along)}, each with a value for {listed(columns_in(instrument))}. "
-                "To fit only some of them, give " + setting("fit_range") + ". "
-                "For several curves, give " + setting("by") + ".",
+                "Give all the rows of one curve. A model takes several curves only if it is fitted "
+                "with "
+                + setting("by")
+                + ", and a part of one if with "
+                + setting("fit_range")
+                + ".",
                 columns=[along, *columns_in(instrument)],
             )
         response = evaluate(instrument, {}, columns)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.errors import SteadfitError
-from steadfit.core.messages import setting
+from steadfit.core.messages import WHERE, setting
 from steadfit.core.text import number, quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
@@ -206,7 +206,8 @@ class Schedule:
                     f"{quoted(self.columns[position])} has two values where "
                     f"{quoted(self.rates.along)} is {number(x[self.clock, differs.argmax()])}, but "
                     "one trajectory can follow only one. If the rows are of several experiments, "
-                    "name their column with " + setting("by") + ".",
+                    "take one at a time (" + WHERE + "). A model tells them apart only if it is "
+                    "fitted with their column in " + setting("by") + ".",
                     columns=[self.columns[position], self.rates.along],
                 )
         return x[:, first]
