@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from steadfit import FormulaRegressor, fit_groups, report
+from steadfit.formula.plotting import FitView
 from steadfit.report.chart import Chart
 from steadfit.report.renderers.browser import chart_view
 
@@ -74,3 +75,34 @@ def test_each_of_several_responses_is_drawn_along_its_own_column():
         assert [axes.get_xlabel() for axes in report.figures(model, rows)["fit"].axes] == ["x", "z"]
     curve = Chart.of(model, table, response="v").series[0].trace
     np.testing.assert_allclose(curve.y, model.params_["b"] * curve.x)
+
+
+DOSED = "dA/dt = -k*A; A += dose; A(0) = 0; c = A/(V*weight)"
+
+
+def dosed(t):
+    return sum(10 * np.exp(-0.2 * (t - at)) * (t >= at) for at in (0, 6, 12)) / (2 * 1.5)
+
+
+@pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
+@pytest.mark.parametrize("amount", ["dose", "dose*weight/1.5"])
+def test_a_dosed_curve_decays_between_its_rows_and_jumps_at_each_dose(amount):
+    t = np.array([20, 13, 15, 17.0])
+    readings = pd.DataFrame({"t": t, "c": dosed(t)})
+    table = pd.concat([readings, pd.DataFrame({"t": [0, 6, 12], "dose": 10})], ignore_index=True)
+    table["weight"] = 1.5
+    model = FormulaRegressor(DOSED.replace("dose", amount)).fit(table)
+    trace, times = Chart.of(model, table).series[0].trace, np.arange(0.001, 20, 0.002)
+    np.testing.assert_allclose(np.interp(times, trace.x, trace.y), dosed(times), rtol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
+def test_the_worst_groups_of_a_joint_fit_are_those_furthest_from_their_curves():
+    misses = {"lone": [0], "level": [0.01, -0.01], "near": [0.1, -0.1], "far": [1, -1], "off": [2]}
+    x = {"lone": [1], "level": [1, 1], "near": [1, 9], "far": [1, 9], "off": [0]}
+    table = pd.concat(
+        pd.DataFrame({"g": name, "x": x[name], "y": 2 * np.array(x[name]) + miss})
+        for name, miss in misses.items()
+    )
+    view = FitView.of(fit_groups("y = a*x", table, "g", shared=["a"]), table, None)
+    assert [group.name for group in view.worst_groups(2)] == ["off", "far"]

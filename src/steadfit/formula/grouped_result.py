@@ -125,8 +125,24 @@ class GroupedFit(FormulaFit):
 
     @cached_property
     def worst_first(self) -> Array:
-        """Return the groups in order: those with a warning first, and then by rising R²."""
-        return np.lexsort([np.nan_to_num(self.fits.quality.r2, nan=-np.inf), self.codes == ""])
+        """Return the groups in order: those with a warning first, and then the worst fits.
+
+        They go by `rms_residuals` or, without those, by rising R², and last if that is unknown.
+        """
+        merit = self.fits.quality.r2 if self.rms_residuals is None else -self.rms_residuals
+        return np.lexsort([merit, self.fits.fitted, self.codes == ""])
+
+    @cached_property
+    def rms_residuals(self) -> Array | None:
+        """Return each group's root mean square residual, in σ if known, or None if not comparable.
+
+        Groups that are fitted jointly share their noise, and may have too few readings for an R².
+        """
+        if self.roles.own.all() or self.spec.responses:
+            return None
+        quality = self.fits.quality
+        squares = quality.chi2 if self.spec.variance_known else quality.rss
+        return np.asarray(np.sqrt(squares / quality.n_rows))
 
     def table(self) -> pd.DataFrame:
         columns = [(name, found.value) for name, found in self.estimates.items()]

@@ -16,6 +16,7 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.grouped_result import GroupedFit
+from steadfit.formula.inference.history import dependence_of
 from steadfit.formula.inference.shape_measures import peaks_of
 from steadfit.formula.language.expression import evaluate
 from steadfit.formula.language.processes import ImplicitRoot, columns_in
@@ -23,6 +24,8 @@ from steadfit.formula.language.statements import statement_texts
 from steadfit.formula.model import FormulaModel
 from steadfit.formula.noise.values import NoiseValues
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit
+
+_INSTANT = 1e-6  # Within this share of the time axis, a jump is drawn as upright.
 
 
 @dataclass(frozen=True)
@@ -239,8 +242,8 @@ class Response:
     def _trace_rows(self, group: int, column: str, grid: Array) -> pd.DataFrame | None:
         """Return the rows at which to draw a curve, or None if that needs a table and none is here.
 
-        They are the points of `grid`, unless the curve depends on the table's own rows, as it does
-        with doses, input columns or a convolution.
+        They are the points of `grid`. A curve with doses or input columns needs the table's own
+        rows too, and a convolution has only those.
         """
         fit, equation = self._fit, self._fit.spec.equation
         on_grid = pd.DataFrame({**self._held, column: grid})
@@ -257,12 +260,34 @@ class Response:
         if not self.is_system:
             params, batch = fit.fits.params[[group]], Batch.at(numbers(rows[column])[None])
             return on_grid if fit.spec.curve.acts_pointwise(params, batch) else rows
-        # The inputs of rate equations are defined between rows, so grid points can join the rows.
-        sides = filter(None, [equation.left, equation.right])
-        if equation.rates and set(columns_in(*sides)) <= {column}:
-            rows = rows.assign(**{name: numbers(rows[name]) for name in self.columns})
-            return pd.concat([rows, on_grid], ignore_index=True)
-        return rows
+        return self._with_rows_between(rows, on_grid, column) if equation.rates else rows
+
+    def _with_rows_between(
+        self, rows: pd.DataFrame, on_grid: pd.DataFrame, column: str
+    ) -> pd.DataFrame:
+        """Return the rows of rate equations, with a grid over them and a point before each dose.
+
+        A column that the response reads, such as a body weight, is interpolated as an input is.
+        """
+        spec, rows = self._fit.spec, rows.iloc[numbers(rows[column]).argsort(kind="stable")]
+        columns = {name: numbers(rows[name]) for name in self.columns}
+        time, dependence = columns[column], dependence_of(spec)
+        times = [on_grid[column], np.linspace(time.min(), time.max(), len(on_grid))]
+        doses = dependence.doses if dependence else ()
+        if dependence and doses:
+            before = time[dependence.gives_dose(columns)] - _INSTANT * np.ptp(time)
+            times.append(before[before > time.min()])
+        grid = np.unique(np.concatenate(times))
+        between = on_grid.iloc[np.zeros(len(grid), int)].assign(**{column: grid})
+        both = pd.concat([rows.assign(**columns), between], ignore_index=True)
+        read = columns_in(*filter(None, [spec.equation.left, spec.equation.right]))
+        for name in columns.keys() & read:
+            known = ~np.isnan(values := columns[name])
+            # A value in a column that gives doses by itself would be one more dose.
+            if known.any() and (name,) not in doses:
+                filled = np.interp(both[column], time[known], values[known])
+                both[name] = both[name].fillna(pd.Series(filled))
+        return both
 
 
 class Group(NamedTuple):
@@ -301,7 +326,7 @@ class FitView:
         return self._groups(range(min(most, self.n_groups)))
 
     def worst_groups(self, most: int) -> list[Group]:
-        """Return up to `most` groups: first the groups with a warning, then by increasing R²."""
+        """Return up to `most` groups: first those with a warning, and then the worst fits."""
         order = self._fit.worst_first if isinstance(self._fit, GroupedFit) else [0]
         return self._groups(order[:most])
 

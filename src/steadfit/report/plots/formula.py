@@ -192,7 +192,7 @@ def _parameter_plot(fit: FitView) -> Iterator[Plot]:
 
 
 def _group_panels_plot(fit: FitView) -> Plot:
-    """Plot the worst-fitting groups, a panel each: those with warnings first, and then by R²."""
+    """Plot the worst-fitting groups, a panel each: those with warnings come first."""
     groups = fit.worst_groups(_MAX_PANELS)
     charts = [Chart.of_responses(fit.responses, [one], n_points=_PANEL_POINTS) for one in groups]
     figure, grid = drawing.new_panels(len(groups), across=4, height=1.85 if groups[4:] else 2.3)
@@ -207,7 +207,7 @@ def _group_panels_plot(fit: FitView) -> Plot:
         axes.tick_params(labelsize=7.5)
     figure.supxlabel(label(charts[0].x_name), size=9)
     figure.supylabel(label(charts[0].y_name), size=9)
-    caption = "Groups with a warning come first, and then the rest by R²."
+    caption = "Groups with a warning come first, and then those that fit worst."
     if len(groups) < fit.n_groups:
         caption += f" These are the worst {len(groups)} of {counted(fit.n_groups, 'group')}."
     return Plot("groups", "Each group, worst first", caption, figure)
