@@ -192,16 +192,19 @@ def _groups_grid(fitted: GroupedFit) -> Grid:
     few, warned = len(fitted.keys) <= _SCREEN_GROUPS, bool(fitted.warnings)
     order = np.arange(len(fitted.keys)) if few else fitted.worst_first
     estimates = [fitted.estimates[name] for name in fitted.own]
+    measures = {"R²": fitted.fits.quality.r2}
+    if not few and fitted.rms_residuals is not None:  # The order must be plain from the table.
+        measures["RMS residual" + " / σ" * fitted.spec.variance_known] = fitted.rms_residuals
     rows: list[list[Cell]] = []
     for name, group in zip(fitted.keys.names(order[:_PAGE_GROUPS]), order, strict=False):
         values = [Estimate(found.value[group], found.stderr[group]) for found in estimates]
-        cells: list[Cell] = [*values, number(fitted.fits.quality.r2[group], 4)]
+        cells: list[Cell] = [*values, *(number(one[group], 4) for one in measures.values())]
         cells = cells if fitted.fits.fitted[group] else [None] * len(cells)
         mark: list[Cell] = ["!" if fitted.codes[group] else ""] * warned
         rows.append([name, *mark, *cells])
     title = ("Groups" if few else "Groups, worst first") + " (! has a warning)" * warned
     names = [shown_name(name, fitted.spec) for name in fitted.own]
-    columns = ["/".join(fitted.keys.by), *[""] * warned, *names, "R²"]
+    columns = ["/".join(fitted.keys.by), *[""] * warned, *names, *measures]
     on_screen = _SCREEN_GROUPS if few else 5
     return Grid(title, columns, rows, on_screen, _PAGE_GROUPS, len(order) - len(rows))
 
