@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from scipy import linalg, optimize
 
-from steadfit import FormulaRegressor, fit_groups
+from steadfit import FormulaRegressor, SteadfitError, fit_groups
 from steadfit.core import budget
 from steadfit.core.progress import use_display
 from steadfit.formula.fitting import batch
@@ -179,6 +179,12 @@ def test_groups_that_differ_in_what_is_shared_by_default_get_advice_that_works(r
     (finding,) = [f for f in fit_groups(text, table, "run").findings_ if f.code == "groups_differ"]
     assert "by default" in finding.message and "random" in finding.settings
     assert "groups_differ" not in codes(fit_groups(text, table, "run", random=["k"]))
+
+
+def test_a_prediction_of_several_experiments_says_that_groups_belong_to_the_fit(doses):
+    fit = FormulaRegressor("dsignal/dt = a*u - signal; signal(0) = 0").fit(doses[doses["u"] == 1])
+    with pytest.raises(SteadfitError, match=r"one at a time.*only if it is fitted with.*`by=`"):
+        fit.predict(doses)
 
 
 INFUSION = "dA/dt = where(t < 20, 70, 0) - (k10 + k12)*A + k21*B; dB/dt = k12*A - k21*B"

@@ -92,9 +92,7 @@ def test_an_input_is_interpolated_across_empty_cells(single, rng):
     assert fit.params_ == pytest.approx({"k": 0.5, "y0": 1}, rel=1e-6)
     assert_allclose(fit.predict(table)[7:], y, rtol=1e-6)
     assert not fit.findings_
-    with pytest.raises(
-        SteadfitError, match=r"'u' has two values where 't' is 5.*fitted with.*`by=`"
-    ):
+    with pytest.raises(SteadfitError, match=r"'u' has two values where 't' is 5.*`by=`"):
         single("dy/dt = k*(u - y)", table.fillna({"u": 9.0}))
 
 
