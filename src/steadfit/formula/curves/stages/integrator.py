@@ -201,7 +201,8 @@ def _first_crossing(job: Any, program: int, t: float, end: float, h: float) -> f
         if values[places[0]] and span > 1e-15 * (abs(job.origin) + t):
             span /= 2
         else:
-            t, span = t + span, min(2 * span, end - t - span)
+            t += span  # What is left is measured from the rounded time, or it might never vanish.
+            span = min(2 * span, end - t)
     return math.inf
 
 
