@@ -187,10 +187,17 @@ def test_a_word_among_a_few_codes_makes_a_category(fit, found):
     assert model.predict({"answer": [3, 4]}) == pytest.approx([1, 0], abs=0.1)
 
 
-def test_the_number_of_rows_that_a_label_has_can_predict(fit):
-    sizes = np.tile([1, 2, 12], 40)
+def test_a_new_label_is_an_average_one_where_those_who_last_have_more_rows(fit):
+    sizes = np.tile(np.arange(1, 11), 10)
+    players = np.repeat([f"player {k}" for k in range(len(sizes))], sizes)
+    rounds = np.concatenate([np.arange(size) + 1.0 for size in sizes])
+    model = fit({"player": players}, rounds, cv=3)
+    assert model.predict({"player": "newcomer"}) == pytest.approx([rounds.mean()], abs=0.7)
+
+
+def test_a_new_label_is_otherwise_like_the_rare_ones(fit):
+    sizes = np.tile([1, 2, 8, 12], 30)
     shops = np.repeat([f"shop {k}" for k in range(len(sizes))], sizes)
     y = (np.repeat(sizes, sizes) < 3) + np.random.default_rng(0).normal(0, 0.1, len(shops))
-    model = fit({"shop": shops}, y, recipe="linear", cv=3)
-    new, large = model.predict({"shop": ["another shop", "shop 2"]})
+    new, large = fit({"shop": shops}, y, cv=3).predict({"shop": ["another shop", "shop 2"]})
     assert new > 0.8 and abs(large) < 0.15

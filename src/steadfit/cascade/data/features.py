@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import Annotated
 
 import numpy as np
@@ -22,6 +23,9 @@ _INNER_FOLDS = 5
 _MOST_MEANS = 8
 # A category's mean is shrunk toward zero as if by this many more rows, at the least and the most.
 _SHRINKAGE = (0.5, 1_000.0)
+# Counts and mean targets have a correlation of up to 0.3 for towns or artists, and of 0.9 for those
+# who drop out. It must also be this many standard errors.
+_SIZE_CORRELATION, _SIZE_Z = 0.4, 3.0
 # Learners that are not trees slow down with the square of the columns or worse.
 _MOST_SMOOTH_COLUMNS = 256
 _KNOTS = 127
@@ -82,7 +86,6 @@ class TargetEncoding:
 
     It also appends one-hot columns for common categories. With several classes, `means` holds the
     means for one class. Those for further classes, `more_means`, become extra columns at the end.
-    For a column of many categories, the last of those is the logarithm of each one's count.
     """
 
     columns: list[int]
@@ -111,7 +114,8 @@ def fit_target_encoding(
 
     Each category's mean target is shrunk toward zero. A column with many categories is
     cross-fitted: a training row gets its mean from other inner folds, so that its target does not
-    leak into its features.
+    leak into its features. A category's count of rows is no feature: it may follow from the target,
+    as when those who last have more rows, and a new label's count is not known.
     """
     rng = np.random.default_rng(seed)
     targets = train.y.reshape(len(train), -1).T
@@ -135,12 +139,6 @@ def fit_target_encoding(
             own[place] = unseen_by_own
     pairs, sources = np.array(marked, dtype=int).reshape(-1, 2), [column for column, _ in more]
     families = [*range(len(levels)), *(len(levels) + pairs[:, 0]), *sources]
-    for column in (column for column in columns if n_labels[column] > FEW_CATEGORIES):
-        # Frequency encoding tells a node how far to trust each category's mean.
-        counts = np.bincount(train.X[:, column].astype(int), minlength=levels[column])
-        tables.append(np.log1p([*counts[:-1], 0], dtype=np.float32))
-        sources.append(column)
-        families.append(2 * len(levels) + column)
     first, others = tables[: len(columns)], tables[len(columns) :]
     encoding = TargetEncoding(columns, first, pairs, sources, others, outputs)
     X = encoding.apply(train.X)
@@ -171,11 +169,10 @@ def average_category_means(encodings: Sequence[TargetEncoding]) -> list[TargetEn
 
 
 def _means_by_source(encoding: TargetEncoding) -> dict[tuple[int, int], np.ndarray]:
-    """Return an encoding's tables in order, keyed by column and class, or −1 for the counts."""
+    """Return an encoding's tables in order, keyed by column and class."""
     first, *others = encoding.outputs
     sources = [(column, first) for column in encoding.columns]
-    turns = {column: iter([*others, -1]) for column in encoding.more_columns}
-    sources += [(column, next(turns[column])) for column in encoding.more_columns]
+    sources += zip(encoding.more_columns, cycle(others))
     return dict(zip(sources, [*encoding.means, *encoding.more_means], strict=True))
 
 
@@ -186,6 +183,9 @@ def _category_means(
 
     The last code stays at zero, as the rare labels that it pools say nothing of a new one. So does
     a category of one row, whose mean would be that row's target.
+
+    A node still learns from that zero that new labels are like rare ones, as they usually are. But
+    where labels are rare because of their target, their rows get an empty cell in its place.
     """
     weights = weights * ((codes < size - 1) & (np.bincount(codes)[codes] > 1))
     cells = rng.integers(_INNER_FOLDS, size=len(codes)) * size + codes
@@ -196,7 +196,21 @@ def _category_means(
     all_mass, all_total = mass.sum(axis=0), total.sum(axis=0)
     prior = _shrinkage(all_mass, all_total, float(weights @ y**2))
     others = (all_total - total) / (all_mass - mass + prior)
-    return (all_total / (all_mass + prior)).astype(np.float32), others.ravel()[cells]
+    own = others.ravel()[cells]
+    if _count_tells_mean(all_mass[:-2], all_total[:-2], np.bincount(codes, minlength=size)[:-2]):
+        own[codes == size - 1] = np.nan
+    return (all_total / (all_mass + prior)).astype(np.float32), own
+
+
+def _count_tells_mean(mass: np.ndarray, total: np.ndarray, counts: np.ndarray) -> bool:
+    """Return whether categories' mean targets go closely with their counts of rows, as when those
+    who last longer have more rows. This is known as informative cluster size."""
+    present = mass > 0
+    means, sizes = total[present] / mass[present], np.log(counts[present])
+    if len(means) <= FEW_CATEGORIES or np.ptp(means) == 0 or np.ptp(sizes) == 0:
+        return False
+    correlation = abs(np.corrcoef(means, sizes)[0, 1])
+    return bool(correlation > max(_SIZE_CORRELATION, _SIZE_Z / np.sqrt(len(means))))
 
 
 def _shrinkage(mass: np.ndarray, total: np.ndarray, squares: float) -> float:
