@@ -35,6 +35,8 @@ _WORD = re.compile(rf"[{_UNSPACED}]|[^\W\d_][^\s{_UNSPACED}]*")
 _LEAST_DISTINCT, _TRIAL_TEXTS = 30, 1_000
 # The labels of a category repeat. In free text, at least this share of the cells is rare.
 _RARE_SHARE = 0.05
+# If this share is rare, a category would keep next to nothing, so even names lose nothing as text.
+_NEARLY_ALL = 0.98
 # Mean numbers of words. Phrases must also vary in length, as names hardly do. Sentences need not,
 # and passages are free text even if each is repeated.
 _PHRASE, _SENTENCE, _PASSAGE = 3, 6, 12
@@ -48,10 +50,11 @@ def is_free_text(counts: pd.Series) -> bool:
         return False
     texts = [_WORD.findall(text) for text in counts.index[:: len(counts) // _TRIAL_TEXTS + 1]]
     lengths = np.array([len(words) for words in texts])
-    if lengths.mean() < _PHRASE or counts[counts < LEAST_COUNT].sum() < _RARE_SHARE * counts.sum():
+    rare = counts[counts < LEAST_COUNT].sum() / counts.sum()
+    if lengths.mean() < _PHRASE or rare < _RARE_SHARE:
         return bool(lengths.mean() >= _PASSAGE)
     lower_case = np.mean([word.islower() for words in texts for word in words])
-    spread = _SPREAD if lower_case > 0.5 else _SPREAD_WITH_CAPITALS
+    spread = _SPREAD if lower_case > 0.5 or rare >= _NEARLY_ALL else _SPREAD_WITH_CAPITALS
     return bool(lengths.mean() >= _SENTENCE or lengths.std() > spread)
 
 
