@@ -73,7 +73,8 @@ def column_effects(
             curves = means.loc[used].to_numpy()
         else:
             members = [np.flatnonzero(nearest == k) for k in used]
-            curves = _accumulate(predict, frame, name, values.iloc[used], members)
+            spread = not discrete and is_date(values)
+            curves = _accumulate(predict, frame, name, values.iloc[used], members, spread)
             centre = np.average(curves, axis=0, weights=list(map(len, members)))
             curves += predicted[nearest >= 0].mean().to_numpy() - centre
         actual = None
@@ -89,15 +90,28 @@ def _accumulate(
     name: str,
     values: pd.Series,
     members: list[np.ndarray],
+    spread: bool,
 ) -> np.ndarray:
     """Add up the mean changes from each value to the next, in the `members` of those two alone."""
     steps = []
     for k in range(len(values)):
         rows = np.concatenate(members[max(k - 1, 0) : k + 1])
         some = frame.take(rows[sample_indices(len(rows), _ROWS, 0)])
-        ends = predict(_with_values(some, name, values.iloc[[max(k - 1, 0), k]]))
+        trials = _with_values(some, name, values.iloc[[max(k - 1, 0), k]])
+        if spread:
+            trials[name] = _spread_dates(trials[name], values)
+        ends = predict(trials)
         steps.append(ends.diff(len(some)).mean().fillna(0))
     return np.cumsum(steps, axis=0)
+
+
+def _spread_dates(dates: pd.Series, grid: pd.Series) -> pd.Series:
+    """Return dates of the grid spread over the days nearest them, so that no holiday stands for its
+    season. The spread is in whole weeks, and within the grid's span."""
+    weeks = (grid.max() - grid.min()).days // (7 * max(len(grid) - 1, 1))
+    turns = dates.groupby(dates).cumcount() % max(weeks, 1) - weeks // 2
+    shifts = pd.to_timedelta(7 * turns, unit="D")
+    return (dates + shifts).where((dates + shifts).between(grid.min(), grid.max()), dates - shifts)
 
 
 def partial_dependence(
