@@ -149,6 +149,8 @@ class FileCheck:
         self._findings: dict[Finding, None] = {}
         #: For each scored row: whether it was covered, its target, and the prediction.
         self._scored: list[np.ndarray] = []
+        #: The numbers of the cases that those rows belong to.
+        self._cases: set[int] = set()
 
     def add(self, part: pd.DataFrame, inputs: pd.DataFrame, results: pd.DataFrame) -> None:
         """Tally one chunk of the file, given its model `inputs` and its predictions, `results`."""
@@ -162,7 +164,10 @@ class FileCheck:
         target = matched_names([self._record["target"], *inputs], part.columns)
         if (name := target.get(self._record["target"])) and self._n_scored < _MOST_SCORED:
             try:
-                self._scored.append(self._score_rows(part[name], results))
+                rows, scored = self._score_rows(part[name], results)
+                self._scored.append(rows[scored])
+                if self._fit.cases:
+                    self._cases.update(self._fit.case_numbers(encoding.matrix(inputs))[scored])
             except SteadfitError as error:  # The target is not needed to predict.
                 message = "Not every row was scored. " + error.message
                 found.append(note("target_not_scored", message, columns=[name], cell=error.cell))
@@ -172,19 +177,21 @@ class FileCheck:
     def _n_scored(self) -> int:
         return sum(map(len, self._scored))
 
-    def _score_rows(self, target: pd.Series, results: pd.DataFrame) -> np.ndarray:
-        """Return, for each row with a target: [inside its interval or set, target, prediction]."""
+    def _score_rows(
+        self, target: pd.Series, results: pd.DataFrame
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's [inside its interval or set, target, prediction], and which count."""
         if classes := self._record.get("classes"):
             codes = codes_among(target, np.array(classes, dtype=object))
             probabilities = results[[f"p({name})" for name in classes]].to_numpy()
             own = zip(codes, results["plausible"], strict=True)
             covered = [k >= 0 and f" | {classes[k]} | " in f" | {text} | " for k, text in own]
-            return np.column_stack([covered, codes, probabilities])[is_labelled(target)]
+            return np.column_stack([covered, codes, probabilities]), is_labelled(target)
         actual = numbers(target)
         covered = (results["lower"].to_numpy() <= actual) & (actual <= results["upper"].to_numpy())
         allowed = cast(SquaredObjective, self._fit.objective).domain[1](actual)
         scored = allowed & results["prediction"].notna().to_numpy()
-        return np.column_stack([covered, actual, results["prediction"]])[scored]
+        return np.column_stack([covered, actual, results["prediction"]]), scored
 
     def added_to(self, summary: Summary) -> Summary:
         """Return the summary plus the whole file's findings, covariate shift and scores."""
@@ -212,6 +219,13 @@ class FileCheck:
         facts = Facts("", {"Shift from the training rows": f"{total:.0%}"})
         return summary.extended(findings, {"shift": total, "shift_by_column": shifts}, [facts])
 
+    def _held_out_scores(self) -> dict[str, Any]:
+        """Return the scores in training for each kind of row that was scored here."""
+        if not self._cases:
+            return {"held out in training": self._record["scores"]}
+        cases = (self._record["cases"][number] for number in sorted(self._cases))
+        return {f"in training, for {case['rows']}": case["scores"] for case in cases}
+
     def _with_scores(self, summary: Summary) -> Summary:
         """Add the error on the rows that have a target, and the intervals' or sets' coverage."""
         table, level, of_classes = np.vstack(self._scored), self._level, "classes" in self._record
@@ -223,7 +237,7 @@ class FileCheck:
         if len(known):
             predicted = known[:, 2:] if of_classes else known[:, 2]
             data["scores"] = self._fit.objective.scores(known[:, 1], predicted, None)
-            models = {"these rows": data["scores"], "held out in training": self._record["scores"]}
+            models = {"these rows": data["scores"], **self._held_out_scores()}
             sections.insert(0, score_grid(f"Error on {counted(len(known), 'row')}", models))
         if coverage >= level - _SHORTFALL - _COVERAGE_Z * np.sqrt(level * (1 - level) / n):
             return summary.extended([], data, sections)

@@ -1,6 +1,6 @@
 """The whole of a fitted model: its parts, and how it predicts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, cast
@@ -19,6 +19,7 @@ from steadfit.cascade.objectives.regression import SquaredObjective
 from steadfit.cascade.serving.background import ColumnProfile, TypicalRows
 from steadfit.cascade.serving.cases import Case, Gaps
 from steadfit.cascade.training.conformal import ConformalIntervals, ConformalSets, with_exposure
+from steadfit.cascade.training.dependence import is_idle_time
 from steadfit.cascade.training.offsets import Base, Trend
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.threads import threads
@@ -83,6 +84,12 @@ class FittedCascade:
         """The encoding of the other columns, in which a value beyond those seen is unfamiliar."""
         return self.encoding.only({*self.encoding.names} - {*self.case_columns})
 
+    def judged(self, importance: Mapping[str, float]) -> Encoding:
+        """Return the `settled` columns, without any time that the model does not rely on."""
+        reliance = self.ties.reliance(importance)
+        idle = {c.name for c in self.settled.measures(None) if is_idle_time(c, reliance[c.name])}
+        return self.settled.only({*self.settled.names} - (idle - {*self.raw_columns}))
+
     @property
     def raw_columns(self) -> list[str]:
         """The names of the columns that are read unencoded: the base model's, and the exposure."""
@@ -116,7 +123,7 @@ class FittedCascade:
         if not (falling and self.never_negative):
             return {}
         rows, below = self.encode(frame), np.zeros(len(frame), dtype=bool)
-        numbers = self._case_numbers(rows.X)
+        numbers = self.case_numbers(rows.X)
         for number in np.intersect1d(falling, numbers):
             own = numbers == number
             below[own] = target.undo(self.by_case[number]._standardised(rows.take(own))) < 0
@@ -139,14 +146,15 @@ class FittedCascade:
         """
         if not (self.cases and len(rows.X)):
             return self._predict_plain(rows, levels)
-        numbers = self._case_numbers(rows.X) if rows.case is None else rows.case
+        numbers = self.case_numbers(rows.X) if rows.case is None else rows.case
         parts = [
             self.by_case[number].predict_chunk(rows.take(numbers == number), levels)
             for number in np.unique(numbers)
         ]
         return np.concatenate(parts)[np.argsort(np.argsort(numbers, kind="stable"))]
 
-    def _case_numbers(self, X: np.ndarray) -> np.ndarray:
+    def case_numbers(self, X: np.ndarray) -> np.ndarray:
+        """Return the position in `by_case` of the model that predicts each encoded row."""
         numbers = np.zeros(len(X), dtype=int)
         for number, case in enumerate(self.cases, start=1):
             numbers[X[:, case.column] > case.above] = number

@@ -56,6 +56,8 @@ _STEP_NAME = re.compile(r"(?i)day|week|month|quarter|period")
 # A count of steps with more values than this is no weekday, day of the month or week of the year.
 _LONGEST_CYCLE = 53
 _CALENDAR_YEARS = (1600, 2100)
+# Chance alone gives a column a few percent of the importance.
+_IDLE_SHARE = 0.05
 
 
 class Dependence(NamedTuple):
@@ -269,8 +271,19 @@ def _tells_time(column: NumberColumn, data: Dataset) -> bool:
         return False
     if _STEP_NAME.fullmatch(column.name):
         return bool(data.frame[column.name].nunique() > _LONGEST_CYCLE)
-    in_years = _CALENDAR_YEARS[0] <= column.span[0] and column.span[1] <= _CALENDAR_YEARS[1]
+    in_years = _spans_years(column)
     return bool(_YEAR_NAME.fullmatch(column.name) or (column.name.lower() == "time" and in_years))
+
+
+def is_idle_time(column: NumberColumn, share: float) -> bool:
+    """Return whether a column holds years or steps of time, and its `share` of the importance is
+    too small for later ones to put a prediction in doubt."""
+    named = _YEAR_NAME.fullmatch(column.name) or _STEP_NAME.fullmatch(column.name)
+    return share < _IDLE_SHARE and bool(named or _spans_years(column))
+
+
+def _spans_years(column: NumberColumn) -> bool:
+    return _CALENDAR_YEARS[0] <= column.span[0] and column.span[1] <= _CALENDAR_YEARS[1]
 
 
 def _are_large_enough(folds: Sequence[Fold]) -> bool:
