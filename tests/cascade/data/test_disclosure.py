@@ -49,9 +49,9 @@ def test_the_folds_means_are_averaged_class_by_class():
     tables = set()
     for before, after in zip(folds, average_category_means(folds), strict=True):
         changes = np.abs(after.apply(codes) - before.apply(codes)).max(axis=0)
-        assert changes[:-2].max() < 0.1 and changes[-2:].max() < 0.4  # The last are log counts.
+        assert changes.max() < 0.1
         tables |= {table.tobytes() for table in [*after.means, *after.more_means]}
-    assert len(tables) == 2 * (3 + 1)
+    assert len(tables) == 2 * 3
 
 
 @pytest.mark.parametrize("ranked", [False, True])
