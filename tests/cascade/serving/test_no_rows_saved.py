@@ -423,3 +423,21 @@ def test_no_kernel_holds_what_a_subject_keeps_beside_its_place():
     for own in kernels:
         at = own.warp.columns == fit.encoding.places["ill"][0]
         assert len(np.unique(own.regions[0].X[:, np.flatnonzero(at)])) <= 1
+
+
+@pytest.mark.parametrize(
+    ("spread", "settings", "kept"),
+    [(0, {}, "ill"), (1, {"cv": 2}, "patient"), (1, {"group": "patient", "time": "t"}, "patient")],
+)
+def test_no_kernel_holds_what_a_subject_keeps_beside_its_label(spread, settings, kept):
+    """Of the label and the trait it keeps the one that predicts better."""
+    rng, who = np.random.default_rng(0), np.repeat(range(14), 24)
+    X = pd.DataFrame({"patient": [f"p{k}" for k in who], "ill": who % 2, "t": [*range(24)] * 14})
+    X[["dose", "hour"]] = rng.normal(size=(len(who), 2))
+    y = (2 * np.sin(2 * X.dose) + X.ill) * X.hour + spread * rng.normal(size=14)[who]
+    fit = fitted_to(CascadeRegressor, X, y, **settings).fitted
+    kernels = [own for own in pieces(fit.cascade) if hasattr(own, "regions")]
+    assert kernels and not fit.case_columns
+    for own, name in product(kernels, ["patient", "ill"]):
+        at = np.flatnonzero(own.warp.columns == fit.encoding.places[name][0])
+        assert (np.ptp(own.regions[0].X[:, at]) > 0) == (name == kept)

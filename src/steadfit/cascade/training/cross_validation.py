@@ -83,6 +83,8 @@ class LearningProblem:
     repeats: Repeats | None = None
     #: The feature that holds each row's subject as a code. The next one holds the subject's place.
     subject: int | None = None
+    #: The features that a kernel node is not shown.
+    withheld: list[int] | None = None
 
     @cached_property
     def held_out(self) -> np.ndarray:
@@ -207,11 +209,8 @@ def _fit_on_fold(
     problem: LearningProblem, node: CascadeNode, number: int, budget: Budget
 ) -> FoldResult:
     """Encode one fold's training rows, fit the node, and predict the fold's test rows."""
-    if isinstance(node, KernelRidge) and problem.subject is not None:
-        # Cross-fitted means differ between a subject's rows, and would hide that they are close.
-        # The subject's place stays, and would tell whose a trait is that no mean can hide.
-        traits = problem.repeats.discrete_traits(problem.X) if problem.repeats else []
-        problem = problem.without([problem.subject, *traits])
+    if isinstance(node, KernelRidge) and problem.withheld:
+        problem = problem.without(problem.withheld)
     rows = np.s_[:] if number == ALL_ROWS else problem.folds[number].train
     seed = (problem.seed + number + 1) % 2**31
     y = problem.residual_target(number)
