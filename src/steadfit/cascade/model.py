@@ -267,7 +267,7 @@ class CascadeModel(Supervised, Estimator):
         found = list(column_warnings(self._fit.encoding.only(frame), self._reliance, frame))
         if self._fit.base:  # Going beyond the data is what a base is for.
             return found
-        settled, judged = self._judged.only(frame).without_words(frame)
+        settled, judged = self._fit.settled.only(self._judged & {*frame}).without_words(frame)
         return found + extrapolation_warnings(settled.measures(self._record["time"]), judged)
 
     def _explain(self, X: Any, output: int | None) -> pd.DataFrame:
@@ -295,7 +295,8 @@ class CascadeModel(Supervised, Estimator):
         if len(pairs):
             self.held_out_bins_ = HeldOutBins.of(pairs)
         importance = record["importance"]
-        self._reliance, self._judged = fit.ties.reliance(importance), fit.judged(importance)
+        self._reliance = fit.ties.reliance(importance)
+        self._judged = set(fit.judged(importance).names)  # A subclass would pickle an encoding.
         self.feature_importances_ = np.array([importance.get(c, 0.0) for c in self._given_columns])
 
     def _saved_settings(self) -> State:
