@@ -15,7 +15,7 @@ from steadfit.cascade.serving import distillation
 from steadfit.cascade.training import dependence
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::steadfit.FitWarning")]
-SITES = ['a "*/ b', "Zürich??/", "t1", *"defghijklmnopqrs"]  # So many that counts are features.
+SITES = ['a "*/ b', "Zürich??/", "t1", *"defghijklmnopqrs"]  # So many that means are cross-fitted.
 KINDS = {
     "trend": {"time": "day"},
     "counts": {"loss": "poisson", "exposure": "t2", "monotone": {"x": 1}},
