@@ -129,7 +129,8 @@ def test_house_prices_of_later_years(fit, rmse):
     assert rmse(later["median"], model.predict(later)) < 1.5 * model.summary()["scores"]["rmse"]
     assert "later dates reaches to date 2016.2" in model.summary().answer
     assert 0.82 < covered(model, later, later["median"]).mean() < 0.97
-    widths = np.ptp(model.predict_interval({"city": ["Waco"] * 2, "date": [2010, 2030]}), axis=1)
+    cities = table[["city"]].drop_duplicates()
+    widths = [np.diff(model.predict_interval(cities.assign(date=at))).mean() for at in (2010, 2030)]
     assert widths[1] > 3 * widths[0]
 
 
