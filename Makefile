@@ -36,6 +36,7 @@ benchmark: $(VENV)/peers
 	$(MEASURE)/formula.py million
 	$(MEASURE)/default_errors.py coverage
 	$(MEASURE)/groups.py speed
+	$(MEASURE)/systems_published.py race
 	$(MEASURE)/tables.py read
 	$(MEASURE)/mixture.py misses
 	$(MEASURE)/mixture_speed.py build step
@@ -67,7 +68,6 @@ benchmark-all: benchmark
 	$(MEASURE)/systems.py speed
 	$(MEASURE)/systems.py growth
 	$(MEASURE)/systems_published.py fit
-	$(MEASURE)/systems_published.py race
 	$(MEASURE)/systems_published.py solve
 	$(MEASURE)/discover_checks.py noise nist peaks units
 	$(MEASURE)/mixture.py auto real alarms rules small
