@@ -238,6 +238,12 @@ def test_many_limits_do_not_pass_for_drift(n_rows, single, rng, warned):
     assert not warned(fit)
 
 
+def test_one_rows_own_limit_does_not_hide_the_noise_of_the_rest(single, rng):
+    table = table_of("replicates", rng, 96)
+    limited = table.assign(y=[*table.y[:-1], f">{table.y.iloc[-1] - 0.05:.3f}"])
+    assert single(DECAY, limited).stderr_ == pytest.approx(single(DECAY, table).stderr_, rel=0.15)
+
+
 def test_errors_in_x_allow_for_what_replicates_share(single, rng):
     table = table_of("replicates", rng, 96).sample(frac=1, random_state=0)
     fit, plain = single(DECAY, table, x_sigma=1e-4), single(DECAY, table)

@@ -52,7 +52,13 @@ class Censoring:
         margin = batch.per_row(np.maximum(-special.ndtri(lost), _LEAST_MARGIN)) * noise
         # A limit that the curve is far beyond, as that of one diluted sample, selects no reading.
         is_near = sides * (trial.fitted - batch.y) < margin
+        cells = pd.DataFrame({"group": batch.row_groups, "side": sides, "limit": batch.y})
+        is_repeated = cells.duplicated(keep=False).to_numpy()
         for side in (BELOW, ABOVE):
-            limit = batch.group_max(np.where(is_near & (sides == side), -side * batch.y, -np.inf))
+            # A lone limit with exact readings beyond it applied to its own row, and to no other.
+            depth = side * batch.y
+            deepest = batch.per_row(batch.group_max(np.where(sides == 0, depth, -np.inf)))
+            selects = is_near & (sides == side) & (is_repeated | (depth >= deepest))
+            limit = batch.group_max(np.where(selects, -depth, -np.inf))
             kept &= -side * trial.fitted > batch.per_row(limit) + margin
         return kept
