@@ -244,6 +244,14 @@ def test_one_rows_own_limit_does_not_hide_the_noise_of_the_rest(single, rng):
     assert single(DECAY, limited).stderr_ == pytest.approx(single(DECAY, table).stderr_, rel=0.15)
 
 
+def test_limits_that_are_tied_but_scattered_do_not_hide_the_noise(single, rng):
+    table = table_of("drift", rng, 300)
+    limits = np.quantile(table.y, 0.1) + np.ptp(table.y) * rng.integers(0, 15, len(table)) / 5
+    cells = [f">{limit}" if y > limit else str(y) for y, limit in zip(table.y, limits, strict=True)]
+    limited = single(DECAY, table.assign(y=cells))
+    assert limited.stderr_ == pytest.approx(single(DECAY, table).stderr_, rel=0.25)
+
+
 def test_errors_in_x_allow_for_what_replicates_share(single, rng):
     table = table_of("replicates", rng, 96).sample(frac=1, random_state=0)
     fit, plain = single(DECAY, table, x_sigma=1e-4), single(DECAY, table)

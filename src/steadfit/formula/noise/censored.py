@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from steadfit.core.data.censoring import ABOVE, BELOW, censored_numbers
+from steadfit.core.data.censoring import censored_numbers
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Evaluation
@@ -15,6 +15,7 @@ from steadfit.formula.curves.curve import Evaluation
 # Near a limit the exact readings are a biased sample. More rows show a fainter bias, so a row is
 # safe if a group of such rows would lose only so many to the limit, and it lies so many scales off.
 _FEW_LOST, _LEAST_MARGIN = 4, 1.5
+_COMMON = 0.25  # A limit that stops less than this share of the readings hardly biases the rest.
 
 
 @dataclass(frozen=True)
@@ -52,13 +53,22 @@ class Censoring:
         margin = batch.per_row(np.maximum(-special.ndtri(lost), _LEAST_MARGIN)) * noise
         # A limit that the curve is far beyond, as that of one diluted sample, selects no reading.
         is_near = sides * (trial.fitted - batch.y) < margin
-        cells = pd.DataFrame({"group": batch.row_groups, "side": sides, "limit": batch.y})
-        is_repeated = cells.duplicated(keep=False).to_numpy()
-        for side in (BELOW, ABOVE):
-            # A lone limit with exact readings beyond it applied to its own row, and to no other.
-            depth = side * batch.y
-            deepest = batch.per_row(batch.group_max(np.where(sides == 0, depth, -np.inf)))
-            selects = is_near & (sides == side) & (is_repeated | (depth >= deepest))
+        for side in np.unique(sides[sides != 0]):
+            depth, is_limit = side * batch.y, sides == side
+            selects = is_near & is_limit & (_hazards(batch, depth, is_limit) >= _COMMON)
             limit = batch.group_max(np.where(selects, -depth, -np.inf))
             kept &= -side * trial.fitted > batch.per_row(limit) + margin
         return kept
+
+
+def _hazards(batch: Batch, depth: Array, is_limit: Array) -> Array:
+    """Return the share of its group's rows at each row's `depth`, or deeper, that are limits there.
+
+    It is 1 for an instrument's limit, and small for one that applied to few rows, as when subjects
+    leave a study on different days.
+    """
+    starts = batch.row_groups * batch.n_rows
+    keys = starts + np.unique(depth, return_inverse=True)[1]
+    every, limits = np.sort(keys), np.sort(keys[is_limit])
+    at_risk = every.searchsorted(starts + batch.n_rows) - every.searchsorted(keys)
+    return (limits.searchsorted(keys, "right") - limits.searchsorted(keys)) / at_risk
