@@ -44,6 +44,26 @@ def test_an_outlier_is_named_among_limits_and_errors_in_x(single, cases, warned)
         assert not warned(single("response = hill(dose)", rows.drop(14), **settings))
 
 
+@pytest.mark.parametrize(("row", "cell"), [(2, "<0.1"), (20, ">4"), (28, "4")])
+def test_a_wild_limit_is_named_and_so_is_a_wild_reading_amid_limits(single, warned, rng, row, cell):
+    x = np.linspace(0, 5, 30)
+    y = 5 * np.exp(-x / 2) + rng.normal(0, 0.2, 30)
+    table = pd.DataFrame({"x": x, "y": [f"{one:.3f}" if one > 2 else "<2" for one in y]})
+    assert not warned(single("y = a*exp(-k*x)", table))
+    table.loc[row, "y"] = cell
+    assert finding(single("y = a*exp(-k*x)", table), "influential_outlier").rows == (row,)
+
+
+@pytest.mark.parametrize("joint", [{"shared": ["tau"]}, {"shared": ["c"], "random": ["a"]}])
+def test_an_outlier_is_named_in_a_joint_fit(grouped, warned, rng, joint):
+    g, x = np.mgrid[:6, :10:20j].reshape(2, -1)
+    table = pd.DataFrame({"g": g, "x": x, "y": (3 + g) * np.exp(-x / 3) + rng.normal(0, 0.05, 120)})
+    assert not warned(grouped("y = a*exp(-x/tau) + c", table, "g", **joint))
+    table.loc[45, "y"] += 1
+    fit = grouped("y = a*exp(-x/tau) + c", table, "g", **joint)
+    assert finding(fit, "influential_outlier").rows == (45,)
+
+
 @pytest.mark.parametrize("rows", [[0], [40], [5, 6], [3, 20, 33]])
 def test_outliers_hide_neither_at_an_end_nor_behind_each_other(single, decay, rows):
     decay.loc[rows, "y"] += 0.3

@@ -19,6 +19,7 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.inference.covariance import lengths
 from steadfit.formula.inference.replicates import f_test
 from steadfit.formula.inference.sandwich import sizes_of_rows
+from steadfit.formula.noise.losses import SQUARED
 from steadfit.formula.search.strategy import THOROUGH_GROUPS
 from steadfit.formula.solvers.least_squares import LeastSquares, Solutions, covariance_roots
 from steadfit.formula.solvers.records import select_groups
@@ -46,16 +47,18 @@ _MOST_VALUES, _STEPS = 6, 10
 
 def check_influential_outliers(context: CheckContext) -> Iterator[Flag]:
     """Flag the rows that lie far from the curve and sway it, and give the values without them."""
-    loss, joint = context.residuals.loss, context.shared | context.random
-    if context.samples.stream or np.count_nonzero(joint):
+    loss = context.residuals.loss
+    is_squared = loss.is_plain or replace(loss, censoring=None, x_errors=None).is_plain
+    if context.samples.stream or not is_squared or context.residuals.params.size == 0:
         return
-    if not loss.is_plain:
-        if not replace(loss, censoring=None, x_errors=None).is_plain:
+    # The screen reads the fit itself, in which limits keep the curve from bending to an outlier.
+    if len(groups := _screen(context)) == 0:
+        return
+    if not _is_least_squares(context):
+        context, groups = _as_least_squares(context, groups)
+        if len(groups) == 0:
             return
-        context = _on_exact_rows(context)
-    at_fit, groups, dof = context.residuals, _screen(context), context.fits.quality.residual_dof
-    if len(groups) == 0 or at_fit.params.size == 0:
-        return
+    at_fit, dof = context.residuals, context.fits.quality.residual_dof
     problem, flags = at_fit.problem.take(groups), dict[int, Flag]()
     fit = select_groups(at_fit.normal_equations, groups)
     for count in range(1, _MOST_DELETED + 1):
@@ -84,15 +87,28 @@ def check_influential_outliers(context: CheckContext) -> Iterator[Flag]:
     yield from flags.values()
 
 
-def _on_exact_rows(context: CheckContext) -> CheckContext:
-    """Return a fit with limits or errors in x as a least-squares fit to its exact working rows."""
+def _is_least_squares(context: CheckContext) -> bool:
+    """Return whether each group was fitted alone, by plain least squares."""
+    return context.spec.loss.is_plain and not np.count_nonzero(context.shared | context.random)
+
+
+def _as_least_squares(context: CheckContext, groups: Array) -> tuple[CheckContext, Array]:
+    """Fit these `groups` alone by least squares, and return those with rows enough for a test.
+
+    A limit stays, as a reading, only if the curve breaks it by more than the noise. The truth then
+    lies further from the curve still.
+    """
     at_fit, quality = context.residuals, context.fits.quality
-    batch = at_fit.problem.batch
-    is_exact = np.ones(batch.n_rows, bool) & at_fit.loss.is_exact(batch)
-    problem = at_fit.problem.on(at_fit.working.batch.select(is_exact))
-    residuals = Residuals.solved(problem, problem.solve(at_fit.params, curvature=True))
-    quality = replace(quality, residual_dof=problem.batch.sizes - at_fit.params.shape[1])
-    return replace(context, residuals=residuals, fits=replace(context.fits, quality=quality))
+    found = at_fit.loss.standardise(at_fit.trial)
+    rows, sides = found.rows, at_fit.loss.sides(found.rows)
+    if sides is not None:
+        rows = rows.select((sides == 0) | (sides * found.z > 1))
+    problem, params = at_fit.problem.on(rows), at_fit.params.copy()
+    quality = replace(quality, residual_dof=rows.sizes - params.shape[1])
+    if len(groups := groups[quality.residual_dof[groups] > _LEAST_DOF]):
+        params[groups] = problem.solve(params[groups], groups).params
+    residuals, fits = Residuals.at(problem, SQUARED, params), replace(context.fits, quality=quality)
+    return replace(context, residuals=residuals, fits=fits), groups
 
 
 def _screen(context: CheckContext) -> Array:
@@ -141,7 +157,9 @@ def _outlie_any_noise(
     """
     whole, params = fit.problem, fit.params
     batch, kept = whole.batch, rest.batch.weighted(np.ones(whole.batch.n_rows)) > 0
-    level = sizes / batch.per_row(batch.group_max(sizes))
+    # The rest say nothing of how the noise changes below their own levels, as among limits.
+    lowest = -batch.group_max(np.where(kept, -sizes, -np.inf))
+    level = np.maximum(sizes, batch.per_row(lowest)) / batch.per_row(batch.group_max(sizes))
     deviances, p_values = [], []
     for floor, slope in _VARIANCES:
         weight = batch.weighted(1 / (floor + slope * level))
@@ -182,9 +200,9 @@ def _flag(context: CheckContext, group: Array, rest: Batch, fit: Solutions) -> F
         f"{curve.parameters[i]} = {with_uncertainty(fit.params[0, i], errors[i])}" for i in shown
     )
     lies, it = ("lie", "them") if len(deleted) > 1 else ("lies", "it")
-    # With limits or errors in x these values are only near those of a new fit, so none is quoted.
+    # Values that only stand in for those of a new fit are not quoted.
     effect = f"The fit would differ without {it}"
-    if context.spec.loss.is_plain:
+    if _is_least_squares(context):
         effect = f"Without {it}, the fit gives {listed(values, _MOST_VALUES, quote=False)}"
     message = (
         f"{lies} far from the curve, by the scatter of the rest. {effect}. Check {it}. If a "
