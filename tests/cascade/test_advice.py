@@ -38,6 +38,7 @@ FINDINGS = {
     "some_duplicates": (pd.concat([PLAIN, PLAIN[:4]]), LINE, PLAIN),
     "grouped_rows": (PATIENTS, f"{LINE} --folds 5", "--group patient"),
     "held_out_by_subject": (PATIENTS, LINE, "--group patient"),
+    "traits_kept_apart": (PATIENTS.assign(ill=who % 2), LINE, "--drop patient"),
     "serial_rows": (WALK, f"{LINE} --folds 5", "--time date"),
     "held_out_by_time": (WALK, LINE, "--time date"),
     "sorted_rows": (WAVE, "cascade --target y --effort fast --folds 3", "--time x"),

@@ -207,7 +207,8 @@ class CascadeModel(Supervised, Estimator):
         frame = self.select_inputs(X)
         if self.row_dependence:  # Made-up rows would be doses and inputs to each other.
             return []
-        return list(partial_dependence(self._fit, self._record["importance"], frame, output))
+        importance, traits = self._record["importance"], self._record.get("traits", ())
+        return list(partial_dependence(self._fit, importance, frame, output, traits))
 
     def select_inputs(self, X: Any) -> pd.DataFrame:
         if is_one_row(X):
@@ -369,7 +370,8 @@ def _defer_typical_rows(
     @cache
     def synthesise() -> TypicalRows:
         matrix, raw = fit.encoding.matrix(frame) if X is None else X, frame[fit.raw_columns]
-        model = fit.encoding, fit.ties, record["importance"], fit.cascade.predict
+        cascade = fit.by_case[-1 if record.get("traits") else 0].cascade
+        model = fit.encoding, fit.ties, record["importance"], cascade.predict
         with one_blas_thread():
             return typical_rows(matrix, raw, *model, repeats)
 

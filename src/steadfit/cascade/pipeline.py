@@ -22,7 +22,14 @@ from steadfit.cascade.evaluation.horizon import (
 )
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth, OutOfFold
 from steadfit.cascade.evaluation.summary import fit_record
-from steadfit.cascade.evaluation.validation import Scheme, case_record, choose_validation, headline
+from steadfit.cascade.evaluation.validation import (
+    Scheme,
+    case_record,
+    choose_validation,
+    headline,
+    subject_with_traits,
+    trait_notes,
+)
 from steadfit.cascade.nodes.base import Cascade, CascadeNode, CubeRoot
 from steadfit.cascade.nodes.season import SeasonalNaive
 from steadfit.cascade.objectives.base import Objective
@@ -85,7 +92,8 @@ def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> Cas
     main, later = headline(schemes), next(filter(is_forecast, oofs), None)
     cases = []
     for scheme, own in zip(schemes, oofs, strict=True):
-        given = own.problem, own.predicted, data.exposures, resources.share(_INTERVAL_TIME)
+        given = own.problem.unlinked(), own.predicted, data.exposures
+        given = *given, resources.share(_INTERVAL_TIME)
         intervals = calibrate_conformal(*given, error_growth(own) if own is later else None)
         if later and (own is later or own is not oofs[0]):
             intervals = with_drift(intervals, own, later, oofs[0])
@@ -109,6 +117,8 @@ def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> Cas
     gaps = Gaps.of(whole, ties.reliance(importance), skipped=subjects)
     profiles = profile_columns(X, encoding, importance)
     record = fit_record(oof, importance, settings) | case_record(schemes, oofs, main)
+    repeats = oof.problem.repeats
+    record["traits"] = encoding.names_at(repeats.traits) if repeats and subjects else []
     return CascadeResult(
         replace(fit, profiles=profiles, ties=ties, gaps=gaps),
         record | {"tied": list(ties.groups), "horizon": later and horizon_record(later)},
@@ -116,7 +126,7 @@ def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> Cas
         [*data.findings, *findings],
         DistillationSet.of(*oofs),
         HeldOutRows.of(oofs, main),
-        oof.problem.repeats,
+        repeats,
     )
 
 
@@ -132,14 +142,18 @@ def _plan(
     """Return the columns' encoding, the ways in which to hold rows out, and notes on both."""
     encoding, problem, findings = _pose_problem(data, settings)
     chosen = choose_validation(data, encoding, problem, settings, resources)
+    if not chosen.subject:
+        problem = replace(problem, repeats=find_repeats(data, encoding, problem, None))
+        subject = subject_with_traits(data, encoding, problem, resources)
+        chosen = replace(chosen, subject=subject, subjects_lead=False)
     if chosen.subject:
         data = replace(data, categorical=[*data.categorical, chosen.subject])
         encoding, problem, findings = _pose_problem(data, settings, chosen.subject)
-    problem = replace(problem, repeats=find_repeats(data, encoding, problem, chosen.subject))
+        problem = replace(problem, repeats=find_repeats(data, encoding, problem, chosen.subject))
     # Notes on the subjects' labels would advise merging them, or leaving them out.
     findings = [one for one in findings if one.columns != (chosen.subject,)]
     schemes = chosen.schemes(data, encoding, problem, settings)
-    return encoding, schemes, [*findings, *chosen.findings]
+    return encoding, schemes, [*findings, *chosen.findings, *trait_notes(encoding, problem)]
 
 
 def _train_case(
@@ -151,8 +165,8 @@ def _train_case(
 ) -> OutOfFold:
     """Take off a base or a trend, and train a cascade on the folds of one of the `schemes`."""
     data, problem, first = scheme.data, scheme.problem, scheme is schemes[0]
-    later = next((other.data.time for other in schemes[1:] if other.data.time), None)
-    axis = None if first and later else find_time_axis(encoding, data.time or later)
+    later = next((other.data.time for other in schemes if other.data.time), None)
+    axis = None if first and later != data.time else find_time_axis(encoding, later)
     offsets = _fit_offsets(problem, schemes[0].problem, data, axis, settings, resources)
     root = None if offsets.values or settings.classifies else CubeRoot.if_skewed(problem.y)
     problem = replace(problem, offsets=offsets.values, root=root)

@@ -20,6 +20,7 @@ from scipy.stats import ortho_group
 
 from steadfit import CascadeClassifier, CascadeRegressor, FormulaRegressor, load, read_table
 from steadfit.cascade.serving import distillation
+from steadfit.cascade.serving.prediction import EncodedRows
 from steadfit.core.findings import quietly
 
 pytestmark = pytest.mark.slow
@@ -300,7 +301,8 @@ def exact_people(model, contents, X):
             )
     for view, table in product(views, contents.arrays):
         people = np.unique(np.float64(view), axis=0)
-        if table.ndim == 2 and 3 <= table.shape[1] < 30:  # Wider ones are lists of quantiles.
+        # A node that ignores the three sees zeros. Wider tables are lists of quantiles.
+        if view.any() and table.ndim == 2 and 3 <= table.shape[1] < 30:
             people = people[is_among(people, [table]).all(axis=1)]
             same = np.isclose(table[..., None, None], people, rtol=3e-7, atol=0)
             found += same.any(axis=1).all(axis=2).any(axis=0).sum()
@@ -398,46 +400,105 @@ def test_the_detector_of_unfamiliar_rows_holds_no_one_persons_values(label):
     assert (detector.reasons(X) == "").all()
 
 
-@pytest.mark.parametrize("settings", [{}, {"cv": 2}])
-def test_a_typical_row_does_not_tell_who_is_ill(settings):
-    rng, who = np.random.default_rng(0), np.repeat(range(20), 35)
-    X = pd.DataFrame({"patient": [f"p{k}" for k in who], "ill": who % 2})
-    X["dose"] = rng.normal(size=len(who))
-    y = X.ill + 0.2 * X.dose + rng.normal(size=20)[who] + 0.1 * rng.normal(size=len(who))
-    model = fitted_to(CascadeRegressor, X, y, recipe="linear", **settings)
+def patients(spread=1.0, n=14):
+    """Each patient keeps a diagnosis, an age, a town and an address, and has a curve of its own."""
+    rng, who = np.random.default_rng(0), np.repeat(range(n), 20)
+    X = pd.DataFrame({"patient": [f"p{k}" for k in who], "ill": rng.permutation(n)[who] % 2})
+    X["age"], X["town"] = rng.integers(3, size=n)[who] + 40.5, np.take(list("abc"), who % 3)
+    X["address"], X["dose"] = X.patient + "@example.org", rng.normal(size=len(who))
+    y = 3 * X.ill * (X.dose > 0) + spread * rng.normal(size=n)[who] * (X.dose > -0.5) + X.age / 2
+    return X.assign(t=[*range(20)] * n), (y + rng.normal(0, 0.2, len(X))).to_numpy()
+
+
+def columns_read(fit, case, X):
+    """The columns that a case's nodes or the widths of its intervals depend on."""
+    encoded, read = fit.encoding.matrix(X), set()
+
+    def answers(rows):
+        rows = EncodedRows(rows, exposures=np.ones(len(rows)))
+        return case.predict_chunk(rows, np.array([0.9]))
+
+    for name, places in fit.encoding.places.items():
+        shuffled = encoded.copy()
+        shuffled[:, places] = np.random.default_rng(0).permutation(encoded[:, places])
+        read |= set() if np.array_equal(answers(encoded), answers(shuffled)) else {name}
+    return read
+
+
+def assert_no_case_links_a_label_to_a_trait(model, X):
+    """No split, mean of rows or slope can hold a column that no prediction depends on."""
     fit = pickle.loads(pickle.dumps(model)).fitted
-    places = [fit.encoding.places[name][0] for name in ("patient", "ill")]
-    truth = dict(fit.encoding.matrix(X)[:, places].tolist())
-    assert np.mean([truth[code] == ill for code, ill in fit.typical.X[:, places].tolist()]) < 0.7
-
-
-def test_no_kernel_holds_what_a_subject_keeps_beside_its_place():
-    """A yes or a no survives any mean of similar subjects, and the place tells whose it is."""
-    rng, who = np.random.default_rng(0), np.repeat(range(30), 12)
-    X = pd.DataFrame({"patient": who, "ill": who % 3 // 2})
-    X[["dose", "hour"]] = rng.normal(size=(len(who), 2))
-    y = 2 * np.sin(2 * X.dose) * X.hour + X.ill + rng.normal(size=30)[who]
-    fit = fitted_to(CascadeRegressor, X, y).fitted
-    kernels = [own for own in pieces(fit.cascade) if hasattr(own, "regions")]
-    assert kernels and fit.case_columns == ["patient"]
-    for own in kernels:
-        at = own.warp.columns == fit.encoding.places["ill"][0]
-        assert len(np.unique(own.regions[0].X[:, np.flatnonzero(at)])) <= 1
+    read = [columns_read(fit, case, X) for case in fit.by_case]
+    labels, traits = {"patient", "address"}, {"ill", "age", "town", "history"}
+    assert not any(own & labels and own & traits for own in read)
+    assert "ill" in read[-1]
+    for name in labels & {*fit.encoding.names}:
+        assert not np.ptp(fit.typical.X[:, fit.encoding.places[name]], axis=0).any()
+    return read
 
 
 @pytest.mark.parametrize(
-    ("spread", "settings", "kept"),
-    [(0, {}, "ill"), (1, {"cv": 2}, "patient"), (1, {"group": "patient", "time": "t"}, "patient")],
+    ("kind", "settings"),
+    [
+        (CascadeRegressor, {"effort": "good"}),
+        (CascadeRegressor, {"cv": 2, "max_layers": 1}),
+        (CascadeRegressor, {"cv": 2, "recipe": "paper", "n_nodes": 2, "max_layers": 1}),
+        (CascadeRegressor, {"group": "patient", "time": "t"}),
+        (CascadeClassifier, {}),
+    ],
 )
-def test_no_kernel_holds_what_a_subject_keeps_beside_its_label(spread, settings, kept):
-    """Of the label and the trait it keeps the one that predicts better."""
-    rng, who = np.random.default_rng(0), np.repeat(range(14), 24)
-    X = pd.DataFrame({"patient": [f"p{k}" for k in who], "ill": who % 2, "t": [*range(24)] * 14})
-    X[["dose", "hour"]] = rng.normal(size=(len(who), 2))
-    y = (2 * np.sin(2 * X.dose) + X.ill) * X.hour + spread * rng.normal(size=14)[who]
-    fit = fitted_to(CascadeRegressor, X, y, **settings).fitted
-    kernels = [own for own in pieces(fit.cascade) if hasattr(own, "regions")]
-    assert kernels and not fit.case_columns
-    for own, name in product(kernels, ["patient", "ill"]):
-        at = np.flatnonzero(own.warp.columns == fit.encoding.places[name][0])
-        assert (np.ptp(own.regions[0].X[:, at]) > 0) == (name == kept)
+def test_no_model_of_known_subjects_holds_their_traits(kind, settings):
+    X, y = patients(spread=3.0)
+    model = fitted_to(kind, X, y if kind is CascadeRegressor else y > np.median(y), **settings)
+    assert "patient" in assert_no_case_links_a_label_to_a_trait(model, X)[0]
+    assert model.summary()["traits"] == ["ill", "age", "town"]
+    assert model.summary()["new_rows"].startswith("known") == bool({"cv", "time"} & {*settings})
+
+
+def test_nor_does_a_compact_model_or_one_with_numbers_for_labels(monkeypatch):
+    monkeypatch.setattr(distillation, "_TREES", 50)
+    X, y = patients(spread=3.0)
+    X["patient"] = X.pop("address").factorize()[0]
+    model = fitted_to(CascadeRegressor, X, y, cv=2).compact()
+    assert "patient" in assert_no_case_links_a_label_to_a_trait(model, X)[0]
+
+
+def test_a_text_that_a_subject_keeps_is_a_trait():
+    X, y = patients(spread=3.0, n=120)
+    rng = np.random.default_rng(0)
+    X["history"] = np.repeat([" ".join(rng.choice(WORDS, 14)) for _ in range(120)], 20)
+    model = fitted_to(CascadeRegressor, X[::5], y[::5], recipe="linear")
+    assert [own.name for own in model.fitted.encoding.worded] == ["history"]
+    assert "patient" in assert_no_case_links_a_label_to_a_trait(model, X)[0]
+
+
+@pytest.mark.parametrize("settings", [{}, {"group": "patient"}])
+def test_a_label_that_tells_no_more_than_the_traits_is_ignored(settings):
+    X, y = patients(spread=0.0, n=40)
+    X = X if settings else X.drop(columns="address")
+    model = fitted_to(CascadeRegressor, X, y - X.age / 2, **settings)
+    assert len(assert_no_case_links_a_label_to_a_trait(model, X)) == 1
+
+
+@pytest.mark.parametrize("settings", [{}, {"cv": 2}])
+def test_traits_still_predict_new_subjects_and_show_in_effects_and_explanations(settings):
+    X, y = patients(spread=0.7, n=40)
+    model = fitted_to(CascadeRegressor, X, y, **settings)
+    assert model.fitted.case_columns == ["patient"]
+    new = X[:2].assign(patient="new", ill=[0, 1], dose=1.0)
+    with quietly():
+        assert np.diff(model.predict(new)) == pytest.approx(3, abs=0.8)
+        assert np.diff(model.explain(new).ill) > 1.5
+    if not settings:  # Otherwise the importances are those for known subjects.
+        effects = {own.name: own.means[0] for own in model.partial_dependence(X)}
+        assert np.diff(effects["ill"]) == pytest.approx(1.5, abs=0.5)
+
+
+def test_a_typical_row_does_not_tell_who_is_ill_through_a_base():
+    X, y = patients(n=20)
+    base = CascadeRegressor(recipe="linear", cv=2)
+    model = fitted_to(
+        CascadeRegressor, X[["patient", "ill", "dose"]], y, recipe="linear", base=base
+    )
+    names, ill, _ = pickle.loads(pickle.dumps(model)).fitted.typical.cells
+    assert np.mean(X.groupby("patient").ill.first()[names] == ill.round()) < 0.7

@@ -314,6 +314,10 @@ class Encoding:
         texts = CategoryColumn | MixedColumn | TextColumn
         return Encoding([own.sealed() if isinstance(own, texts) else own for own in self.columns])
 
+    def names_at(self, features: Sequence[int]) -> list[str]:
+        """Return the names of the columns that these features of the matrix belong to."""
+        return [name for name, own in self.places.items() if np.isin(own, features).any()]
+
     def only(self, names: Collection[str]) -> "Encoding":
         """Return the encoding of the columns that have these names."""
         return Encoding([column for column in self.columns if column.name in names])

@@ -46,6 +46,11 @@ class TextScores:
                 X[:, self.columns] = scores
         return X
 
+    def without(self, places: Sequence[int]) -> "TextScores":
+        """Return the scores of the other columns."""
+        kept = ~np.isin(self.columns, places)
+        return TextScores(self.columns[kept], self.folds, [own[:, kept] for own in self.by_fold])
+
 
 def learn_texts(
     encoding: Encoding,

@@ -22,8 +22,8 @@ from steadfit.cascade.training.dependence import (
     subject_numbers,
 )
 from steadfit.core.findings import Finding, note, warning
-from steadfit.core.messages import setting
-from steadfit.core.text import counted, quoted
+from steadfit.core.messages import DROP, setting
+from steadfit.core.text import counted, listed, quoted
 
 # Where `cv` overrides the choice, a warning is due if the folds hide this share of the loss.
 _MISLEADING = 0.15
@@ -41,6 +41,8 @@ class Scheme:
     problem: LearningProblem
     column: int = 0
     above: float = 0.0
+    #: Whether its score may open the summary.
+    leads: bool = True
 
     def refolded(self, rows: str, data: Dataset, how: str, encoding: Encoding) -> Self:
         """Return the scheme for other `rows`, with the folds of `data`, which were made `how`."""
@@ -60,6 +62,8 @@ class Validation:
     subject: str | None = None
     time: str | None = None
     findings: Sequence[Finding] = ()
+    #: If not, new subjects have a cascade only as that of known ones does not see their traits.
+    subjects_lead: bool = True
 
     def schemes(
         self, data: Dataset, encoding: Encoding, problem: LearningProblem, settings: CascadeSettings
@@ -79,15 +83,16 @@ class Validation:
             schemes.append(replace(later, column=place, above=last))
         if self.subject:
             groups = subject_numbers(data.frame[self.subject])
-            folds = choose_folds(settings, data.y, groups, None, data.frame.size)
-            grouped = replace(data, groups=groups, folds=folds)
+            folds = choose_folds(replace(settings, cv=None), data.y, groups, None, data.frame.size)
+            grouped = replace(data, groups=groups, folds=folds, time=None, times=None)
             new = plain.refolded("new subjects", grouped, f"by {self.subject}", encoding)
             if not known:
-                return [new, *schemes[1:]]
+                return [new, *schemes[1:]] if self.subjects_lead else schemes
             places = encoding.places[self.subject]
             blanked, place = new.problem.without(places), int(places[0])
             last_known = float(encoding.levels[place] - 3)
-            schemes.append(replace(new, problem=blanked, column=place, above=last_known))
+            new = replace(new, problem=blanked, leads=self.subjects_lead)
+            schemes.append(replace(new, column=place, above=last_known))
         return schemes
 
 
@@ -109,6 +114,37 @@ def choose_validation(
         notes = list(_notes(subject, time))
         return Validation(subject.column if subject else None, time.column if time else None, notes)
     return Validation(findings=list(_warnings(subject, time, data)))
+
+
+def subject_with_traits(
+    data: Dataset, encoding: Encoding, problem: LearningProblem, resources: Resources
+) -> str | None:
+    """Return the column of subjects that matter and have traits, in folds that the user chose.
+
+    No cascade sees both a label and traits, so new subjects then need a cascade of their own.
+    """
+    traits = encoding.names_at(problem.repeats.traits) if problem.repeats else []
+    if traits and data.group in encoding.categories:  # A forecast continues each series.
+        return data.group
+    subject = find_subject(data, encoding, problem, resources) if traits else None
+    if subject and {*traits} - {subject.column} and _splits(data.folds[0], data, subject.column):
+        return subject.column
+    return None
+
+
+def trait_notes(encoding: Encoding, problem: LearningProblem) -> Iterator[Finding]:
+    """Yield a note on which of the subjects' labels and traits a cascade does not see."""
+    if not ((repeats := problem.repeats) and repeats.label and repeats.traits):
+        return
+    label, traits = encoding.names_at(repeats.label), encoding.names_at(repeats.traits)
+    done = "which adds little to that, is ignored"
+    if problem.subject is not None:
+        done = "if it is known, predicts in place of that"
+    message = (
+        f"Each subject keeps its {listed(traits)}. So that a saved model does not tell whose "
+        f"values they are, {listed(label)}, {done}. If you need no labels, leave it out ("
+    ) + (DROP + ").")
+    yield note("traits_kept_apart", message, columns=[*label, *traits])
 
 
 def is_random(problem: LearningProblem) -> bool:
@@ -162,7 +198,7 @@ def headline(schemes: Sequence[Scheme]) -> int:
 
     A table with both is a few long series, or many short ones, whichever it has more of.
     """
-    if len(schemes) < 3:
+    if len(schemes := [own for own in schemes if own.leads]) < 3:
         return len(schemes) - 1
     _, later, new = (scheme.data for scheme in schemes)
     return 1 if len(np.unique(np.asarray(later.times))) > np.asarray(new.groups).max() else 2

@@ -107,13 +107,17 @@ def typical_rows(
         return TypicalRows(X[:1], [])
     groups = [np.concatenate([places[name] for name in own]) for own in ties.partition(places)]
     repeats = (repeats or Repeats.of(X, None)).take(rows)
+    if repeats.traits:  # They count only in the model of new subjects, so these rows are new ones.
+        hidden = [*repeats.label, *repeats.aliases]
+        real[:, hidden] = np.maximum(encoding.levels[hidden] - 1, 0)
     fixed = [at for own in places.values() if repeats.fixed[own[own < width]].any() for at in own]
     source = _pool_subjects(real, is_code, fixed, repeats.subjects)[repeats.distinct()]
     pool = _synthesise(
         source[sample_positions(len(source), _POOL_ROWS)], is_code, groups, ties, sizes
     )
     # Similar rows are often all one subject's, whose label would then tell whose values they hold.
-    pool[:, repeats.label] = np.random.default_rng(0).permutation(pool[:, repeats.label])
+    for name in encoding.names_at([*repeats.label, *repeats.aliases]):
+        pool[:, places[name]] = np.random.default_rng(0).permutation(pool[:, places[name]])
     predicted = predict(np.vstack([pool, real])[:, :width].astype(np.float32))
     chosen = pool[_herd(pool, real, sizes, predicted.reshape(len(predicted), -1))]
     cells = [_as_cells(chosen[:, at], own) for at, (_, own) in enumerate(coded, width)]

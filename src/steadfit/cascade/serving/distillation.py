@@ -62,7 +62,7 @@ class DistillationSet:
 
     @classmethod
     def of(cls, oof: OutOfFold, *cases: OutOfFold) -> Self:
-        problem, (train, test) = oof.problem, oof.problem.folds[-1]
+        problem, (train, test) = oof.problem.unlinked(), oof.problem.folds[-1]
         own = len(problem.held_out) - len(test) + sample_positions(len(test), _MOST_TEST_ROWS)
         most = min(_MOST_REAL_ROWS, _MOST_CELLS // max(problem.X.shape[1], 1))
         plain = cls(

@@ -1,6 +1,6 @@
 """How the prediction changes along one column: accumulated local effects, partial dependence."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -54,15 +54,16 @@ def column_effects(
     frame: pd.DataFrame,
     y: np.ndarray | None,
     output: int,
+    traits: Collection[str] = (),
 ) -> Iterator[Effect]:
     """Yield the accumulated local effect of each main column on one `output` (Apley and Zhu, 2020).
 
     A tied column cannot change alone even a little, so its curve is the mean prediction of the
-    rows at each value.
+    rows at each value. The subjects' `traits` act only in the last case, that of new subjects.
     """
     rows = _usable_rows(fit, frame, _MOST_ROWS)
-    frame, predict = frame.take(rows).reset_index(drop=True), partial(_predict, fit, output)
-    predicted = predict(frame)
+    frame = frame.take(rows).reset_index(drop=True)
+    predicted = _predict(fit, output, frame)
     for name, values, discrete in _grids(fit, importance, frame):
         nearest = _nearest_values(_cells(fit, frame, name), values, _category(fit, name))
         used = np.unique(nearest[nearest >= 0])
@@ -74,6 +75,7 @@ def column_effects(
         else:
             members = [np.flatnonzero(nearest == k) for k in used]
             spread = not discrete and is_date(values)
+            predict = partial(_predict, fit.by_case[-1] if name in traits else fit, output)
             curves = _accumulate(predict, frame, name, values.iloc[used], members, spread)
             centre = np.average(curves, axis=0, weights=list(map(len, members)))
             curves += predicted[nearest >= 0].mean().to_numpy() - centre
@@ -115,12 +117,17 @@ def _spread_dates(dates: pd.Series, grid: pd.Series) -> pd.Series:
 
 
 def partial_dependence(
-    fit: FittedCascade, importance: Mapping[str, float], frame: pd.DataFrame, output: int
+    fit: FittedCascade,
+    importance: Mapping[str, float],
+    frame: pd.DataFrame,
+    output: int,
+    traits: Collection[str] = (),
 ) -> Iterator[PartialDependence]:
     """Yield the partial dependence of one `output` on each main column (Friedman, 2001)."""
     rows = frame.take(_usable_rows(fit, frame, _ROWS))
     for name, values, discrete in _grids(fit, importance, frame):
-        predicted = _predict(fit, output, _with_values(rows, name, values))
+        own = fit.by_case[-1] if name in traits else fit
+        predicted = _predict(own, output, _with_values(rows, name, values))
         means = predicted.groupby(predicted.index // len(rows)).mean()
         yield PartialDependence(name, values, discrete, list(means.to_numpy().T))
 

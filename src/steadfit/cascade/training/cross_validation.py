@@ -83,8 +83,6 @@ class LearningProblem:
     repeats: Repeats | None = None
     #: The feature that holds each row's subject as a code. The next one holds the subject's place.
     subject: int | None = None
-    #: The features that a kernel node is not shown.
-    withheld: list[int] | None = None
 
     @cached_property
     def held_out(self) -> np.ndarray:
@@ -160,7 +158,17 @@ class LearningProblem:
         """Return the problem with some features blanked, so that a model of it ignores them."""
         X, levels = self.X.copy(), self.levels.copy()
         X[:, places], levels[places] = np.maximum(levels[places] - 1, 0), 0
-        return replace(self, X=X, levels=levels, subject=None)
+        scores = self.text_scores and self.text_scores.without(places)
+        subject = None if np.isin(places, [self.subject]).any() else self.subject
+        return replace(self, X=X, levels=levels, text_scores=scores, subject=subject)
+
+    def unlinked(self) -> "LearningProblem":
+        """Return the problem as a stored model may see it: with known subjects' labels or with
+        their traits. A tree or a mean of rows that held both would tell whose traits they are."""
+        if not ((repeats := self.repeats) and repeats.traits):
+            return self
+        hidden = repeats.label if self.subject is None else repeats.traits
+        return self.without(places) if (places := [*hidden, *repeats.aliases]) else self
 
 
 class FoldResult(NamedTuple):
@@ -209,8 +217,9 @@ def _fit_on_fold(
     problem: LearningProblem, node: CascadeNode, number: int, budget: Budget
 ) -> FoldResult:
     """Encode one fold's training rows, fit the node, and predict the fold's test rows."""
-    if isinstance(node, KernelRidge) and problem.withheld:
-        problem = problem.without(problem.withheld)
+    if isinstance(node, KernelRidge) and problem.subject is not None:
+        # Its place stays. Cross-fitted means differ between its rows, and hide that they are close.
+        problem = problem.without([problem.subject])
     rows = np.s_[:] if number == ALL_ROWS else problem.folds[number].train
     seed = (problem.seed + number + 1) % 2**31
     y = problem.residual_target(number)

@@ -111,12 +111,14 @@ def find_repeats(
     if known_subjects(data, name) is None:
         keys = _candidate_keys(data, encoding, problem, fractions=True)
         name = max(keys, key=lambda key: key[0], default=(0, None))[1]
-    own = name or data.group
-    label: Any = encoding.places[own] if own in encoding.categories else []
-    scores: Any = problem.text_scores.columns if problem.text_scores else []
-    X = problem.X.copy() if len(scores) else problem.X
-    X[:, scores] = 0  # They are cross-fitted, and so differ between copies.
-    return Repeats.of(X, known_subjects(data, name), label)
+    own = name or data.group or ""
+    is_label = own in encoding.categories or (own in encoding.places and _KEY_NAME.search(own))
+    X = problem.X.copy() if problem.text_scores else problem.X
+    for text in (column.name for column in encoding.columns if isinstance(column, TextColumn)):
+        # Its scores are cross-fitted, and so differ between copies.
+        X[:, encoding.places[text]] = pd.factorize(data.frame[text])[0][:, None]
+    label: Any = encoding.places[own] if is_label else []
+    return Repeats.of(X, known_subjects(data, name), label, problem.levels)
 
 
 def _candidate_keys(

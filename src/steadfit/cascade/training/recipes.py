@@ -38,7 +38,7 @@ def run_recipe(
 
     The `first` cascade of a fit is for rows like the table's, and any others take fewer nodes.
     """
-    nothing = np.zeros_like(problem.remainder)
+    problem, nothing = problem.unlinked(), np.zeros_like(problem.remainder)
     if (problem.X[0] == problem.X).all() or np.mean(problem.remainder**2) < _ROUNDING:
         return TrainedCascade(Cascade([], problem.shape), nothing)
     if settings.recipe == "paper":
@@ -51,7 +51,6 @@ def run_recipe(
         trained = train_layers(problem, [LINEAR], [], 0, Resources(resources.workers))
         return replace(trained, timed_out=settings.recipe == "paper")
     plan = PLANS[settings.effort]
-    problem = replace(problem, withheld=_withheld_from_kernel(problem, resources))
     if not (first or settings.effort == "best" or _kernel_helps(problem, resources)):
         plan = _QUICK_PLAN
     linear, *others = input_nodes(plan, problem, settings)
@@ -59,29 +58,6 @@ def run_recipe(
         others.insert(0, replace(_SUBJECTS, subject=problem.subject, levels=list(problem.levels)))
     nodes, max_layers = [linear, *seasonal, *others], settings.max_layers or 0
     return train_layers(problem, nodes, plan.hidden, max_layers, resources)
-
-
-def _withheld_from_kernel(problem: LearningProblem, resources: Resources) -> list[int]:
-    """Return a subject's label or its discrete traits, whichever a small kernel misses less.
-
-    A trait such as a diagnosis survives any mean of similar subjects, so an inducing point that
-    held both would tell whose it is.
-    """
-    if not (problem.repeats and problem.levels[problem.repeats.label].any()):
-        return []
-    traits = problem.repeats.discrete_traits(problem.X)
-    if problem.subject is not None:
-        # Its place stays. Cross-fitted means differ between its rows, and hide that they are close.
-        return [problem.subject, *traits]
-    if not traits:
-        return []
-
-    def loss_without(features: list[int]) -> float:
-        pilot = replace(problem, folds=problem.folds[:2], units=None, withheld=features)
-        tried = cross_validate(pilot, [_PILOT_KERNEL], resources.share(_PILOT_TIME / 2))
-        return pilot.loss(tried[0].predicted) if tried else np.inf
-
-    return min(traits, problem.repeats.label, key=loss_without)
 
 
 def _kernel_helps(problem: LearningProblem, resources: Resources) -> bool:

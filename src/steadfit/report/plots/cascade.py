@@ -174,8 +174,9 @@ def _effects_plot(
     outcome: str,
 ) -> Iterator[Plot]:
     """Yield a plot of each main column's accumulated local effect, over the data's own means."""
-    importance, frame = _importance(model.summary()), model.select_inputs(table)
-    if not (effects := list(column_effects(model.fitted, importance, frame, y, output))):
+    summary, frame = model.summary(), model.select_inputs(table)
+    given = _importance(summary), frame, y, output, summary.get("traits", ())
+    if not (effects := list(column_effects(model.fitted, *given))):
         return
     figure, grid = drawing.new_panels(len(effects), height=2.5, share_y=True)
     for axes, effect in zip(grid, effects, strict=True):
