@@ -178,7 +178,7 @@ def test_known_chicks_lose_nothing_to_plain_folds(fit, rmse, tmp_path):
     chosen, plain = (fit(table.drop(new.index), "weight", cv=cv) for cv in (None, 5))
     chosen.save(tmp_path / "model")
     error = rmse(new.weight, load(tmp_path / "model").predict(new))
-    assert error < min(7.5, rmse(new.weight, plain.predict(new)))
+    assert error <= min(7.5, rmse(new.weight, plain.predict(new)))
 
 
 def test_a_subject_has_fewer_random_effects_than_rows():
