@@ -26,6 +26,12 @@ from steadfit.formula.checks.misspelling import EULERS_NUMBER, check_names, is_e
 from steadfit.formula.checks.scatter import SIGMA_TOO_SMALL
 from steadfit.formula.checks.sigmoids import refuse_negative_doses
 from steadfit.formula.fitting.batch import BatchFit, probe_curve
+from steadfit.formula.fitting.interpolation import (
+    interpolations_by_shape,
+    is_clear_gain,
+    promising_methods,
+    with_interpolations,
+)
 from steadfit.formula.fitting.rate_constants import (
     boundable_rates,
     is_as_good,
@@ -85,7 +91,7 @@ def fit_formula(inputs: FitInputs) -> tuple[FormulaFit, list[Finding], Array]:
     seed = seed_of(inputs.spec.settings.random_state)
     roles = assign_roles(inputs.spec) if inputs.by else None
     try:
-        attempt = _solve(inputs, roles, seed)
+        attempt = _solve_with_interpolations(inputs, roles, seed)
     except SteadfitError as error:
         # Only a stream's first rows were searched for limits, and a later reading may be one.
         is_reading = error.cell is not None and error.cell.column == inputs.spec.observed
@@ -156,6 +162,23 @@ def _solve(inputs: FitInputs, roles: ParameterRoles | None, seed: int) -> _Attem
             solution = fit_separately(spec, rows, seed)
     found = gather_groups(solution.parts, rows) if rows.keys else solution.parts[0]
     return _Attempt(inputs, spec, rows, solution, found)
+
+
+def _solve_with_interpolations(
+    inputs: FitInputs, roles: ParameterRoles | None, seed: int
+) -> _Attempt:
+    """Fit with each input read as its shape suggests, unless another way fits clearly better."""
+    methods = interpolations_by_shape(inputs)
+    best = _solve(with_interpolations(inputs, methods), roles, seed)
+    for name in list(methods):
+        usual = best
+        for trial in promising_methods(inputs, methods, name, usual.spec, usual.rows, usual.found):
+            other = _refit(roles, seed, usual._replace(inputs=with_interpolations(inputs, trial)))
+            if other and _deviance(other.solution) < _deviance(best.solution):
+                gain = _deviance(usual.solution) - _deviance(other.solution)
+                if is_clear_gain(gain, other.found):
+                    best, methods = other, trial
+    return best
 
 
 def _with_faults_cured(attempt: _Attempt, roles: ParameterRoles | None, seed: int) -> _Attempt:

@@ -218,28 +218,6 @@ def test_profiles_keep_to_positive_rates_and_volumes(infused):
     assert 2 * at_end.cost - fit.rss_ == pytest.approx(1.96**2, rel=0.01)
 
 
-@pytest.mark.parametrize("by", [None, "run"])
-def test_an_input_that_steps_between_rows_is_told_from_one_that_ramps(rng, by):
-    def fit(table):
-        text = "dy/dt = u - k*y; y(0) = 0"
-        if by:
-            return fit_groups(text, pd.concat([table.assign(run=run) for run in "ab"]), by)
-        return FormulaRegressor(text).fit(table)
-
-    t, noise = np.arange(16.0), rng.normal(0, 0.01, 16)
-    y = 2 * (np.exp(-0.5 * np.maximum(t - 8, 0)) - np.exp(-0.5 * t))
-    table = pd.DataFrame({"t": t, "u": 1.0 * (t < 8), "y": y + noise})
-    ramped = fit(table)
-    assert "stepped_input" in codes(ramped)
-    assert "stepped_input" not in codes(
-        fit(table.assign(y=ramped.predict(table.assign(run="a")) + noise))
-    )
-    table = pd.concat([table, pd.DataFrame({"t": [7.999], "u": [1]})], ignore_index=True)
-    mended = fit(table)
-    assert "stepped_input" not in codes(mended)
-    np.testing.assert_allclose(mended.predict(table.assign(run="a"))[:-1], y, atol=0.02)
-
-
 @pytest.mark.parametrize("exact", [False, True], ids=["in the checks", "for the intervals"])
 def test_a_time_limit_ends_the_profiles(infused, monkeypatch, exact):
     now, late_refits = [0.0], []

@@ -10,7 +10,16 @@ import numpy as np
 from scipy import integrate, optimize, signal
 
 
-def fill_gaps(time: Any, values: Any, begin: float, share: float) -> Any:
+def interpolate(time: Any, knots: Any, values: Any, method: str) -> Any:
+    """Return an input at these times: on a line, or as at the previous or the next knot."""
+    if method == "previous":
+        return values.take(knots.searchsorted(time, "right") - 1, mode="clip")
+    if method == "next":
+        return values.take(knots.searchsorted(time), mode="clip")
+    return np.interp(time, knots, values)
+
+
+def fill_gaps(time: Any, values: Any, method: str, begin: float, share: float) -> Any:
     """Return an input with its empty cells interpolated in time, and constant past its ends.
 
     It acts from `begin`. If it changes, it may be late by its first interval and a `share` of the
@@ -24,7 +33,7 @@ def fill_gaps(time: Any, values: Any, begin: float, share: float) -> Any:
         allowed = knots[1] - knots[0] + share * (np.nanmax(time) - begin)
         if knots[0] - begin > allowed:
             raise ValueError(f"An input has no value until {knots[0]:g}. Give it one at {begin:g}.")
-    return np.interp(time, knots, values[known][first]) if known.any() else values
+    return interpolate(time, knots, values[known][first], method) if known.any() else values
 
 
 def require_early_rows(time: Any, values: Any, latest: float) -> None:
@@ -46,21 +55,27 @@ def require_dose(doses: Any) -> None:
         raise ValueError("The rows hold no dose. Add a row for each, with its time and amount.")
 
 
-def solve_rates(
-    rates: Any, amounts: Any, switches: Any, tests: Any, doses: Any, origin: float, columns: Any
-) -> Any:
+def solve_rates(functions: Any, doses: Any, origin: float, columns: Any, methods: Any) -> Any:
     """Return the states (states, rows), with NaN before `origin` and after a blow-up.
 
-    `columns` begins with the time, and the four functions take one value of each. `amounts` gives
-    the initial values and then the size of each dose. A dose is its state's number, with a list of
-    times or a mask of rows. `rates` and `tests` also take the states. The integration stops at each
-    row, dose and switch of a rate, and between any two changes of sign of the `tests`.
+    `columns` begins with the time, and `methods` says how each is interpolated. The four functions
+    take one value of each column. `amounts` gives the initial values and then the size of each
+    dose. A dose is its state's number, with a list of times or a mask of rows. `rates` and `tests`
+    also take the states. The integration stops at each row, dose and switch of a rate, and between
+    any two changes of sign of the `tests`.
     """
+    rates, amounts, switches, tests = functions
     order = np.argsort(columns[0])[: np.count_nonzero(~np.isnan(columns[0]))]
     knots = [column[order] for column in columns]
 
-    def inputs_at(now: Any) -> Any:
-        return np.array([now, *(np.interp(now, knots[0], column) for column in knots[1:])])
+    def inputs_at(now: Any, middle: Any = None) -> Any:
+        """Return the columns. Between two stops, a stepped input is as at their `middle`."""
+        at = now if middle is None else np.full_like(now, middle)
+        inputs = (
+            interpolate(now if method == "linear" else at, knots[0], column, method)
+            for column, method in zip(knots[1:], methods[1:], strict=True)
+        )
+        return np.array([now, *inputs])
 
     states = np.array(amounts(*inputs_at(origin))[: -len(doses) or None], dtype=float)
     added: dict[float, Any] = {}
@@ -78,9 +93,10 @@ def solve_rates(
     def follow(states: Any, start: float, end: float, depth: int) -> Any:
         """Return the states at `end`. Integrate again in pieces, if tests change sign twice."""
         count = 2 + int(100_000 * (end - start) / np.ptp(stops)) * (depth > 0)
-        path = advance(rates, states, peaks, inputs_at(start), inputs_at(end), count)
         times, roots = np.linspace(start, end, count), list[float]()
-        for test in tests(*inputs_at(times), *path.T) if depth else ():
+        inputs = inputs_at(times, (start + end) / 2)
+        path = advance(rates, states, peaks, inputs[:, 0], inputs[:, -1], count)
+        for test in tests(*inputs, *path.T) if depth else ():
             at = np.flatnonzero(np.diff(np.sign(test)))
             roots += [*(times[at] + np.diff(times)[at] * test[at] / (test[at] - test[at + 1]))]
         roots = sorted({root for root in roots if np.isfinite(root)})

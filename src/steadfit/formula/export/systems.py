@@ -20,6 +20,7 @@ Names = Mapping[Node, str]
 
 _SOLVERS = {
     OdeSystem: (
+        solvers.interpolate,
         solvers.fill_gaps,
         solvers.require_early_rows,
         solvers.repeat_times,
@@ -73,7 +74,7 @@ def solver_lines(process: Process, names: Names) -> list[str]:
 def _ode_lines(system: OdeSystem, names: Names) -> list[str]:
     row = [column(name) for name in columns_in(*system.nodes)]
     time, columns = names[row[0]], ", ".join(names[leaf] for leaf in row)
-    inputs = [names[column(name)] for name in system.inputs]
+    inputs = {names[column(name)]: system.interpolation(name) for name in system.inputs}
     marks = [name for name in map(names.__getitem__, row) if name not in (time, *inputs)]
     states, origin = ", ".join(names[state] for state in system.outputs), system.anchor or 0.0
 
@@ -89,7 +90,10 @@ def _ode_lines(system: OdeSystem, names: Names) -> list[str]:
     doses = (f"({system.outputs.index(dose.state)}, {when(dose)})" for dose in system.doses)
     return [
         f"[{columns}] = np.broadcast_arrays(np.atleast_1d({time}), {columns})[1:]",
-        *(f"{name} = fill_gaps({time}, {name}, {begin}, {LATE_SHARE})" for name in inputs),
+        *(
+            f"{name} = fill_gaps({time}, {name}, {method!r}, {begin}, {LATE_SHARE})"
+            for name, method in inputs.items()
+        ),
         *(f"{name} = np.nan_to_num({name})" for name in marks),
         *_function("rates", [*row, *system.outputs], system.rates, names),
         *_function("amounts", row, [*system.initial, *(d.amount for d in system.doses)], names),
@@ -97,7 +101,8 @@ def _ode_lines(system: OdeSystem, names: Names) -> list[str]:
         *_function("tests", [*row, *system.outputs], tests, names),
         f"doses = [{', '.join(doses)}]",
         f"[{states}] = solve_rates(",
-        f"    rates, amounts, switches, tests, doses, INITIAL_TIME, [{columns}]",
+        f"    (rates, amounts, switches, tests), doses, INITIAL_TIME, [{columns}],",
+        f"    {[system.interpolation(leaf.name) for leaf in row]},",
         ")",
     ]
 

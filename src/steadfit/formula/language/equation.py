@@ -131,6 +131,15 @@ class Equation:
         responses = tuple(one.with_anchors(anchors) for one in self.responses)
         return replace(self, processes=tuple(map(with_anchor, self.processes)), responses=responses)
 
+    def with_interpolations(self, text: str, added: Sequence[tuple[str, str]]) -> "Equation":
+        """Return the equation of a longer `text`, which gives these inputs their interpolations."""
+        processes = tuple(
+            replace(one, stated=(*one.stated, *added)) if isinstance(one, OdeSystem) else one
+            for one in self.processes
+        )
+        responses = tuple(one.with_interpolations(text, added) for one in self.responses)
+        return replace(self, text=text, processes=processes, responses=responses)
+
 
 def parse_equation(text: str, table: pd.DataFrame, given: str | None = None) -> Equation:
     """Parse a formula, in which a name is a column if the table has it, and else a parameter.
@@ -198,7 +207,7 @@ def names_on_each_side(text: str, table: pd.DataFrame) -> tuple[tuple[str, ...],
     but ODEs, or the last one defines a name that others use, they are the ODEs' states.
     """
     known = {folded(name): name for name in table.columns}
-    statements = parse_statements(text, table.columns)
+    statements = [s for s in parse_statements(text, table.columns) if s.kind != "interpolation"]
     lefts = [names_in(statement.left) for statement in statements if statement.left]
     states = [statement.state for statement in statements if statement.kind == "rate"]
     right = [name for one in statements for name in (one.along, *names_in(one.right)) if name]

@@ -34,6 +34,9 @@ _COMPARISONS, _SIGN_TESTS = ("lt", "le", "min", "max"), ("sign", "abs", "where")
 _STEPS = ("lt", "le", "sign")
 JUMPS = (*_STEPS, "where")
 
+#: Between two rows, an input follows a line, keeps the earlier row's value, or has the later one's.
+INTERPOLATIONS = ("linear", "previous", "next")
+
 NodeMap = Callable[[Node], Node]
 
 
@@ -89,6 +92,8 @@ class OdeSystem:
     doses: tuple[Dose, ...]
     #: The time of the initial values, which is None until it is taken from the table.
     anchor: float | None
+    #: The inputs for which the text states one of the `INTERPOLATIONS`, each with that method.
+    stated: tuple[tuple[str, str], ...] = ()
 
     @property
     def nodes(self) -> tuple[Node, ...]:
@@ -100,6 +105,9 @@ class OdeSystem:
         amounts = (dose.amount for dose in self.doses if not dose.by_row)
         names = columns_in(*self.rates, *self.initial, *amounts)
         return tuple(name for name in names if name != self.along)
+
+    def interpolation(self, name: str) -> str:
+        return dict(self.stated).get(name, "linear")
 
     def amount_columns(self, dose: Dose) -> tuple[str, ...]:
         """Return the columns that a dose reads from its own row."""

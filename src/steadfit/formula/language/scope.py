@@ -35,6 +35,8 @@ class Scope:
     """
 
     def __init__(self, statements: Sequence[Statement], table: pd.DataFrame, given: str | None):
+        self.interpolations = [one for one in statements if one.kind == "interpolation"]
+        statements = [one for one in statements if one.kind != "interpolation"]
         self.statements, self.table, self.given = statements, table, given
         self.is_single = len(statements) == 1
         self.shapes: list[ShapeCall] = []

@@ -1,4 +1,4 @@
-"""Splitting a model's text into statements: equations, rates, initial values and doses."""
+"""Splitting a model's text into statements: equations, rates, initial values, doses and inputs."""
 
 import ast
 import math
@@ -13,7 +13,7 @@ from steadfit.core.syntax import parse
 from steadfit.core.text import quoted
 
 MAX_TEXT, MAX_STATEMENTS = 50_000, 500
-Kind = Literal["equation", "rate", "initial", "dose"]
+Kind = Literal["equation", "rate", "initial", "dose", "interpolation"]
 
 _QUOTED = r"`(?:[^`]|``)+`"
 _NAME = rf"(?:[^\W\d]\w*|{_QUOTED})"
@@ -26,6 +26,7 @@ _SECOND_RATE = re.compile(
 )
 _DERIVATIVE = re.compile(rf"(?<!\w)(?:d({_NAME})\s*/\s*d({_NAME})|({_NAME})')|{_QUOTED}")
 _INITIAL = re.compile(rf"({_NAME})\s*\(\s*({_NUMBER})\s*\)\s*=(.*)", re.DOTALL)
+_INTERPOLATION = re.compile(rf"interpolation\s*\(\s*({_NAME})\s*\)\s*=(.*)", re.DOTALL)
 _DOSE = re.compile(
     rf"({_NAME})\s*\+=(.*?)(?:\sat\s+({_NUMBER}(?:\s*,\s*{_NUMBER})*))?"
     rf"(?:\severy\s+({_NUMBER})(?:\s+until\s+({_NUMBER}))?)?",
@@ -45,7 +46,8 @@ class Statement:
     left: ast.expr | None
     right: ast.expr
     backticked: frozenset[str]
-    #: The state of a rate, initial value or dose. A rate also has a time column and an order.
+    #: The state of a rate, initial value or dose, or the input of an interpolation. A rate also has
+    #: a time column and an order.
     state: str = ""
     along: str = ""
     order: int = 1
@@ -87,6 +89,11 @@ def parse_statements(text: str, columns: Collection[str]) -> list[Statement]:
 def statement_texts(text: str) -> list[str]:
     """Return the text of each statement, without its comments."""
     return [piece.strip() for _, piece in _split(text)]
+
+
+def interpolation_text(name: str, method: str) -> str:
+    """Return the statement that says how an input is read between its rows."""
+    return f"interpolation({quote_name(name)}) = {method}"
 
 
 def derivative_name(state: str, along: str) -> str:
@@ -177,6 +184,8 @@ def _parse_statement(text: str, location: str, time_columns: dict[str, str]) -> 
     if found := _match_rate(text):
         order = 2 if found.re is _SECOND_RATE else 1
         return about(found[1], "rate", found[3], along=_unquote(found[2]), order=order)
+    if found := _INTERPOLATION.match(text):
+        return about(found[1], "interpolation", found[2])
     named = _DERIVATIVE.sub(as_name, text)
     if found := _INITIAL.match(named):
         return about(found[1], "initial", found[3], times=(float(found[2]),))

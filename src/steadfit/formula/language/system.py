@@ -1,5 +1,6 @@
 """Assembling a model's statements into responses, and the ODEs, roots and convolutions in them."""
 
+import ast
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from steadfit.formula.language.complex_pairs import UNIT, lower_complex, real_pr
 from steadfit.formula.language.expression import Node, column, parameter, substitute, walk
 from steadfit.formula.language.inverses import solve_for
 from steadfit.formula.language.processes import (
+    INTERPOLATIONS,
     Convolution,
     Dose,
     ImplicitRoot,
@@ -63,8 +65,10 @@ def build_system(scope: Scope) -> tuple[list[Response], list[Process], tuple[str
     """Return a model's responses, the processes that they need, and its parameters in order."""
     responses, rates = _responses(scope), _ode_system(scope)
     responses, processes, values = _resolve_responses(responses)
+    rates = rates and rates.map_nodes(partial(substitute, replacements=values))
+    stated = _interpolations(scope, rates.inputs if rates else ())
     if rates:
-        processes.insert(0, rates := rates.map_nodes(partial(substitute, replacements=values)))
+        processes.insert(0, rates := replace(rates, stated=stated))
     written = _parameters_in_order(scope, responses, processes)
     if rates:
         processes[:1] = _drop_unused_states(rates, [response.right for response in responses])
@@ -195,6 +199,22 @@ def _ode_system(scope: Scope) -> OdeSystem | None:
     origin = next((statement.times[0] for statement in initial.values()), None)
     states = tuple(map(internal_column, scope.states))
     return OdeSystem(scope.time_column, states, tuple(rates), tuple(values), tuple(doses), origin)
+
+
+def _interpolations(scope: Scope, inputs: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
+    """Return each input whose interpolation the text states, with its method."""
+    stated: dict[str, str] = {}
+    for one in scope.interpolations:
+        if (name := scope.column(one.state) or one.state) not in inputs:
+            raise one.error(
+                f"{quoted(one.text)} is about {quoted(name)}, which is not a column that a rate "
+                f"reads. The inputs are {listed(inputs) or 'none'}."
+            )
+        if (method := ast.unparse(one.right)) not in INTERPOLATIONS:
+            raise one.error(f"{quoted(one.text)} must end in one of {listed(INTERPOLATIONS)}.")
+        if stated.setdefault(name, method) != method:
+            raise one.error(f"{quoted(name)} has two interpolations. Take one out.")
+    return tuple(stated.items())
 
 
 def _amount(statement: Statement, scope: Scope) -> Node:

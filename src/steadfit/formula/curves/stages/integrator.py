@@ -37,8 +37,9 @@ class Event(IntEnum):
     """The kinds of event. A kind k ≥ 0 adds the k-th initial value or dose to a state."""
 
     READING = -1
-    KNOT = -2  # A linearly interpolated input changes slope.
+    KNOT = -2  # An input may change slope. It has the value that it had just before.
     NUDGE = -3  # A state is moved towards its reading.
+    JUMP = -4  # An input that changes in steps has its new value from here on.
 
 
 _NODES = np.array([0, 1 / 5, 3 / 10, 4 / 5, 8 / 9, 1, 1])
@@ -143,6 +144,8 @@ def _apply_event(job: Any, out: Any, stride: int) -> bool:
             now[slopes + k] += values[places[at + 1 + k]]
         if now[state] != 0 and doubles_at(job.peaks)[state] == 0:
             doubles_at(job.ceilings)[state] = 0.0  # However small, it may be a seed of growth.
+        job.is_restart = True
+    elif kind == Event.JUMP:
         job.is_restart = True
     return kind == Event.READING or kind == Event.KNOT
 

@@ -1,4 +1,4 @@
-"""The events that an integrator meets: initial values, doses, bends of the inputs, and readings."""
+"""The events that an integrator meets: initial values, doses, changes of inputs, and readings."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -58,6 +58,11 @@ class Schedule:
         return list(map(self.columns.index, self.rates.inputs))
 
     @cached_property
+    def _methods(self) -> dict[int, str]:
+        """Return each input's interpolation, by the position of its column."""
+        return {i: self.rates.interpolation(self.columns[i]) for i in self.inputs}
+
+    @cached_property
     def _markers(self) -> dict[Dose, list[list[int]]]:
         """Return the `dose_markers` of each dose that is given by rows, as positions of columns."""
         return {
@@ -74,10 +79,10 @@ class Schedule:
         """Return `x` with each input's empty cells interpolated, and each empty dose as zero."""
         x, time = x.copy(), x[:, self.clock]
         timed = np.flatnonzero(~np.isnan(time))
-        for position in self.inputs:
+        for position, method in self._methods.items():
             if np.isnan(values := x[timed, position]).any():
                 self._require_early_value(position, values, time[timed], groups[timed])
-                x[timed, position] = _interpolate_gaps(values, time[timed], groups[timed])
+                x[timed, position] = _interpolate_gaps(values, time[timed], groups[timed], method)
         read = {
             dose: list(map(self.columns.index, self.rates.amount_columns(dose)))
             for dose in self._markers
@@ -153,6 +158,9 @@ class Schedule:
         def add(time: Array, kind: Array | int, row: Array | int, state: Array | int) -> None:
             parts.append(tuple(np.broadcast_arrays(time, kind, row, state)))
 
+        knots = self._knots(x)
+        if self.inputs and np.ptp(knots[self.inputs], axis=1).any():
+            add(knots[self.clock], Event.KNOT, -1, 0)
         add(np.full(count, origin), np.arange(count), -1, np.arange(count))
         for amount, dose in enumerate(self.rates.doses, count):
             if dose.by_row:
@@ -165,19 +173,20 @@ class Schedule:
                     f"A dose at {number(parts[-1][0].min())} comes before the initial values, at "
                     f"{number(origin)}. Give them at an earlier time."
                 )
-        knots = self._knots(x)
-        if self.inputs and np.ptp(knots[self.inputs], axis=1).any():
-            add(knots[self.clock], Event.KNOT, -1, 0)
         add(clock[rows], Event.READING, rows, 0)
         if len(nudges := rows[states[rows] >= 0]):
             add(clock[nudges], Event.NUDGE, nudges, states[nudges])
+        for position, method in self._methods.items():
+            if method != "linear":
+                before = np.flatnonzero(np.diff(knots[position]))
+                add(knots[self.clock, before + (method == "previous")], Event.JUMP, -1, 0)
         time, *rest = (np.concatenate(values) for values in zip(*parts, strict=True))
         order = np.flatnonzero((origin <= time) & (time <= last))
         order = order[time[order].argsort(kind="stable")]
         time, (kind, row, state) = time[order], (values[order].astype(np.intp) for values in rest)
         inputs = np.zeros((len(time), len(x)))
-        for position in self.inputs:
-            inputs[:, position] = np.interp(time, knots[self.clock], knots[position])
+        for position, method in self._methods.items():
+            inputs[:, position] = _input_at(time, kind, knots[self.clock], knots[position], method)
         inputs[:, self.clock], from_row = time, (kind >= 0) & (row >= 0)
         inputs[from_row] = x.T[row[from_row]]
         return time - origin, kind, row, state, inputs
@@ -213,7 +222,20 @@ class Schedule:
         return x[:, first]
 
 
-def _interpolate_gaps(values: Array, time: Array, groups: Array) -> Array:
+def _input_at(time: Array, kind: Array, knots: Array, values: Array, method: str) -> Array:
+    """Return an input's value at each event.
+
+    The integrator draws a line from the last event at one time to the first at the next. So at a
+    step, the knot comes first with the old value, and the jump comes last with the new one.
+    """
+    if method == "linear":
+        return np.asarray(np.interp(time, knots, values))
+    is_after = kind != Event.KNOT if method == "previous" else kind == Event.JUMP
+    following = np.where(is_after, knots.searchsorted(time, "right"), knots.searchsorted(time))
+    return values.take(following - (method == "previous"), mode="clip")
+
+
+def _interpolate_gaps(values: Array, time: Array, groups: Array, method: str) -> Array:
     """Return the values with each NaN interpolated within its group, and constant past the ends."""
     is_empty = np.isnan(values)
     # At one time the known cells come first, so that an empty one gets exactly their value.
@@ -225,6 +247,8 @@ def _interpolate_gaps(values: Array, time: Array, groups: Array) -> Array:
     low, high = (np.where(groups[end] == groups, values[end], np.nan) for end in (before, after))
     with np.errstate(all="ignore"):
         between = low + (high - low) * ((time - time[before]) / (time[after] - time[before]))
+    if method != "linear":
+        between = np.where((method == "previous") | (time == time[before]), low, high)
     filled = np.empty(last + 1)
     filled[order] = np.where(np.isnan(between), np.fmax(low, high), between)
     return filled
