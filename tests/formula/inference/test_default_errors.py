@@ -252,6 +252,15 @@ def test_limits_that_are_tied_but_scattered_do_not_hide_the_noise(single, rng):
     assert limited.stderr_ == pytest.approx(single(DECAY, table).stderr_, rel=0.25)
 
 
+def test_replicates_above_a_limit_show_a_missing_term_and_no_other(grouped, rng):
+    g, x = np.arange(200).repeat(30), np.tile(np.linspace(0, 10, 10).repeat(3), 200)
+    y = 10 * np.exp(-0.3 * x) + (g < 20) * 3 * np.exp(-2 * x) + rng.normal(0, 0.2, len(x))
+    table = pd.DataFrame({"g": g, "x": x, "y": [str(one) if one > 1.2 else "<1.2" for one in y]})
+    p_values = grouped("y = a*exp(-k*x)", table, "g").parameter_table().lack_of_fit_p
+    assert np.median(p_values[:20]) < 0.001
+    assert np.mean(p_values[20:]) == pytest.approx(0.5, abs=0.08)
+
+
 def test_errors_in_x_allow_for_what_replicates_share(single, rng):
     table = table_of("replicates", rng, 96).sample(frac=1, random_state=0)
     fit, plain = single(DECAY, table, x_sigma=1e-4), single(DECAY, table)

@@ -212,7 +212,7 @@ def _pattern_flags(context: CheckContext, p_values: Array, along: Array) -> Iter
     has_replicates = ~np.isnan(context.fits.quality.lack_of_fit.p)
     is_drift = context.is_noise & (noise.autocorrelation > 0) & (drifts | has_replicates)
     # What replicates share makes neighbours alike, and `check_lack_of_fit` reports that.
-    # With limits there is no such test, and a few places cannot rule out a missing term.
+    # Some losses have no such test, and a few places cannot rule out a missing term.
     is_shared = context.is_noise & (noise.autocorrelation == 0)
     is_shared &= has_replicates | (context.fits.uncertainty.dof >= ENOUGH_DOF)
     p_values = np.where(is_shared, 1, p_values)

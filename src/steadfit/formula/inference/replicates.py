@@ -8,6 +8,7 @@ from scipy import special
 from steadfit.core.text import number
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
+from steadfit.formula.solvers.least_squares import covariance_roots
 from steadfit.formula.solvers.residuals import Residuals
 
 _IDENTICAL = 1e-20  # Replicates whose pure error is this share of the lack of fit are copies.
@@ -37,12 +38,20 @@ def lack_of_fit_f_test(residuals: Residuals, n_parameters: Array) -> FTest:
     """Return each group's F-test of the lack-of-fit sum of squares against the pure error.
 
     Replicates are rows that agree in every column, and pure error is their scatter about their own
-    mean. There is no test under a loss whose weights hide that scatter.
+    mean. There is no test under a loss whose weights hide that scatter, and rows near a
+    limit are left out, as it cuts their scatter short.
     """
-    batch = residuals.working.batch
     order, fresh = find_replicates(residuals.problem.batch)
     if np.count_nonzero(fresh) == len(fresh) or not residuals.loss.keeps_scatter:
-        return FTest(*np.full((4, len(batch)), np.nan))
+        return FTest(*np.full((4, len(residuals.params)), np.nan))
+    if residuals.loss.censoring:
+        root, _ = covariance_roots(residuals.normal_equations.curvature)
+        residuals = residuals.away_from_limits()
+        # The rows that are left pay for the parameters only as far as they determine them.
+        leverage = np.linalg.trace(root.mT @ residuals.normal_equations.curvature @ root)
+        n_parameters = np.fmin(n_parameters, leverage)
+        order, fresh = find_replicates(residuals.problem.batch)
+    batch = residuals.working.batch
     distinct = batch.group_sum(fresh.astype(np.intp))
     ordered, sets = residuals.weighted[order], np.cumsum(fresh) - 1
     weight = np.ones(batch.n_rows) if batch.weight is None else batch.weight[order]

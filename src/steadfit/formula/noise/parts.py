@@ -87,7 +87,7 @@ class NoiseModel:
     @property
     def keeps_scatter(self) -> bool:
         """Return whether weighted residuals show the noise's scatter, for a lack-of-fit test."""
-        return not (self.has_options or self.is_robust or self.is_chosen)
+        return not (self.correlation or self.x_errors or self.is_robust or self.is_chosen)
 
     @property
     def needs_second_search(self) -> bool:
