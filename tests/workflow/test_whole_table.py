@@ -180,6 +180,25 @@ def test_a_flag_on_readings_is_not_taken_for_an_experiment(order):
     assert filter_readings(table, "ok", "t", ["y"], doses=["amt"])["amt"].sum() == 20
 
 
+@pytest.mark.parametrize("ascending", [True, False])
+@pytest.mark.parametrize(
+    ("flag", "test"), [("mdv", "mdv == 0"), ("good", "good"), ("day", "day == 2")]
+)
+@pytest.mark.parametrize(("subject", "by"), [(" and id == 2", []), ("", ["id"])])
+def test_a_table_that_is_sorted_by_its_flag_loses_no_dose(flag, test, ascending, subject, by):
+    table = study(["id"]).assign(good=lambda rows: ~rows["t"].isin([0, 3, 8]))
+    table["t"] += 0.01 * (table["evid"] == 0) * table["id"]
+    table = table.sort_values([flag, "id", "t"], ascending=[ascending, True, True])
+    kept = filter_readings(table, test + subject, "t", ["y"], doses=["amt"], by=by)
+    assert kept["amt"].sum() == (80 if by else 60)
+
+
+def test_experiments_that_share_no_time_are_told_apart_by_their_doses():
+    later = course(30).assign(t=lambda rows: rows["t"] + 0.01, unit=2)
+    table = pd.concat([course(10).assign(unit=1), later], ignore_index=True)
+    assert filter_readings(table, "unit == 2", "t", ["y"], doses=["amt"])["amt"].sum() == 60
+
+
 @pytest.mark.parametrize("order", ["unit", "t", "y"])
 def test_experiments_that_share_their_times_are_told_apart_in_any_order(order):
     table = pd.concat([course().assign(unit=1), course()[1:].assign(unit=2)], ignore_index=True)

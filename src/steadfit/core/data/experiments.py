@@ -47,6 +47,8 @@ def experiment_labels(
         falls, is_same = last["time"] > time, last["code"] == codes
         is_in_order = (is_same & ~falls).sum() >= needed * is_same.sum()
         restarts = falls & ~is_same & is_in_order
+        if gives_dose.any():  # The time also goes back in a table that is sorted by a flag.
+            restarts &= _runs_side_by_side(time, has_reading, gives_dose, labels, codes)
         return np.concatenate([codes[is_shared | restarts], last["code"][restarts]])
 
     def named(name: str, codes: Array) -> Array:
@@ -61,6 +63,23 @@ def experiment_labels(
         is_label = np.isin(codes, np.append(restarting(codes), named(name, codes)))
         labels.append(np.where(is_label, codes, -1))
     return np.column_stack(labels)
+
+
+def _runs_side_by_side(
+    time: Array, has_reading: Array, gives_dose: Array, labels: list[Array], codes: Array
+) -> Array:
+    """Return the rows whose `labels` hold two codes that each begin with a dose, and overlap.
+
+    A flag instead divides the doses of one experiment, so that one part begins with a reading, or
+    begins after the other has ended.
+    """
+    rows = pd.DataFrame({"time": time, "code": codes})
+    rows["dose"], rows["reading"] = rows["time"].where(gives_dose), rows["time"].where(has_reading)
+    own = rows.groupby([*labels, codes])
+    first, end = own.transform("min"), own["time"].transform("max")
+    is_whole = first["dose"] <= first["reading"].fillna(np.inf)
+    overlaps = is_whole & (first["dose"] < end.where(is_whole).groupby(labels).transform("min"))
+    return np.asarray(rows["code"].where(overlaps).groupby(labels).transform("nunique") > 1)
 
 
 def shares_labels(labels: Array, chosen: Array) -> Array:
