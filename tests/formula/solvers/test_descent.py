@@ -1,7 +1,10 @@
+import itertools
+
 import numpy as np
 import pytest
 
 from steadfit import add_noise, mape
+from steadfit.core import budget
 
 DENSITY = "y = exp(-(x-mu)^2/(2*sigma^2))/(sigma*sqrt(2*pi))"
 X = 3 - np.arange(72)[::-1] / 12
@@ -43,6 +46,16 @@ def test_descent_stops_at_the_mape_target(fitted, codes):
     model = fitted("y = a*x + b", x, 5 * x - 2, solver="gd", target_mape=0.05)
     assert 0.04 < mape(5 * x - 2, model.predict(x)) <= 0.05
     assert "target_reached" in codes(model, "note")
+
+
+@pytest.mark.parametrize("solver", ["gd", "adam"])
+@pytest.mark.parametrize("text", [DENSITY, "y = a + b*x^2"])
+def test_descent_stops_at_the_time_limit(solver, text, fitted, codes, monkeypatch):
+    monkeypatch.setattr(budget, "clock", itertools.count().__next__)
+    model = fitted(text, X, Y, solver=solver, time_limit=10)
+    assert 1 < len(model.cost_history_) <= 10
+    assert "time_limit" in codes(model) and "not_converged" not in codes(model)
+    assert model.cost_history_.min() == pytest.approx(model.rss_ / (2 * 72))
 
 
 def test_descent_keeps_within_bounds(fitted):

@@ -48,9 +48,9 @@ def check_convergence(context: CheckContext) -> Iterator[Flag]:
 
 
 def fit_budget(spec: Specification) -> Budget:
-    """Return the time that a fit has. A linear model or a gradient descent is never cut short."""
+    """Return the time that a fit has. A linear model is solved at once, and never cut short."""
     settings = spec.settings
-    is_searched = not (spec.curve.is_linear or settings.descends)
+    is_searched = settings.descends or not spec.curve.is_linear
     return Budget(settings.deadline) if settings.time_limit and is_searched else UNLIMITED
 
 
@@ -100,7 +100,7 @@ def _descent_findings(descent: Descent, is_unconverged: bool) -> Iterator[Findin
     elif descent.stop == "target":
         cause = "Descent stopped at " + setting("target_mape") + f" after {steps}."
         yield note("target_reached", cause + " Without it, it goes on.")
-    elif is_unconverged:
+    elif is_unconverged and descent.stop != "time":
         advice = _RAISE_STEPS + ", change the learning rate" + _OR_LM
         short = f"Descent was still short of a minimum after {steps}. "
         yield warning("not_converged", short + advice)

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from steadfit.core.budget import Budget
 from steadfit.core.metrics import relative_errors
 from steadfit.core.progress import task
 from steadfit.core.settings import check_number, seed_of
@@ -41,7 +42,7 @@ class _Gradient(NamedTuple):
 class Descent:
     params: Array  # The parameters with the lowest cost seen.
     history: Array  # The cost at the start and after each step.
-    stop: Literal["converged", "target", "diverged", "limit"]
+    stop: Literal["converged", "target", "diverged", "limit", "time"]
 
 
 class _GradientDescent:
@@ -93,8 +94,8 @@ def gradient_descent(
     """Minimise the objective by batch gradient descent or Adam, and return the cheapest point seen.
 
     Each step follows the gradient over all rows, from `start`, where NaN means 1. Descent ends on
-    convergence, on divergence or at the step limit. Early stopping also ends it once the mean
-    absolute percentage error (MAPE) reaches `settings.target_mape`.
+    convergence, on divergence, or at the limit of steps or time. Early stopping also ends it once
+    the mean absolute percentage error (MAPE) reaches `settings.target_mape`.
     """
     curve, rows = objective.curve, objective.rows
     to_target = in_target_units if settings.target_mape is not None else None
@@ -119,6 +120,8 @@ def gradient_descent(
                 return Descent(best, np.array(history), "target")
             if len(history) % _CHECK_EVERY == 0 and objective.at(best).has_converged(_CONVERGED):
                 return Descent(best, np.array(history), "converged")
+            if Budget(settings.deadline).expired():
+                return Descent(best, np.array(history), "time")
             if len(history) > limit:
                 rose = min(history[-2:]) > history[0]
                 return Descent(best, np.array(history), "diverged" if rose else "limit")
