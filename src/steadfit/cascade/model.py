@@ -16,7 +16,7 @@ from steadfit.cascade.data.features import sample_positions
 from steadfit.cascade.data.repeats import Repeats
 from steadfit.cascade.evaluation.summary import summarise
 from steadfit.cascade.pipeline import train
-from steadfit.cascade.serving.anonymity import anonymous_base, anonymous_finding
+from steadfit.cascade.serving.anonymity import anonymous_base
 from steadfit.cascade.serving.background import MATCHED_ROWS, TypicalRows, typical_rows
 from steadfit.cascade.serving.distillation import DistillationSet, distil
 from steadfit.cascade.serving.effects import PartialDependence, partial_dependence
@@ -31,6 +31,7 @@ from steadfit.core.archive import State, checked_array
 from steadfit.core.compute.threads import one_blas_thread, threads
 from steadfit.core.data.columns import unused_name
 from steadfit.core.data.dependence import RowDependence
+from steadfit.core.data.disclosure import anonymous_finding
 from steadfit.core.data.inputs import open_table
 from steadfit.core.data.origin import reading_findings
 from steadfit.core.errors import SteadfitError

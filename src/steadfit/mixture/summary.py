@@ -128,11 +128,9 @@ def _gaussian_traits(mixture: Gaussians, names: Sequence[str]) -> list[list[str]
 def mixed_type_record(fit: MixedTypeFit) -> dict[str, Any]:
     """Return the data of a `Mixture`'s summary, which is also what it saves of its fit."""
     model, totals = fit.model, fit.assignments
-    # In the user's units, the densest row of a skewed cluster is one of its smallest.
-    typicality = fit.scores.log_density - model.encoding.log_jacobian(fit.values)
     members = fit.scores.labels == np.arange(model.n_clusters)[:, None]
     others = fit.described.drop(columns=fit.columns)
-    words = describe_clusters(model.readers, fit.values, others, fit.weights, members, typicality)
+    words = describe_clusters(model.readers, fit.values, others, fit.weights, members)
     clusters = [
         {
             "cluster": c,

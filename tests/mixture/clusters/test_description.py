@@ -22,17 +22,19 @@ def test_a_rule_as_printed_has_the_accuracy_that_is_stated(described, customers)
         assert rule["accuracy"] > 0.9
 
 
-def test_the_typical_row_is_a_central_one_of_the_clusters_own(described, customers):
+def test_the_typical_row_is_made_of_the_clusters_medians_and_modes(described, customers):
     for cluster, rows in described:
         typical, own = cluster["typical_row"], customers[rows]
-        assert (own[list(typical)] == list(typical.values())).all(axis=1).any()
-        assert 0.3 < np.mean(own["basket"] < typical["basket"]) < 0.7
+        assert typical["channel"] == own["channel"].mode()[0]
+        assert typical["rating"] == own["rating"].median()
+        assert 0.49 < np.mean(own["basket"] < typical["basket"]) < 0.51
 
 
 def test_the_profiles_agree_with_pandas(described, customers):
     for cluster, rows in described:
         profile, own = cluster["profile"], customers[rows]
-        assert profile["basket"]["typical"] == own["basket"].quantile(interpolation="lower")
+        middle = np.sort(own["basket"])[(len(own) - 1) // 2 + np.arange(-1, 2)]
+        assert profile["basket"]["typical"] == pytest.approx(middle.mean())
         assert profile["channel"]["share"] == pytest.approx(own["channel"].value_counts(True).max())
         higher = np.sign(np.subtract.outer(own["age"].values, customers["age"][~rows].values))
         assert profile["age"]["contrast"] == pytest.approx(higher.mean())

@@ -10,6 +10,7 @@ from scipy.stats import rankdata
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.chunks import sample_indices
+from steadfit.core.data.disclosure import LEAST_COUNT, observation_counts, pooled_quantiles
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import number
 from steadfit.core.types import Array
@@ -38,6 +39,11 @@ class DescribedColumn:
         return ~np.isnan(self.values)
 
     @cached_property
+    def counts(self) -> Array:
+        """How many observations each row stands for."""
+        return observation_counts(self.weights)
+
+    @cached_property
     def _ranks(self) -> Array:
         """Each row's rank among the values, scaled to lie from 0 to 1. An empty cell has 0."""
         ranks = rankdata(self.values, nan_policy="omit")
@@ -49,21 +55,27 @@ class DescribedColumn:
         Their `contrast` with the other rows runs from -1 to 1. For numbers it is Cliff's delta: the
         chance that a row inside is higher than a row outside, minus the chance that it is lower.
         For categories it is the largest excess of a level's share inside over its share outside.
+        Values and levels that too few of the rows have are not described, as they are those rows'.
         """
         inside, outside = (self.weights * (side & self._seen) for side in (rows, ~rows))
-        if not inside.any():
+        kinds = np.zeros(len(rows)) if self.reader.levels is None else np.nan_to_num(self.values)
+        common = np.bincount(kinds.astype(int), self.counts * (inside > 0)) >= LEAST_COUNT
+        if not common.any():
             return {"typical": None, "contrast": 0.0, "trait": None}
-        describe = self._profile_numbers if self.reader.levels is None else self._profile_levels
-        profile = describe(inside, outside if outside.any() else inside)
         n, others = np.count_nonzero(inside), np.count_nonzero(outside) or 1
+        outside = outside if self.counts @ (outside > 0) >= LEAST_COUNT else inside
+        if self.reader.levels is None:
+            profile = self._profile_numbers(inside, outside)
+        else:
+            profile = self._profile_levels(inside, outside, common)
         error = np.sqrt((1 / n + 1 / others) / 3)
         if abs(profile["contrast"]) < max(_LEAST_CONTRAST, _SIGNIFICANT * error):
             profile["trait"] = None
         return profile
 
     def _profile_numbers(self, inside: Array, outside: Array) -> dict[str, Any]:
-        low, median, high = _weighted_quantiles(self.values, inside, [0.25, 0.5, 0.75])
-        (usual,) = _weighted_quantiles(self.values, outside, [0.5])
+        low, median, high = self._quantiles(inside, [0.25, 0.5, 0.75])
+        (usual,) = self._quantiles(outside, [0.5])
         contrast = 2 * self._ranks @ (inside / inside.sum() - outside / outside.sum())
         figures = f"median {number(median)} against {number(usual)}"
         if median == usual:
@@ -72,28 +84,27 @@ class DescribedColumn:
         trait = f"{'high' if contrast > 0 else 'low'} {self.reader.name} ({figures})"
         return {"typical": median, "quartiles": [low, high], "contrast": contrast, "trait": trait}
 
-    def _profile_levels(self, inside: Array, outside: Array) -> dict[str, Any]:
+    def _quantiles(self, weights: Array, levels: list[float]) -> Array:
+        return pooled_quantiles(self.values[weights > 0], levels, weights[weights > 0])
+
+    def _profile_levels(self, inside: Array, outside: Array, common: Array) -> dict[str, Any]:
         codes = np.nan_to_num(self.values).astype(int)
         own, other = (np.bincount(codes, side) / side.sum() for side in (inside, outside))
-        level = int((own - other + 1e-9 * own).argmax())
+        level = int(np.where(common, own - other + 1e-9 * own, -np.inf).argmax())
+        commonest = (own * common).argmax()
         has = self.values == level
         trait = (
             f"{self.reader.name} is {self.reader.value(level)} ({own[level]:.0%} of the cluster, "
             f"and {np.count_nonzero(inside[has]):,} of the {has.sum():,} such rows)"
         )
         return {
-            "typical": self.reader.value(own.argmax()),
-            "share": own.max(),
+            "typical": self.reader.value(commonest),
+            "share": own[commonest],
             "level": self.reader.value(level),
             "level_share": own[level],
             "contrast": own[level] - other[level],
             "trait": trait,
         }
-
-
-def _weighted_quantiles(values: Array, weights: Array, levels: list[float]) -> Array:
-    rows = np.flatnonzero(weights)
-    return np.quantile(values[rows], levels, weights=weights[rows], method="inverted_cdf")
 
 
 def describe_clusters(
@@ -102,23 +113,18 @@ def describe_clusters(
     others: pd.DataFrame,
     weights: Array,
     members: Array,
-    typicality: Array,
 ) -> list[dict[str, Any]]:
     """Describe each cluster by its distinctive columns, a typical row and a decision rule.
 
     `members` (k, n) masks each cluster's rows. `values` holds the clustered columns, and `others`
-    the table's other columns. The typical row is the row of highest `typicality` among the
-    cluster's rows with the fewest empty cells.
+    the table's other columns. The typical row is made of each column's median or commonest level.
     """
     clustered = [DescribedColumn(reader, values[:, j], weights) for j, reader in enumerate(readers)]
     own, own_profiles = _most_contrasting(clustered, members)
     _, other_profiles = _most_contrasting(list(describable_columns(others, weights)), members)
-    filled = np.sum([~np.isnan(column.values) for column in own], axis=0)
-    best_first = np.lexsort((-typicality, -filled))
     finder, described = RuleFinder(own), []
     for rows, profiles, further in zip(members, own_profiles, other_profiles, strict=True):
-        row = best_first[rows[best_first].argmax()]
-        typical = {column.reader.name: column.reader.value(column.values[row]) for column in own}
+        typical = {name: profile["typical"] for name, profile in profiles.items()}
         described.append(
             {
                 "stands_out": traits(list(profiles.values())),
@@ -163,7 +169,7 @@ def describable_columns(table: pd.DataFrame, weights: Array) -> Iterator[Describ
     for name in table.columns:
         try:
             if why_unusable(table[name]) is None:
-                reader = ColumnReader.of(table[name])
+                reader = ColumnReader.of(table[name], weights)
                 yield DescribedColumn(reader, reader.read(table[name]), weights)
         except SteadfitError:
             continue  # A stray word in a column that is not clustered on must not stop the fit.
@@ -188,7 +194,7 @@ class RuleFinder:
     """
 
     def __init__(self, columns: Sequence[DescribedColumn]) -> None:
-        self._weights = columns[0].weights
+        self._weights, self._counts = columns[0].weights, columns[0].counts
         self._features: list[tuple[DescribedColumn, int | None]] = [
             (column, level)
             for column in columns
@@ -206,7 +212,7 @@ class RuleFinder:
         Its `accuracy` is the share of all rows that it gets right, its `precision` the share of
         those it picks that are in the cluster, and its `recall` the share of the cluster it picks.
         """
-        if rows.all() or not rows.any():
+        if min(self._counts @ rows, self._counts @ ~rows) < LEAST_COUNT:  # It would outline them.
             return None
         from sklearn.tree import DecisionTreeClassifier  # slow to import
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.data.cells import is_coded, is_identifier, kind_of, labels, numbers
+from steadfit.core.data.disclosure import LEAST_COUNT, observation_counts
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
 from steadfit.core.text import listed, quoted
@@ -31,15 +32,18 @@ class ColumnReader:
     ordered: bool = False
 
     @classmethod
-    def of(cls, column: pd.Series) -> "ColumnReader":
-        """Return the reader for a column. An unordered category keeps only its commonest levels."""
+    def of(cls, column: pd.Series, weights: Array) -> "ColumnReader":
+        """Return the reader for a column. An unordered category keeps only its commonest levels,
+        and none of a few rows, which may be a person's name."""
         name = str(column.name)
         # A few codes with a word among them, such as 4, 6, 8 and "rotary", are a category too.
         if not (kind_of(column) in ("text", "boolean") or is_coded(column)):
             return cls(name)
         if isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
             return cls(name, tuple(labels(pd.Series(column.dtype.categories))), ordered=True)
-        counts = labels(column).value_counts().sort_index()
+        found = labels(column)
+        is_common = pd.Series(observation_counts(weights)).groupby(found.array).sum() >= LEAST_COUNT
+        counts = found.value_counts().sort_index()[is_common]
         return cls(name, tuple(sorted(counts.nlargest(MOST_LEVELS).index)))
 
     def read(self, column: pd.Series) -> Array:
@@ -72,7 +76,7 @@ def read_columns(readers: Sequence[ColumnReader], table: pd.DataFrame) -> Array:
 
 
 def choose_readers(
-    table: pd.DataFrame, families: Mapping[str, str]
+    table: pd.DataFrame, families: Mapping[str, str], weights: Array
 ) -> tuple[list[ColumnReader], dict[str, str]]:
     """Return readers for the usable columns, and the reason why each other column is set aside."""
     reasons = {}
@@ -80,6 +84,8 @@ def choose_readers(
         reason = ONLY_DESCRIBES if families.get(name) == "describe" else why_unusable(table[name])
         if reason and (name not in families or reason in (ONLY_DESCRIBES, "date", "empty")):
             reasons[name] = reason
+        elif _is_too_rare(table[name], weights, name in families):
+            reasons[name] = "too many different values"
     if len(reasons) == table.shape[1]:
         # Rows that are all alike are one group, and that is an answer.
         reasons = {name: reason for name, reason in reasons.items() if reason != "constant"}
@@ -90,7 +96,16 @@ def choose_readers(
             + (setting("families") + ")."),
             columns=reasons,
         )
-    return [ColumnReader.of(table[name]) for name in table.columns if name not in reasons], reasons
+    usable = [name for name in table.columns if name not in reasons]
+    return [ColumnReader.of(table[name], weights) for name in usable], reasons
+
+
+def _is_too_rare(column: pd.Series, weights: Array, requested: bool) -> bool:
+    """Return whether too few of a category's rows have a level that is kept."""
+    if (levels := ColumnReader.of(column, weights).levels) is None:
+        return False
+    kept = labels(column).dropna().isin(levels).mean()
+    return not levels or bool(kept < 1 - MOST_UNKNOWN and not requested)
 
 
 def list_with_reasons(reasons: Mapping[str, str]) -> str:

@@ -5,6 +5,8 @@ from typing import Any, Self
 import pandas as pd
 from sklearn.base import DensityMixin
 
+from steadfit.core.archive import State
+from steadfit.core.data.disclosure import anonymous_finding
 from steadfit.core.data.inputs import by_parts
 from steadfit.core.estimator import Estimator
 from steadfit.core.types import Array
@@ -119,6 +121,13 @@ class MixtureEstimator(DensityMixin, Estimator):
         float
         """
         return float(self.score_samples(X).mean(dtype=float))
+
+    def _learned_state(self) -> State:
+        findings = [anonymous_finding(own, self._given_columns) for own in self.findings_]
+        return super()._learned_state() | {"findings": [own.to_state() for own in findings]}
+
+    def _is_attached(self, name: str) -> bool:
+        return name != "findings_" and super()._is_attached(name)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -75,7 +75,7 @@ def fit_mixed_types(
     rng = np.random.default_rng(seed := seed_of(settings.random_state))
     settings = replace(settings, families=families, random_state=seed)
     described, weights = _described_rows(intake, settings)
-    readers, set_aside = choose_readers(described, families)
+    readers, set_aside = choose_readers(described, families, weights)
     values = read_columns(readers, described)
     sample, unsupported = _search_sample(readers, values, weights, settings, rng)
     # The sample's weights count observations, and a least size counts the table's rows.
