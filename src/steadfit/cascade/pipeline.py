@@ -92,8 +92,8 @@ def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> Cas
     main, later = headline(schemes), next(filter(is_forecast, oofs), None)
     cases = []
     for scheme, own in zip(schemes, oofs, strict=True):
-        given = own.problem.unlinked(), own.predicted, data.exposures
-        given = *given, resources.share(_INTERVAL_TIME)
+        problem = own.problem.unlinked()
+        given = problem, own.predicted, data.exposures, resources.share(_INTERVAL_TIME)
         intervals = calibrate_conformal(*given, error_growth(own) if own is later else None)
         if later and (own is later or own is not oofs[0]):
             intervals = with_drift(intervals, own, later, oofs[0])

@@ -137,12 +137,12 @@ def trait_notes(encoding: Encoding, problem: LearningProblem) -> Iterator[Findin
     if not ((repeats := problem.repeats) and repeats.label and repeats.traits):
         return
     label, traits = encoding.names_at(repeats.label), encoding.names_at(repeats.traits)
-    done = "which adds little to that, is ignored"
+    done = f"{listed(label)} adds little, and is ignored"
     if problem.subject is not None:
-        done = "if it is known, predicts in place of that"
+        done = f"known subjects are predicted from {listed(label)} in its place"
     message = (
-        f"Each subject keeps its {listed(traits)}. So that a saved model does not tell whose "
-        f"values they are, {listed(label)}, {done}. If you need no labels, leave it out ("
+        f"Each subject keeps its {listed(traits)}. A saved model must not hold that beside a "
+        f"subject's label, so {done}. If you need no labels, leave them out ("
     ) + (DROP + ").")
     yield note("traits_kept_apart", message, columns=[*label, *traits])
 

@@ -159,7 +159,7 @@ class LearningProblem:
         X, levels = self.X.copy(), self.levels.copy()
         X[:, places], levels[places] = np.maximum(levels[places] - 1, 0), 0
         scores = self.text_scores and self.text_scores.without(places)
-        subject = None if np.isin(places, [self.subject]).any() else self.subject
+        subject = None if self.subject in list(places) else self.subject
         return replace(self, X=X, levels=levels, text_scores=scores, subject=subject)
 
     def unlinked(self) -> "LearningProblem":
