@@ -15,7 +15,7 @@ import numpy as np
 from steadfit.core.budget import OutOfTime
 from steadfit.core.data.origin import cell_at, place, reading_findings
 from steadfit.core.errors import SteadfitError, row_labels
-from steadfit.core.findings import Finding
+from steadfit.core.findings import Finding, note
 from steadfit.core.settings import seed_of
 from steadfit.core.text import listed
 from steadfit.core.types import Array
@@ -47,6 +47,7 @@ from steadfit.formula.inference.goodness import MOST_OUTLIERS
 from steadfit.formula.inference.noise_covariance import PRICE
 from steadfit.formula.inference.rate_bounds import bound_at_zero
 from steadfit.formula.inference.sandwich import exceeds_sigma
+from steadfit.formula.inference.screening import FEW_ROWS
 from steadfit.formula.noise.values import NoiseValues
 from steadfit.formula.problem.inputs import FitInputs
 from steadfit.formula.problem.roles import ParameterRoles, assign_roles
@@ -201,7 +202,7 @@ def _with_faults_cured(attempt: _Attempt, roles: ParameterRoles | None, seed: in
             gain = _deviance(attempt.solution) - _deviance(drifting.solution)
             if gain > PRICE * attempt.n_noises:
                 return _with_weights(drifting, refit)  # Drift can hide that the noise is uneven.
-    return attempt
+    return _with_term_for_uneven_noise(attempt, seed)
 
 
 def _with_weights(attempt: _Attempt, refit: Callable[..., _Attempt | None]) -> _Attempt:
@@ -309,3 +310,17 @@ def _with_remedies(attempt: _Attempt, seed: int) -> _Attempt | None:
             if remedy := find_remedy(flag.finding, spec, samples, own, seed, solution.is_joint):
                 flags[position], is_remedied = flag._replace(finding=remedy), True
     return attempt.with_flags(flags) if is_remedied else None
+
+
+def _with_term_for_uneven_noise(attempt: _Attempt, seed: int) -> _Attempt:
+    """Warn of a missing term if that is why a short table's noise seems to grow with the curve.
+
+    In a longer table, the tests for a pattern tell the two apart.
+    """
+    _, spec, rows, _, found = attempt
+    is_doubtful = not rows.keys and rows.sizes[0] < FEW_ROWS and found.fits.noise.power[0] > 0
+    if not is_doubtful or attempt.flags("residual_pattern") or fit_budget(spec).expired():
+        return attempt
+    seen = note("uneven_noise", "The residuals grow with the curve.", columns=spec.curve.columns)
+    remedy = find_remedy(seen, spec, rows.samples_of(spec, 0, seed), found.fits.params, seed, False)
+    return attempt.with_flags([Flag(remedy, rows.groups), *found.flags]) if remedy else attempt

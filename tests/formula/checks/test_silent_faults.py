@@ -76,6 +76,15 @@ def test_the_end_of_a_misfit_is_no_outlier(single, warned, rng):
     assert warned(single("y = a*exp(-k*x)", pd.DataFrame({"x": x, "y": y}))) == {"residual_pattern"}
 
 
+def test_a_missing_term_in_a_short_table_does_not_pass_for_uneven_noise(single, warned, rng):
+    x, noise = np.linspace(0, 10, 20), rng.normal(size=20)
+    curve, fast = 5 * np.exp(-x / 3), np.exp(-2 * x)
+    fit = single("y = a*exp(-k*x)", pd.DataFrame({"x": x, "y": curve + fast + 0.03 * noise}))
+    assert "a_2*exp(-k_2*x)" in finding(fit, "residual_pattern").message
+    uneven = pd.DataFrame({"x": x, "y": curve * (1 + 0.08 * noise)})
+    assert not warned(single("y = a*exp(-k*x)", uneven))
+
+
 def test_each_groups_outlier_is_named(grouped, decays):
     table = decays([20] * 300)
     table.loc[[45, 4010], "y"] += 3

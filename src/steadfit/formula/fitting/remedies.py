@@ -20,10 +20,12 @@ from steadfit.formula.curves.curve import TapeCurve
 from steadfit.formula.fitting.batch import examine, minimise
 from steadfit.formula.language.equation import parse_equation
 from steadfit.formula.language.statements import quote_name
+from steadfit.formula.noise.choices import LOSSES
 from steadfit.formula.problem.specify import specify
 from steadfit.formula.search.multistart import SearchBudget, search
 from steadfit.formula.search.samples import Samples, subsample
 from steadfit.formula.settings import FormulaSettings
+from steadfit.formula.solvers.irls import nearest_minima
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.specification import Specification
@@ -32,6 +34,7 @@ from steadfit.formula.specification import Specification
 _MOST_PARAMETERS, _MOST_COLUMNS, _MOST_TERMS, _MOST_CHECKED, _ROWS = 24, 3, 2, 2, 512
 _QUICK_SEARCH = SearchBudget(starts=8, draws=16, steps=30, patience=0, doubt_patience=0)
 _MIN_BIC_GAIN = 10.0  # The fall in the BIC that an addition must bring.
+_ROWS_EACH = 3  # With fewer rows for each parameter, a term can follow the noisiest rows.
 _PATTERN_NOTES = ("slight_pattern", "correlated_noise", "lack_of_fit")
 _TOKEN = re.compile(r"`(?:[^`]|``)+`|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|\w+|\S")
 
@@ -51,7 +54,8 @@ def find_remedy(
 
     This is one step of forward selection by the BIC, on one group's rows and its `params` (1, p).
     Parameters from a joint fit need a `refit` to that group alone first, or the gain from merely
-    freeing them would be credited to the new term.
+    freeing them would be credited to the new term. If the finding is of uneven noise, the term must
+    beat the likeliest such noise too.
     """
     if not _can_extend(spec):
         return None
@@ -65,6 +69,9 @@ def find_remedy(
     for additions in _linear_terms(spec, columns), _nonlinear_terms(spec, columns[0]):
         found = [_fit_extension(spec, *one, problem, params[0], seed) for one in additions]
         better = sorted((one for one in found if one and one.bic < limit), key=lambda one: one.bic)
+        if better and finding.code == "uneven_noise":
+            bar, most = limit - _gain_of_uneven_noise(problem, params), rows.n_rows / _ROWS_EACH
+            better = [one for one in better if one.bic < bar and len(one.spec.start) <= most]
         for one in better[:_MOST_CHECKED]:
             if _is_healthy(one.spec, samples, seed):
                 message = (
@@ -74,6 +81,15 @@ def find_remedy(
                 )
                 return warning("residual_pattern", message, columns=finding.columns)
     return None
+
+
+def _gain_of_uneven_noise(problem: LeastSquares, params: Array) -> float:
+    """Return how far the likeliest other noise lowers the deviance of a least-squares fit."""
+    deviances = []
+    for loss in (LOSSES[name] for name in ("squared", "relative", "auto")):
+        fit = Residuals.at(problem, loss, nearest_minima(problem, loss, params).params)
+        deviances.append(loss.deviance(fit.likelihood, False)[0])
+    return float(deviances[0] - np.fmin.reduce(deviances))
 
 
 def _can_extend(spec: Specification) -> bool:

@@ -22,7 +22,7 @@ _PATTERN_LIMITS = np.array([[1.8], [0.8], [1.5]])  # The tests for patterns go b
 _MARGIN, _PATTERN_MARGIN, _COMMON = 3.5, 1.2, 0.02
 # In a group of so many rows, noise that matters scores far more, and a closer look is dear.
 _LONG, _LONG_MARGIN = 4096, 1.5
-_FEW_ROWS = 24  # The scores of fewer rows miss too much.
+FEW_ROWS = 24  # The scores of fewer rows miss too much.
 _MOST_COLUMNS = 4  # Drift is sought along so many columns, as each needs a sort.
 _WINDOW_SCORE = 4.0  # A stream's windows have thousands of rows, so a real drift scores far more.
 
@@ -50,7 +50,7 @@ class Screen(NamedTuple):
         scores = _scores(at_fit.serial_stats, batch.sizes, -special.ndtri(lack_of_fit.p))
         serial, slow, grows, shrinks, shares = _stand_out(scores, _limits(batch.sizes), _MARGIN)
         correlated = judged & (serial | slow | shares)
-        unclear = (batch.sizes < _FEW_ROWS) | (len(batch.x) > 1)
+        unclear = (batch.sizes < FEW_ROWS) | (len(batch.x) > 1)
         patterns = _stand_out(scores[:3], _PATTERN_LIMITS, _PATTERN_MARGIN)
         suspect, uneven = judged & (unclear | patterns.any(axis=0)), unclear | grows | shrinks
         # The order of replicates moves the scores, and must not move the errors.
