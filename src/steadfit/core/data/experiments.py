@@ -33,7 +33,7 @@ def experiment_labels(
     first, and the next looks within it.
     """
     labels = [np.zeros(len(time), np.intp), *(by[name].factorize()[0] for name in by)]
-    gives_dose = has_dose.any(axis=0)
+    gives_dose = np.asarray(has_dose.any(axis=0))
     # A row that is dropped by mistake may lose a dose, while an input is interpolated across it.
     needed = _CLEAR_SHARE if gives_dose.any() else 0
 
