@@ -92,9 +92,10 @@ def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> Cas
     main, later = headline(schemes), next(filter(is_forecast, oofs), None)
     cases = []
     for scheme, own in zip(schemes, oofs, strict=True):
-        problem = own.problem.unlinked()
-        given = problem, own.predicted, data.exposures, resources.share(_INTERVAL_TIME)
-        intervals = calibrate_conformal(*given, error_growth(own) if own is later else None)
+        problem, predicted = own.without_growth()
+        growth = error_growth(own, problem.y) if own is later else None
+        given = data.exposures, resources.share(_INTERVAL_TIME), growth
+        intervals = calibrate_conformal(problem.unlinked(), predicted, *given)
         if later and (own is later or own is not oofs[0]):
             intervals = with_drift(intervals, own, later, oofs[0])
         parts = own.offsets.trend, own.trained.cascade, intervals
@@ -168,8 +169,10 @@ def _train_case(
     later = next((other.data.time for other in schemes if other.data.time), None)
     axis = None if first and later != data.time else find_time_axis(encoding, later)
     offsets = _fit_offsets(problem, schemes[0].problem, data, axis, settings, resources)
-    root = None if offsets.values or settings.classifies else CubeRoot.if_skewed(problem.y)
-    problem = replace(problem, offsets=offsets.values, root=root)
+    problem = offsets.taken_from(problem)
+    if problem.keeps_zero and not settings.classifies:
+        targets = [problem.residual_target(k) for k in range(len(problem.scales) or 1)]
+        problem = replace(problem, root=CubeRoot.if_skewed(np.concatenate(targets)))
     naive = None
     # The last season is made of training rows, so a model keeps it only if it is asked to forecast.
     if settings.time and data.times is not None and np.ptp(data.times) > 0 and data.classes is None:

@@ -38,10 +38,10 @@ def horizon_record(oof: OutOfFold) -> dict[str, Any]:
     return {"column": oof.data.time, "until": until, "growth": oof.truth.growth}
 
 
-def error_growth(oof: OutOfFold) -> np.ndarray:
+def error_growth(oof: OutOfFold, y: np.ndarray) -> np.ndarray:
     """Return the factor by which each held-out error of a forecast would be larger after the table.
 
-    Errors grow with the target's swings, which are its steps from one row to the next in time.
+    Errors grow with the swings of the target `y`, which are its steps from one row to the next in time.
     Swings that have shrunk lower no factor, as they are too often part of a cycle.
     """
     steady = np.ones(len(oof.y))
@@ -51,7 +51,7 @@ def error_growth(oof: OutOfFold) -> np.ndarray:
         return steady
     middles, swings = (
         np.array([part.mean() for part in np.array_split(values, _STRETCHES)])
-        for values in (times[order][1:], np.abs(np.diff(oof.problem.y[order])))
+        for values in (times[order][1:], np.abs(np.diff(y[order])))
     )
     if not (swings.all() and np.ptp(middles) and oof.errors.any()):
         return steady
@@ -64,7 +64,7 @@ def error_growth(oof: OutOfFold) -> np.ndarray:
 
 def with_growth(oof: OutOfFold) -> OutOfFold:
     """Return a forecast whose scores are those to expect after the table."""
-    if (factors := error_growth(oof)).max() == 1:
+    if (factors := error_growth(oof, oof.problem.y)).max() == 1:
         return oof
     growth = np.sqrt(np.average(factors**2, weights=oof.weights * oof.errors**2))
     return replace(oof, truth=replace(oof.truth, growth=float(growth)))
@@ -81,13 +81,18 @@ def with_drift(intervals: Any, own: OutOfFold, later: OutOfFold, within: OutOfFo
     column = int(later.encoding.places[str(later.data.time)][0])
     times = later.problem.X[:, column].astype(float)
     ahead, latest = lead_times(later, times), float(np.nanmax(times))
-    squares = (later.y - later.predicted) ** 2
+    # A trend that multiplies widens the intervals by itself.
+    scales = later.problem.scales[-1] if later.problem.scales else np.ones(len(times))
+    squares, usual, variances = (
+        ((oof.y - oof.predicted) / scales[oof.problem.held_out]) ** 2
+        for oof in (later, within, own)
+    )
     if later is within:
         # Only the forecasts can show the growth, and their scores already cover their own reach.
         slope = stats.linregress(ahead, squares).slope if np.ptp(ahead) else np.inf
         excess, latest = min(slope * ahead.mean(), squares.mean()), latest + float(ahead.max())
     else:
         same_rows = np.isin(within.problem.held_out, later.problem.held_out)
-        excess = squares.mean() - np.mean((within.y - within.predicted)[same_rows] ** 2)
-    drift = max(excess, 0) / ahead.mean() / (np.mean((own.y - own.predicted) ** 2) or 1.0)
+        excess = squares.mean() - usual[same_rows].mean()
+    drift = max(excess, 0) / ahead.mean() / (variances.mean() or 1.0)
     return replace(intervals, time=column, latest=latest, drift=float(drift))

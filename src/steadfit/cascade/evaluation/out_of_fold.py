@@ -87,7 +87,7 @@ class OutOfFold:
     def predicted(self) -> np.ndarray:
         if not (self.trained.steps or self.offsets.values):
             return self.constant
-        return self.problem.offset + self.trained.predicted
+        return self.problem.total(self.trained.predicted)
 
     @property
     def constant(self) -> np.ndarray:
@@ -98,6 +98,15 @@ class OutOfFold:
     def errors(self) -> np.ndarray:
         """The deviance residuals of `predicted`."""
         return self.objective.errors(self.y, self.predicted)
+
+    def without_growth(self) -> tuple[LearningProblem, np.ndarray]:
+        """Return the problem and `predicted`, with any trend that multiplies divided out."""
+        problem, trend = self.problem, self.offsets.trend
+        if not (trend and trend.multiplies):
+            return problem, self.predicted
+        values = self.offsets.values[-1]
+        steady = replace(problem, y=trend.remove(values, problem.y), offsets=(), scales=())
+        return steady, trend.remove(values[problem.held_out], self.predicted)
 
     def in_table_order(self) -> np.ndarray:
         """Return the predictions in the table's order and units, with NaN where there is none."""

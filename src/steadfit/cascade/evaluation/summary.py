@@ -52,7 +52,7 @@ def fit_record(
     # The nodes learn rates, count each row by its exposure, and know of no growth.
     factor = 1.0
     if truth.exposures is not None or truth.growth != 1:
-        loss = oof.problem.loss(oof.constant - oof.problem.offset)
+        loss = oof.problem.loss((oof.constant - oof.problem.offset) / oof.problem.scale)
         factor = truth.error(oof.constant) / objective.to_measure(loss or 1.0)
     nodes = [
         {
@@ -64,10 +64,10 @@ def fit_record(
         }
         for node in sorted(trained.nodes, key=lambda n: (n.status != "kept", -n.weight, n.loss))
     ]
-    offset, steps = oof.problem.offset, [("mean", oof.constant, True)]
+    steps = [("mean", oof.constant, True)]
     if offsets.values:
-        steps.append(("base" if offsets.base else "trend", offset, True))
-    steps += [(step.name, offset + step.predicted, step.kept) for step in trained.steps]
+        steps.append(("base" if offsets.base else "trend", oof.problem.offset, True))
+    steps += [(step.name, oof.problem.total(step.predicted), step.kept) for step in trained.steps]
     classes = None if oof.data.classes is None else list(map(label, oof.data.classes))
     return {
         "model": "classifier" if classes else "cascade",

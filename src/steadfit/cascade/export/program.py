@@ -107,7 +107,7 @@ def _write_case(fit: FittedCascade, X: list[Any], writer: ProgramWriter) -> list
 
     predicted: Any = link.undo(scores[0])
     if trend := fit.trend:
-        predicted = predicted + trend.at(X[trend.column].through("filled"))
+        predicted = trend.apply(trend.at(X[trend.column].through("filled")), predicted)
     return [fit.objective.in_units(predicted)]
 
 

@@ -15,6 +15,8 @@ from steadfit.core.metrics import root_mean_square, scores
 # The standardised target is rounded to so many steps a unit. Otherwise a change of units would
 # move its last digits, and so break ties between splits differently.
 _GRID = 2**12
+#: Standardising rounds the target by less than this.
+ROUNDING = 1 / _GRID
 # A standardised error below these is treated as if its loss were smooth.
 _SMOOTH_ERROR, _HUBER_ERROR = 0.02, 0.2
 # No rate is predicted to be below this share of the mean, as a count would then be impossible.

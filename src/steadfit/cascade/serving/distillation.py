@@ -111,7 +111,8 @@ def _distil_case(
     train_student = partial(_train_student, fit.encoding, record["importance"], link, distillation)
     teachers = [(fit.cascade, distillation.X), (distillation.fold_teacher, distillation.fold_X)]
     student, fold_student = workers.map(train_student, teachers)
-    predicted = distillation.offset + fold_student.predict(distillation.test_X)
+    scale = fit.trend.scale(distillation.offset) if fit.trend else 1.0
+    predicted = distillation.offset + scale * fold_student.predict(distillation.test_X)
     own = {"compact": predicted, "cascade": distillation.predicted, "mean": distillation.mean}
     own |= {"base": distillation.offset} if fit.base else {}
     n_trees = sum(forest.n_trees for forest in student_parts(student)[1])

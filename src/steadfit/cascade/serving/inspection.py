@@ -20,6 +20,7 @@ from steadfit.cascade.objectives.classification import MulticlassObjective
 from steadfit.cascade.serving.background import TypicalRows, storable_cells
 from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.cascade.training.cross_validation import LearningProblem
+from steadfit.cascade.training.offsets import Trend
 from steadfit.core.compute.threads import Workers
 from steadfit.core.errors import SteadfitError
 
@@ -44,14 +45,15 @@ class _HeldOutSample:
     order: np.ndarray
     ties: Ties
 
-    def losses(self, shuffles: Sequence[np.ndarray], trend_column: int | None) -> np.ndarray:
+    def losses(self, shuffles: Sequence[np.ndarray], trend: Trend | None) -> np.ndarray:
         """Return the total loss after each of the `shuffles`, a set of columns to permute."""
         X, y, weights = self.rows.X, self.rows.y, self.rows.weights
         places = np.arange(X.shape[1])
         copies = [self.ties.splice(np.isin(places, own), X[self.order], X) for own in shuffles]
         predicted = self.cascade.predict(np.concatenate(copies)).reshape(-1, *y.shape)
-        shuffled_offset = self.offset[self.order]
-        predicted += [shuffled_offset if trend_column in own else self.offset for own in shuffles]
+        orders = [self.order if trend and trend.column in own else np.s_[:] for own in shuffles]
+        offsets = np.array([self.offset[order] for order in orders])
+        predicted = trend.apply(offsets, predicted) if trend else offsets + predicted
         return np.array([weights @ self.rows.objective.losses(y, own) for own in predicted])
 
 
@@ -64,7 +66,7 @@ def permutation_importance(
     rows are predicted in all. A column that was not measured gets NaN.
     """
     problem, places = oof.problem, oof.encoding.places
-    trend_column = oof.offsets.trend.column if oof.offsets.trend else None
+    trend = oof.offsets.trend
     groups = ties.partition(_columns_to_measure(problem, places))
     n_rows = int(np.clip(n_predictions // max(len(groups), 1), _LEAST_ROWS, _MOST_ROWS))
     parts = list(_held_out_samples(oof, n_rows, ties))
@@ -72,7 +74,7 @@ def permutation_importance(
     shuffles += [np.concatenate([places[name] for name in group]) for group in groups]
     starts = range(0, len(shuffles), _COLUMNS_IN_A_TASK)
     tasks = [shuffles[start : start + _COLUMNS_IN_A_TASK] for start in starts]
-    losses = resources.workers.map(partial(_losses, parts, trend_column, resources.budget), tasks)
+    losses = resources.workers.map(partial(_losses, parts, trend, resources.budget), tasks)
     plain, *shuffled = np.concatenate(losses)
     added = np.maximum(np.array(shuffled) - plain, 0)
     added[added < 1e-9 * plain] = 0  # So little is rounding.
@@ -83,11 +85,11 @@ def permutation_importance(
 
 
 def _losses(
-    parts: Sequence[_HeldOutSample], trend_column: int | None, budget: Budget, shuffles: list[Any]
+    parts: Sequence[_HeldOutSample], trend: Trend | None, budget: Budget, shuffles: list[Any]
 ) -> np.ndarray:
     if budget.expired():
         return np.full(len(shuffles), np.nan)
-    return np.sum([part.losses(shuffles, trend_column) for part in parts], axis=0)
+    return np.sum([part.losses(shuffles, trend) for part in parts], axis=0)
 
 
 def _held_out_samples(oof: OutOfFold, n_rows: int, ties: Ties) -> Iterator[_HeldOutSample]:
@@ -96,7 +98,9 @@ def _held_out_samples(oof: OutOfFold, n_rows: int, ties: Ties) -> Iterator[_Held
     rng = np.random.default_rng(problem.seed)
     for number, fold in reversed(list(enumerate(problem.folds))):
         rows = fold.test[sample_positions(len(fold.test), n_rows, problem.seed)]
-        offset = problem.y[rows] - problem.residual_target(number)[rows]
+        offset = (
+            problem.offsets[number][rows] if problem.offsets else np.zeros_like(problem.y[rows])
+        )
         cascade = by_fold[number] if by_fold else Cascade([], problem.shape)
         order = rng.permutation(len(rows))
         yield _HeldOutSample(problem.part(rows, []), cascade, offset, order, ties)

@@ -172,18 +172,27 @@ class FittedCascade:
             members[added > 0] = True  # The thresholds say nothing of rows with such a gap.
             return np.hstack([values, members])
         else:
-            X = with_exposure(rows.X, rows.exposures)
-            bounds = self.intervals.bounds(X, predicted, levels, added)
+            bounds = self._bounds(rows, predicted, levels, added)
             values = self.objective.bounds_in_units(predicted, bounds)
         floored: Any = self.never_negative
         if floored and self.base and rows.offset is not None:
             floored = rows.offset >= self.base.least
         return scale_and_clip(values, rows.exposures, floored)
 
+    def _bounds(self, rows: EncodedRows, predicted: Any, levels: Any, added: Any) -> np.ndarray:
+        """Return standardised bounds, which grow and shrink with a trend that multiplies."""
+        X, trend = with_exposure(rows.X, rows.exposures), self.trend
+        bounds = cast(ConformalIntervals, self.intervals).bounds
+        if not (trend and trend.multiplies):
+            return bounds(X, predicted, levels, added)
+        values = trend.predict(rows.X)
+        steady = bounds(X, trend.remove(values, predicted), levels, added)
+        return trend.apply(values, steady.T).T
+
     def _standardised(self, rows: EncodedRows) -> np.ndarray:
         predicted = self.cascade.predict(rows.X)
         if rows.offset is not None:
             predicted += rows.offset
         if self.trend:
-            predicted += self.trend.predict(rows.X)
+            predicted = self.trend.apply(self.trend.predict(rows.X), predicted)
         return predicted

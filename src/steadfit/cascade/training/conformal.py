@@ -18,6 +18,7 @@ from steadfit.cascade.data.folds import make_folds
 from steadfit.cascade.nodes.base import Predictor
 from steadfit.cascade.nodes.trees import Booster
 from steadfit.cascade.objectives.classification import MulticlassObjective
+from steadfit.cascade.objectives.regression import ROUNDING
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
 from steadfit.core.data.disclosure import LEAST_COUNT
 
@@ -32,8 +33,6 @@ _LEAST_ROOT = 0.2
 _WINDOWS, _WINDOW_ROWS = 10, 200
 # Interpolating between this many quantiles changes no coverage by more than a tenth of a point.
 _QUANTILES = 41
-# Standardising rounds the target by less than this.
-_ROUNDING = 2.0**-12
 # Few rows fix a class's threshold only roughly. It is lowered until, by this many standard errors,
 # the class is missed at most this many times as often as the level allows.
 _CLASS_Z, _CLASS_TOLERANCE = 2.0, 1.4
@@ -190,10 +189,10 @@ def calibrate_conformal(
         knots = np.unique(np.quantile(predicted, np.linspace(0, 1, _KNOTS)))
     equally_wide = replace(_window_scores(errors, predicted), knots=knots)
     zero = float(objective.target.apply(np.zeros(1))[0])
-    if abs(problem.y.min() - zero) <= _ROUNDING:
-        at_zero = problem.y[rows] <= zero + _ROUNDING
+    if abs(problem.y.min() - zero) <= ROUNDING:
+        at_zero = problem.y[rows] <= zero + ROUNDING
         zeros = at_zero[_windows(predicted)].mean(axis=1)
-        equally_wide = replace(equally_wide, zero=zero - _ROUNDING, zeros=zeros)
+        equally_wide = replace(equally_wide, zero=zero - ROUNDING, zeros=zeros)
     if len(rows) < _LEAST_ROWS or not errors.any():
         return equally_wide
     X = append_columns(with_exposure(X, None if exposures is None else exposures[rows]), predicted)

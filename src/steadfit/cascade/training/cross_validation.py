@@ -61,7 +61,8 @@ class LearningProblem:
     """Holds the encoded rows, the standardised target and the folds that nodes are trained on.
 
     `levels` is each column's number of category codes, or 0. `offsets` has a base's or trend's
-    predictions, an array for each fold and then for all rows. Nodes learn `y` less the offset.
+    predictions, an array for each fold and then for all rows. Nodes learn `y` less the offset,
+    divided by the `scales` of a trend that multiplies.
     """
 
     X: np.ndarray
@@ -71,6 +72,7 @@ class LearningProblem:
     folds: Sequence[Fold]
     seed: int
     offsets: Sequence[np.ndarray] = ()
+    scales: Sequence[np.ndarray] = ()
     root: CubeRoot | None = None
     objective: Objective = SQUARED
     #: Each column's monotone constraint, which is 1, −1 or 0, or None if no column has one.
@@ -104,14 +106,24 @@ class LearningProblem:
 
     @cached_property
     def remainder(self) -> np.ndarray:
-        """What the nodes must predict: each held-out target less the base's or trend's value."""
+        """What the nodes must predict: each held-out target without the base or the trend."""
         parts = [self.residual_target(k)[fold.test] for k, fold in enumerate(self.folds)]
         return np.concatenate(parts)
 
     @cached_property
     def offset(self) -> np.ndarray:
         """The base model's or trend's prediction of each held-out row, or 0 if there is neither."""
-        return self.y[self.held_out] - self.remainder
+        return self.y[self.held_out] - self.scale * self.remainder
+
+    @cached_property
+    def scale(self) -> np.ndarray | float:
+        """The factor by which a trend multiplies the nodes' prediction of each held-out row."""
+        parts = [own[fold.test] for own, fold in zip(self.scales, self.folds, strict=False)]
+        return np.concatenate(parts) if parts else 1.0
+
+    def total(self, predicted: np.ndarray | float) -> np.ndarray:
+        """Return the nodes' out-of-fold predictions with the base or the trend put back."""
+        return self.offset + self.scale * predicted
 
     @cached_property
     def fold_constants(self) -> np.ndarray:
@@ -125,12 +137,18 @@ class LearningProblem:
         """The shape of one row's target."""
         return list(self.y.shape[1:])
 
+    @property
+    def keeps_zero(self) -> bool:
+        """Whether the nodes' target is still an amount, such as a count, and not a difference."""
+        return bool(self.scales) or not self.offsets
+
     def residual_target(self, fold: int) -> np.ndarray:
-        return self.y - self.offsets[fold] if self.offsets else self.y
+        residuals = self.y - self.offsets[fold] if self.offsets else self.y
+        return residuals / self.scales[fold] if self.scales else residuals
 
     def errors(self, predicted: np.ndarray) -> np.ndarray:
         """Return the deviance residuals of the nodes' out-of-fold predictions plus the offset."""
-        return self.objective.errors(self.y[self.held_out], self.offset + predicted)
+        return self.objective.errors(self.y[self.held_out], self.total(predicted))
 
     def loss(self, predicted: np.ndarray) -> float:
         return float(np.average(self.errors(predicted) ** 2, weights=self.weights[self.held_out]))
@@ -257,7 +275,7 @@ def _fit_on_fold(
 def _follows_objective(problem: LearningProblem, node: CascadeNode) -> bool:
     """Return whether the node minimises the problem's own loss, and not squared error."""
     objective = problem.objective
-    applies = objective.additive or not problem.offsets  # An offset's residuals are not counts.
+    applies = objective.additive or problem.keeps_zero
     return node.takes_objective and bool(objective.link) and applies
 
 

@@ -17,6 +17,7 @@ from steadfit.cascade.data.folds import make_folds
 from steadfit.cascade.nodes.foreign import fit_clone
 from steadfit.cascade.nodes.season import SeasonalHistory
 from steadfit.cascade.nodes.trees import Booster
+from steadfit.cascade.objectives.regression import ROUNDING
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
 from steadfit.core.compute.threads import Workers
 from steadfit.core.errors import SteadfitError
@@ -34,6 +35,7 @@ PROBE_FOLDS, _LEAST_TIMES = 3, 12
 _TREND_GAIN = 0.85
 # Growth beyond this many e-folds is no longer a forecast, and would overflow.
 _MOST_GROWTH = 50.0
+_LEAST_SCALE = 1e-12  # A trend that has died away can still be divided by.
 # A season may have so many steps: one, a year of quarters, a week of working days, and so on.
 _PERIODS = (1, 4, 5, 7, 12, 24, 48, 52, 96, 168, 365)
 _AS_GOOD = 1.5  # A multiple of the true period often wins by this much, by luck.
@@ -65,12 +67,17 @@ class Base:
 
 @dataclass(frozen=True)
 class Trend:
-    """Predicts a time trend: linear, or exponential above the level `zero` if that is given."""
+    """Predicts a time trend: linear, or exponential above the level `zero` if that is given.
+
+    An exponential trend `multiplies`: the nodes learn the target as if it had not grown, so that
+    large and small series change by the same share. In an older file it is added, as a line is.
+    """
 
     column: int
     intercept: float
     slope: float
     zero: float | None = None
+    multiplies: bool = False
 
     @property
     def name(self) -> str:
@@ -82,6 +89,18 @@ class Trend:
     def at(self, time: Any) -> Any:
         line = self.intercept + self.slope * time
         return line if self.zero is None else self.zero + np.exp(np.minimum(line, _MOST_GROWTH))
+
+    def scale(self, values: Any) -> Any:
+        """Return the factor for the nodes' predictions, where the trend has these `values`."""
+        return np.maximum(1 - values / self.zero, _LEAST_SCALE) if self.multiplies else 1.0
+
+    def apply(self, values: Any, predicted: Any) -> Any:
+        """Return the nodes' predictions with the trend's `values` put back."""
+        return values + self.scale(values) * predicted
+
+    def remove(self, values: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Return targets without the trend's `values`, as the nodes learn them."""
+        return (y - values) / self.scale(values)
 
 
 class TimeAxis(NamedTuple):
@@ -103,6 +122,12 @@ class Offsets:
     #: By fold, the errors of a quick learner's forecasts, where a trend was looked for.
     forecast_errors: list[np.ndarray] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+
+    def taken_from(self, problem: LearningProblem) -> LearningProblem:
+        """Return the problem of learning what the base or the trend leaves over."""
+        trend = self.trend
+        scales = [trend.scale(own) for own in self.values] if trend and trend.multiplies else []
+        return replace(problem, offsets=self.values, scales=scales)
 
 
 def base_offsets(base: Any, data: Dataset, problem: LearningProblem, workers: Workers) -> Offsets:
@@ -169,31 +194,30 @@ def trend_offsets(
     plain = labelled.part(rows, make_folds(len(rows), PROBE_FOLDS, times=times))
     zero = float(problem.objective.target.apply(np.zeros(1))[0])
     forms = [None, partial(_trend_by_fold, axis, None)]
-    if problem.y.min() > zero:
+    if problem.y.min() > zero - ROUNDING and zero < 0 and problem.objective.name != "relative":
         forms.append(partial(_trend_by_fold, axis, zero))
     best, least, errors = None, np.array([np.inf]), []
     for form in forms:
-        trial = replace(plain, offsets=form(plain)[1]) if form else plain
+        trial = form(plain).taken_from(plain) if form else plain
         for probe in cross_validate(trial, [PROBE], resources):
             squares = trial.weights[trial.held_out] * trial.errors(probe.predicted) ** 2
             losses = np.array([own.sum() for own in trial.split_by_fold(squares)])
             if losses.sum() < _TREND_GAIN * least.sum() and (losses < least).all():
                 best, least = form, losses
-                errors = trial.split_by_fold(trial.remainder - probe.predicted)
+                errors = trial.split_by_fold(trial.scale * (trial.remainder - probe.predicted))
     if best:
-        trend, values = best(problem)
-        if problem.directions is None or trend.slope * problem.directions[trend.column] >= 0:
-            return Offsets(values, trend=trend, forecast_errors=errors)
+        chosen = best(problem)
+        way = 0 if problem.directions is None else problem.directions[axis.column]
+        if chosen.trend and chosen.trend.slope * way >= 0:
+            return replace(chosen, forecast_errors=errors)
     return Offsets(forecast_errors=errors)
 
 
-def _trend_by_fold(
-    axis: TimeAxis, zero: float | None, problem: LearningProblem
-) -> tuple[Trend, list[np.ndarray]]:
+def _trend_by_fold(axis: TimeAxis, zero: float | None, problem: LearningProblem) -> Offsets:
     """Fit a trend to each fold and to all rows. Return the last fit, and each fit's predictions."""
     parts = [*(fold.train for fold in problem.folds), np.arange(len(problem.y))]
     trends = [_fit_trend(problem, rows, axis, zero) for rows in parts]
-    return trends[-1], [trend.predict(problem.X) for trend in trends]
+    return Offsets([trend.predict(problem.X) for trend in trends], trend=trends[-1])
 
 
 def _fit_trend(problem: LearningProblem, rows: Any, axis: TimeAxis, zero: float | None) -> Trend:
@@ -204,12 +228,16 @@ def _fit_trend(problem: LearningProblem, rows: Any, axis: TimeAxis, zero: float 
     if axis.days and np.ptp(time) * axis.days >= YEAR:
         angle = 2 * np.pi * time * axis.days / YEAR
         terms += [np.sin(angle), np.cos(angle)]
-    line = y if zero is None else np.log(y - zero)
     root = np.sqrt(weights)
-    intercept, slope = np.linalg.lstsq((terms * root).T, line * root)[0][:2]
-    if zero is not None:  # A line through logarithms runs below the mean.
-        intercept = np.log(weights @ (y - zero) / (weights @ np.exp(slope * time)))
-    return Trend(axis.column, float(intercept), float(slope), zero)
+    if zero is None:
+        intercept, slope = np.linalg.lstsq((terms * root).T, y * root)[0][:2]
+        return Trend(axis.column, float(intercept), float(slope))
+    # Each time's mean has a logarithm, though a single count may be zero.
+    amounts, at = np.maximum(y - zero, ROUNDING), np.unique(time, return_inverse=True)[1]
+    means = (np.bincount(at, weights * amounts) / np.bincount(at, weights))[at]
+    slope = np.linalg.lstsq((terms * root).T, np.log(means) * root)[0][1]
+    intercept = np.log(weights @ amounts / (weights @ np.exp(slope * time)))
+    return Trend(axis.column, float(intercept), float(slope), zero, multiplies=True)
 
 
 def seasonal_naive(

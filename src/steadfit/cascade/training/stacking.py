@@ -57,8 +57,9 @@ def blend_weights(
     problem: LearningProblem, gains: np.ndarray, rest: np.ndarray | float, rows: Any = np.s_[:]
 ) -> np.ndarray:
     """Fit stacking weights on held-out `rows`. `gains` is predictions less the baseline `rest`."""
-    chosen, start = problem.held_out[rows], (problem.offset + rest)[rows]
-    return problem.objective.blend(gains[rows], problem.y[chosen], problem.weights[chosen], start)
+    chosen, start = problem.held_out[rows], problem.total(rest)[rows]
+    scaled = (gains.T * problem.scale).T[rows]
+    return problem.objective.blend(scaled, problem.y[chosen], problem.weights[chosen], start)
 
 
 def _prune_blend(
