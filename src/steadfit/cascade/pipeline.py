@@ -12,6 +12,7 @@ from steadfit.cascade.data.repeats import Repeats
 from steadfit.cascade.data.subjects import with_subject
 from steadfit.cascade.data.text_scores import learn_texts
 from steadfit.cascade.data.ties import find_ties
+from steadfit.cascade.data.years import with_seasons
 from steadfit.cascade.evaluation.diagnosis import LEAST_SIGNAL, diagnose
 from steadfit.cascade.evaluation.horizon import (
     error_growth,
@@ -44,7 +45,7 @@ from steadfit.cascade.serving.training_rows import HeldOutRows
 from steadfit.cascade.settings import CascadeSettings
 from steadfit.cascade.training.conformal import calibrate_conformal
 from steadfit.cascade.training.cross_validation import LearningProblem
-from steadfit.cascade.training.dependence import find_repeats, known_subjects
+from steadfit.cascade.training.dependence import calendar_years, find_repeats, known_subjects
 from steadfit.cascade.training.efforts import PLANS
 from steadfit.cascade.training.offsets import (
     Offsets,
@@ -202,7 +203,7 @@ def _pose_problem(
         y, weights = y / exposures, weights * (exposures / exposures.max())
     categorical = [*data.categorical, *filter(None, [data.group])]
     encoding, findings = learn_encoding(inputs, y, categorical, data.time)
-    encoding = with_subject(encoding, subject)
+    encoding = with_seasons(with_subject(encoding, subject), inputs, calendar_years(data, encoding))
     objective = _objective_class(data, settings.loss).of(y, weights)
     if isinstance(objective, MulticlassObjective) and settings.costs is not None:
         objective = replace(objective, costs=class_costs(settings.costs, data))

@@ -3,7 +3,7 @@
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from steadfit.cascade.data import encoding, features, subjects, ties, words
+from steadfit.cascade.data import encoding, features, subjects, ties, words, years
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth
 from steadfit.cascade.nodes import forest, kernel, linear, network, season, subject_curves
 from steadfit.cascade.nodes.base import Cascade, CubeRoot, Layer, NodeEnsemble, NodeModel
@@ -22,6 +22,7 @@ _CLASSES: dict[str, type] = {
     "number column": encoding.NumberColumn,
     "category column": encoding.CategoryColumn,
     "subject column": subjects.SubjectColumn,
+    "year column": years.YearColumn,
     "date column": encoding.DateColumn,
     "mixed column": encoding.MixedColumn,
     "text column": words.TextColumn,

@@ -41,7 +41,7 @@ def horizon_record(oof: OutOfFold) -> dict[str, Any]:
 def error_growth(oof: OutOfFold, y: np.ndarray) -> np.ndarray:
     """Return the factor by which each held-out error of a forecast would be larger after the table.
 
-    Errors grow with the swings of the target `y`, which are its steps from one row to the next in time.
+    Errors grow with the swings of the target `y`: its steps from one row to the next in time.
     Swings that have shrunk lower no factor, as they are too often part of a cycle.
     """
     steady = np.ones(len(oof.y))

@@ -15,6 +15,7 @@ from steadfit.cascade.data.dates import calendar_parts
 from steadfit.cascade.data.encoding import CategoryColumn, Column, DateColumn, MixedColumn
 from steadfit.cascade.data.subjects import SubjectColumn
 from steadfit.cascade.data.words import TextColumn
+from steadfit.cascade.data.years import YearColumn, season_of
 from steadfit.cascade.model import CascadeModel
 from steadfit.cascade.nodes.forest import Forest
 from steadfit.cascade.objectives.classification import SMOOTHING, MulticlassObjective
@@ -144,6 +145,8 @@ def _encode_column(column: Column, writer: ProgramWriter) -> list[Any]:
     terms = [(value - column.standard.centre) / column.standard.scale]
     if isinstance(column, DateColumn):
         terms += calendar_parts(_calendar_fields(value), column.parts, column.special)
+    if isinstance(column, YearColumn):
+        terms += season_of(value)
     return [term.through("single") for term in terms]
 
 

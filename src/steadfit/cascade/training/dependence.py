@@ -277,6 +277,13 @@ def _tells_time(column: NumberColumn, data: Dataset) -> bool:
     return bool(_YEAR_NAME.fullmatch(column.name) or (column.name.lower() == "time" and in_years))
 
 
+def calendar_years(data: Dataset, encoding: Encoding) -> list[str]:
+    """Return the columns of numbers that tell the time in years."""
+    columns = [own for own in encoding.measures(None) if own.name not in data.monotone]
+    timing = [own for own in columns if own.name == data.time or _tells_time(own, data)]
+    return [own.name for own in timing if _spans_years(own)]
+
+
 def is_idle_time(column: NumberColumn, share: float) -> bool:
     """Return whether a column holds years or steps of time, and its `share` of the importance is
     too small for later ones to put a prediction in doubt."""

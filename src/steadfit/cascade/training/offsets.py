@@ -14,6 +14,7 @@ from steadfit.cascade.data.dates import YEAR
 from steadfit.cascade.data.encoding import DateColumn, Encoding
 from steadfit.cascade.data.features import sample_positions
 from steadfit.cascade.data.folds import make_folds
+from steadfit.cascade.data.years import YearColumn
 from steadfit.cascade.nodes.foreign import fit_clone
 from steadfit.cascade.nodes.season import SeasonalHistory
 from steadfit.cascade.nodes.trees import Booster
@@ -173,6 +174,7 @@ def find_time_axis(encoding: Encoding, time: str | None) -> TimeAxis | None:
     for column in encoding.columns:
         if column.name == time or (time is None and isinstance(column, DateColumn)):
             unit = column.standard.scale if isinstance(column, DateColumn) else None
+            unit = column.standard.scale * YEAR if isinstance(column, YearColumn) else unit
             return TimeAxis(column.name, int(encoding.places[column.name][0]), unit)
     return None
 
