@@ -17,6 +17,7 @@ from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.cascade.training.dependence import (
     LEAST_ROWS,
     Dependence,
+    find_batches,
     find_subject,
     find_time,
     subject_numbers,
@@ -110,6 +111,8 @@ def choose_validation(
         return Validation()
     subject = find_subject(data, encoding, problem, resources)
     time = find_time(data, encoding, problem, resources)
+    if not (subject or time):
+        subject = find_batches(data, encoding, problem, resources)
     if settings.cv is None:
         notes = list(_notes(subject, time))
         return Validation(subject.column if subject else None, time.column if time else None, notes)

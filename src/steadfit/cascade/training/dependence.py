@@ -19,10 +19,11 @@ from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.dataset import Dataset
 from steadfit.cascade.data.encoding import DateColumn, Encoding, MixedColumn, NumberColumn
 from steadfit.cascade.data.features import sample_positions
-from steadfit.cascade.data.folds import FORWARD_FOLDS, LEAST_TIMES, Fold, make_folds
+from steadfit.cascade.data.folds import FORWARD_FOLDS, LEAST_TIMES, N_FOLDS, Fold, make_folds
 from steadfit.cascade.data.repeats import Repeats
 from steadfit.cascade.data.words import TextColumn
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
+from steadfit.cascade.training.neighbours import SERIAL, blocking_cost, lag_one_autocorrelation
 from steadfit.cascade.training.offsets import PROBE, PROBE_FOLDS, PROBE_ROWS
 from steadfit.core.data.cells import kind_of, numbers
 
@@ -94,6 +95,32 @@ def find_subject(
     return None
 
 
+def find_batches(
+    data: Dataset, encoding: Encoding, problem: LearningProblem, resources: Resources
+) -> Dependence | None:
+    """Return a column that divides the table into runs of rows, if neighbouring rows are so alike
+    that random folds flatter the score. Such runs, as of batches or seasons, count as subjects."""
+    if lag_one_autocorrelation(problem.y) < SERIAL:
+        return None
+    runs = {}
+    for name in encoding.names[:_KEY_COLUMNS]:
+        if name in data.monotone or _OCCASION_NAME.search(name):
+            continue
+        own = _repeated_labels(data.frame[name], fractions=False, least=N_FOLDS)
+        if own is not None and (np.diff(own) >= 0).all():
+            runs[name] = own
+    if not (runs and (cost := blocking_cost(problem, resources))):
+        return None
+    name = max(runs, key=lambda name: runs[name].max())
+    rows = sample_positions(len(problem.y), PROBE_ROWS, problem.seed)
+    trial = problem.part(rows, make_folds(len(rows), PROBE_FOLDS, groups=runs[name][rows]))
+    if name not in encoding.categories:
+        predicted = _probe(trial, resources)
+        if predicted is None or _is_measurement(name, encoding, trial, predicted, resources):
+            return None
+    return Dependence(name, 1 - (1 + cost) ** -2)
+
+
 def known_subjects(data: Dataset, name: str | None) -> np.ndarray | None:
     """Return each row's subject by the column `name`, or else by the groups if they are many."""
     if name:
@@ -152,7 +179,9 @@ def _candidate_keys(
             yield evidence, name, rows, subjects
 
 
-def _repeated_labels(column: pd.Series, fractions: bool) -> np.ndarray | None:
+def _repeated_labels(
+    column: pd.Series, fractions: bool, least: int = _LEAST_SUBJECTS
+) -> np.ndarray | None:
     """Return each row's subject, if the column holds many labels or numbers that repeat."""
     first = column.iloc[:PROBE_ROWS]
     if (
@@ -162,7 +191,7 @@ def _repeated_labels(column: pd.Series, fractions: bool) -> np.ndarray | None:
     ):
         return None
     subjects = subject_numbers(column)
-    repeats = _LEAST_SUBJECTS <= subjects.max() + 1 <= len(subjects) / _LEAST_REPEATS
+    repeats = least <= subjects.max() + 1 <= len(subjects) / _LEAST_REPEATS
     return subjects if repeats and kind_of(first) in ("number", "text") else None
 
 
