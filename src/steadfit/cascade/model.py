@@ -68,7 +68,7 @@ class CascadeModel(Supervised, Estimator):
     random_state: Any = 0
     n_jobs: int | None = None
 
-    archive_version = 6
+    archive_version = 7
     default_level = 0.9
     _settings_class = CascadeSettings
     #: The name of the attribute that holds the training rows' out-of-fold predictions.

@@ -161,6 +161,47 @@ def test_new_subjects_follow_the_trend_to_later_dates(fit, time):
     assert abs(np.mean(y - model.predict(X))) < 15  # Without the trend it is near 40.
 
 
+def shops_that_change_by_a_share(rate, first, count, steps):
+    """The largest shops sell fifty times as much as the smallest."""
+    rng, (shop, step) = np.random.default_rng(first), np.mgrid[:count, steps].reshape(2, -1)
+    size, own = rng.uniform(0, 3, count)[shop], rng.normal(0, 0.3, count)[shop]
+    X = pd.DataFrame({"shop_id": [f"s{first + k}" for k in shop], "year": 1990 + step})
+    level = np.exp(1.3 * size + own + rate * step)
+    return X.assign(size=size), level * rng.lognormal(0, 0.05, len(step))
+
+
+@pytest.mark.parametrize(("rate", "loss"), [(-0.06, "squared"), (0.05, "poisson")])
+def test_series_of_all_sizes_change_by_the_same_share(fit, rate, loss):
+    X, y = shops_that_change_by_a_share(rate, 0, 100, np.s_[:30])
+    y = np.random.default_rng(0).poisson(y) if loss == "poisson" else y
+    past = X.year < 2014
+    model = fit(X[past], y[past], loss=loss)
+    small = ~past & (X["size"] < 1)
+    assert model.predict(X[small]).mean() == pytest.approx(y[small].mean(), rel=0.12)
+    assert 0.85 < covered(model, X[~past], y[~past]).mean() < 0.98
+    X, y = shops_that_change_by_a_share(rate, 100, 300, np.s_[24:30])
+    assert np.median(np.abs(model.predict(X) / y - 1)) < 0.3  # Their own levels leave 0.2.
+    assert np.mean(model.predict(X) == 0) < 0.02
+    assert covered(model, X, y).mean() > 0.85
+
+
+def test_new_batches_of_an_ordered_table_get_what_is_claimed(fit, rmse, found):
+    def batches(first, count):
+        """Each batch has ten trays, whose rows share a level and a mark that gives it away."""
+        rng, tray = np.random.default_rng(first), np.arange(80 * count) // 8
+        mark, level = rng.normal(size=(2, 10 * count))[:, tray]
+        X = pd.DataFrame({"lot": first + tray // 10, "mark": mark, "x": rng.normal(size=len(tray))})
+        return X, level + X.x / 2 + rng.normal(0, 0.1, len(tray))
+
+    model, (X, y) = fit(*batches(0, 8)), batches(8, 30)
+    assert rmse(y, model.predict(X)) == pytest.approx(model.summary()["scores"]["rmse"], rel=0.15)
+    assert 0.85 < covered(model, X, y).mean() < 0.97
+    assert claims(model)["known subjects"] < 0.5
+    assert found(model)["held_out_by_subject"].columns == ("lot",)
+    X, y = batches(0, 8)
+    assert "serial_rows" in found(fit(X.drop(columns="lot"), y))
+
+
 def test_a_horizon_may_lie_beyond_the_year_9999(fit):
     days = np.datetime64("9999-12-31") - np.arange(80)[::-1]
     model = fit(pd.DataFrame({"date": days.astype("M8[s]")}), np.arange(80.0), recipe="linear")

@@ -31,8 +31,7 @@ from steadfit.core.text import counted
 PROBE = Booster("probe", rate=0.25, leaves=15, split_share=1.0, rounds=50)
 PROBE_ROWS = 5_000
 PROBE_FOLDS, _LEAST_TIMES = 3, 12
-# A wrong trend extrapolates badly, so a bolder form must cut the loss to this share of the best,
-# and gain in every fold.
+# A wrong trend extrapolates badly, so a bolder form must cut the loss to this share of the best.
 _TREND_GAIN = 0.85
 # Growth beyond this many e-folds is no longer a forecast, and would overflow.
 _MOST_GROWTH = 50.0
@@ -198,14 +197,12 @@ def trend_offsets(
     forms = [None, partial(_trend_by_fold, axis, None)]
     if problem.y.min() > zero - ROUNDING and zero < 0 and problem.objective.name != "relative":
         forms.append(partial(_trend_by_fold, axis, zero))
-    best, least, errors = None, np.array([np.inf]), []
+    best, least, errors = None, np.inf, []
     for form in forms:
         trial = form(plain).taken_from(plain) if form else plain
         for probe in cross_validate(trial, [PROBE], resources):
-            squares = trial.weights[trial.held_out] * trial.errors(probe.predicted) ** 2
-            losses = np.array([own.sum() for own in trial.split_by_fold(squares)])
-            if losses.sum() < _TREND_GAIN * least.sum() and (losses < least).all():
-                best, least = form, losses
+            if (loss := trial.loss(probe.predicted)) < _TREND_GAIN * least:
+                best, least = form, loss
                 errors = trial.split_by_fold(trial.scale * (trial.remainder - probe.predicted))
     if best:
         chosen = best(problem)
