@@ -42,7 +42,8 @@ def error_growth(oof: OutOfFold, y: np.ndarray) -> np.ndarray:
     """Return the factor by which each held-out error of a forecast would be larger after the table.
 
     Errors grow with the swings of the target `y`: its steps from one row to the next in time.
-    Swings that have shrunk lower no factor, as they are too often part of a cycle.
+    Swings that have shrunk lower no factor, as they are too often part of a cycle, unless a trend
+    is shrinking the whole target.
     """
     steady = np.ones(len(oof.y))
     times = np.asarray(oof.data.times)
@@ -56,7 +57,9 @@ def error_growth(oof: OutOfFold, y: np.ndarray) -> np.ndarray:
     if not (swings.all() and np.ptp(middles) and oof.errors.any()):
         return steady
     line = stats.linregress(middles, np.log(swings))
-    if not line.slope > _GROWTH_Z * line.stderr:
+    trend = oof.offsets.trend
+    shrinks = trend and trend.multiplies and trend.slope < 0
+    if not (abs(line.slope) if shrinks else line.slope) > _GROWTH_Z * line.stderr:
         return steady
     since = np.nanmax(times) + lead_times(oof, times).mean() - times[oof.problem.held_out]
     return np.exp(np.minimum(line.slope * since, np.log(_MOST_GROWTH)))
@@ -64,7 +67,7 @@ def error_growth(oof: OutOfFold, y: np.ndarray) -> np.ndarray:
 
 def with_growth(oof: OutOfFold) -> OutOfFold:
     """Return a forecast whose scores are those to expect after the table."""
-    if (factors := error_growth(oof, oof.problem.y)).max() == 1:
+    if ((factors := error_growth(oof, oof.problem.y)) == 1).all():
         return oof
     growth = np.sqrt(np.average(factors**2, weights=oof.weights * oof.errors**2))
     return replace(oof, truth=replace(oof.truth, growth=float(growth)))

@@ -178,7 +178,9 @@ def _answer(record: Mapping[str, Any]) -> str:
 def _horizon_in_words(record: Mapping[str, Any]) -> str:
     if not (horizon := record.get("horizon")):
         return ""
-    grown = f", and includes {horizon['growth'] - 1:.0%} for growth" * (horizon["growth"] > 1.005)
+    change = horizon["growth"] - 1
+    grown = f", and includes {change:.0%} for growth" * (change > 0.005)
+    grown += f", and allows {-change:.0%} for decline" * (change < -0.005)
     return f" The score for later dates reaches to {horizon['column']} {horizon['until']}{grown}."
 
 

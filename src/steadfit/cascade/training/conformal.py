@@ -169,8 +169,8 @@ def calibrate_conformal(
     For intervals, a small booster learns each row's error scale, and each residual is divided by
     its cross-validated scale. With few rows, or no time left, all rows get the same scale.
 
-    A forecast gives the `growth` to expect of each error. The bias of each of its folds is reversed
-    in half of the rows, as the next stretch may go either way.
+    A forecast gives the `growth` to expect of each error. The bias of each of its folds is only one
+    draw of what the next stretch may do, so it is spread into a normal distribution about zero.
     """
     if isinstance(objective := problem.objective, MulticlassObjective):
         codes = objective.in_units(problem.y[problem.held_out]).argmax(axis=1)
@@ -179,9 +179,10 @@ def calibrate_conformal(
     some = sample_positions(len(predicted), _MOST_ROWS, problem.seed)
     errors, knots = problem.y[problem.held_out] - predicted, None
     if growth is not None:
-        errors *= growth
+        errors, rng = errors * growth, np.random.default_rng(problem.seed)
         for _, own in problem.held_out_folds:
-            errors[own[sample_positions(len(own), len(own) // 2)]] -= 2 * errors[own].mean()
+            normal = stats.norm.ppf((rng.permutation(len(own)) + 0.5) / len(own))
+            errors[own] += (normal - 1) * errors[own].mean()
     rows, predicted, errors = problem.held_out[some], predicted[some], errors[some]
     X, roots = problem.X[rows], np.sqrt(np.abs(errors))
     if problem.directions is not None:  # Monotone columns must not affect the error scale.

@@ -22,6 +22,7 @@ from steadfit.cascade.data.features import sample_positions
 from steadfit.cascade.data.folds import FORWARD_FOLDS, LEAST_TIMES, N_FOLDS, Fold, make_folds
 from steadfit.cascade.data.repeats import Repeats
 from steadfit.cascade.data.words import TextColumn
+from steadfit.cascade.data.years import YearColumn
 from steadfit.cascade.training.cross_validation import LearningProblem, cross_validate
 from steadfit.cascade.training.neighbours import SERIAL, blocking_cost, lag_one_autocorrelation
 from steadfit.cascade.training.offsets import PROBE, PROBE_FOLDS, PROBE_ROWS
@@ -315,9 +316,10 @@ def calendar_years(data: Dataset, encoding: Encoding) -> list[str]:
 
 def is_idle_time(column: NumberColumn, share: float) -> bool:
     """Return whether a column holds years or steps of time, and its `share` of the importance is
-    too small for later ones to put a prediction in doubt."""
+    too small for later ones to put a prediction in doubt. Decimal years count as dates do."""
     named = _YEAR_NAME.fullmatch(column.name) or _STEP_NAME.fullmatch(column.name)
-    return share < _IDLE_SHARE and bool(named or _spans_years(column))
+    idle = share < _IDLE_SHARE and bool(named or _spans_years(column))
+    return idle or isinstance(column, YearColumn)
 
 
 def _spans_years(column: NumberColumn) -> bool:

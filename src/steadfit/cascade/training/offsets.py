@@ -171,9 +171,10 @@ def _fit_base(
 def find_time_axis(encoding: Encoding, time: str | None) -> TimeAxis | None:
     """Return the column that is named as the time, or else the first that holds dates."""
     for column in encoding.columns:
-        if column.name == time or (time is None and isinstance(column, DateColumn)):
-            unit = column.standard.scale if isinstance(column, DateColumn) else None
-            unit = column.standard.scale * YEAR if isinstance(column, YearColumn) else unit
+        unit = None
+        if isinstance(column, DateColumn | YearColumn):
+            unit = column.standard.scale * (YEAR if isinstance(column, YearColumn) else 1)
+        if column.name == time or (time is None and unit):
             return TimeAxis(column.name, int(encoding.places[column.name][0]), unit)
     return None
 

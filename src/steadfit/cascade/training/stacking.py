@@ -8,6 +8,7 @@ import numpy as np
 
 from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.features import average_category_means
+from steadfit.cascade.data.folds import FORWARD_FOLDS
 from steadfit.cascade.nodes.base import Cascade, Layer, NodeEnsemble, NodeModel
 from steadfit.cascade.training.cross_validation import (
     ALL_ROWS,
@@ -45,10 +46,14 @@ def stack_nodes(
     ]
     predicted = rest + np.concatenate(by_fold)
     if not problem.partitioned:
-        weights, predicted = min(
-            [(weights, predicted), *_top_k_averages(problem, nodes)],
-            key=lambda option: problem.loss(option[1]),
-        )
+        outputs = stacked_predictions(nodes)
+        average = _best_average(problem, outputs, np.s_[:])
+        if problem.loss(outputs @ average) < problem.loss(predicted):
+            weights, predicted = average, outputs @ average
+            # The best on so few stretches of time is largely lucky, so each chooses for the other.
+            if len(problem.folds) == FORWARD_FOLDS:
+                for others, own in problem.held_out_folds:
+                    predicted[own] = outputs[own] @ _best_average(problem, outputs, others)
     kept = [node for node, weight in zip(nodes, weights, strict=True) if weight]
     return kept, weights[weights > 0], predicted
 
@@ -77,16 +82,18 @@ def _prune_blend(
     return weights
 
 
-def _top_k_averages(
-    problem: LearningProblem, nodes: Sequence[ValidatedNode]
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Return weights and predictions for the best node, the mean of the best two, and so on.
+def _best_average(problem: LearningProblem, outputs: np.ndarray, rows: Any) -> np.ndarray:
+    """Return equal weights for the best few nodes: as many as do best on the held-out `rows`.
 
     Forecast errors are autocorrelated, so fitted weights may lose to a plain mean in later periods.
     """
-    rank = np.argsort(np.argsort([problem.loss(node.predicted) for node in nodes]))
-    options = [(rank < count) / count for count in range(1, len(nodes) + 1)]
-    return [(weights, stacked_predictions(nodes) @ weights) for weights in options]
+
+    def loss(weights: np.ndarray) -> float:
+        squares = problem.weights[problem.held_out] * problem.errors(outputs @ weights) ** 2
+        return float(squares[rows].sum())
+
+    rank = np.argsort(np.argsort([loss(alone) for alone in np.eye(outputs.shape[-1])]))
+    return min(((rank < count) / count for count in range(1, len(rank) + 1)), key=loss)
 
 
 def refit_on_all_rows(
