@@ -171,7 +171,7 @@ def shops_that_change_by_a_share(rate, first, count, steps):
 
 
 @pytest.mark.parametrize(("rate", "loss"), [(-0.06, "squared"), (0.05, "poisson")])
-def test_series_of_all_sizes_change_by_the_same_share(fit, rate, loss):
+def test_series_of_all_sizes_change_by_the_same_share(fit, rmse, rate, loss):
     X, y = shops_that_change_by_a_share(rate, 0, 100, np.s_[:30])
     y = np.random.default_rng(0).poisson(y) if loss == "poisson" else y
     past = X.year < 2014
@@ -179,6 +179,8 @@ def test_series_of_all_sizes_change_by_the_same_share(fit, rate, loss):
     small = ~past & (X["size"] < 1)
     assert model.predict(X[small]).mean() == pytest.approx(y[small].mean(), rel=0.12)
     assert 0.85 < covered(model, X[~past], y[~past]).mean() < 0.98
+    claimed = claims(model)["known subjects on later dates"]
+    assert rmse(y[~past], model.predict(X[~past])) == pytest.approx(claimed, rel=0.4)
     X, y = shops_that_change_by_a_share(rate, 100, 300, np.s_[24:30])
     assert np.median(np.abs(model.predict(X) / y - 1)) < 0.3  # Their own levels leave 0.2.
     assert np.mean(model.predict(X) == 0) < 0.02

@@ -18,6 +18,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::steadfit.Fit
 SITES = ['a "*/ b', "Zürich??/", "t1", *"defghijklmnopqrs"]  # So many that means are cross-fitted.
 KINDS = {
     "trend": {"time": "day"},
+    "growth": {"time": "t2"},
     "counts": {"loss": "poisson", "exposure": "t2", "monotone": {"x": 1}},
     "relative": {"loss": "relative"},
     "cases": {"cv": None},
@@ -53,6 +54,10 @@ def small(request, fit, classify, tmp_path_factory):
             patch.setattr(dependence, "_KEY_NAME", re.compile("site"))
             model = fit(X, y, recipe="linear")
         assert model.fitted.case_columns == ["day", "site"]
+    elif kind.get("time") == "t2":
+        X, y = X.assign(t2=2000 + 8 * X.t2), y * np.exp(4 * X.t2)
+        model = fit(X, y, recipe="linear", cv=2, **kind)
+        assert model.fitted.trend.multiplies and len(model.fitted.encoding.places["t2"]) == 3
     else:
         growth = (X.day - X.day.min()).dt.days / 50 * ("time" in kind)
         model = fit(X, y + growth, recipe="linear", cv=2, **kind)
@@ -68,6 +73,8 @@ def small(request, fit, classify, tmp_path_factory):
 @pytest.fixture
 def rows_and_answers(small):
     X, model = table(400, 1)[0], load(small)
+    if len(model.fitted.encoding.places.get("t2", ())) > 1:  # It is a time in decimal years.
+        X["t2"] = 2000 + 9 * X.t2.mask(X.index % 17 == 0)
     X.loc[::5, "site"], X.loc[::13, "day"] = "new", pd.NaT
     X.loc[1:4, "day"] = pd.to_datetime(["2000-02-29", "2000-03-01", "1900-03-01", "2100-12-31"])
     expected = model.predict_proba(X) if hasattr(model, "classes_") else model.predict(X)

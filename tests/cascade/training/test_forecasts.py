@@ -45,6 +45,12 @@ def test_a_numeric_time_carries_a_trend_and_is_never_unfamiliar(fit):
     assert not table.unfamiliar[0]
 
 
+def test_counts_that_are_often_zero_follow_an_exponential_trend(fit):
+    X, mean = pd.DataFrame({"t": np.arange(375)}), 0.3 * np.exp(0.012 * np.arange(375))
+    model = fit(X[:300], np.random.default_rng(0).poisson(mean[:300]), time="t", recipe="linear")
+    assert model.predict(X[300:]).mean() == pytest.approx(mean[300:].mean(), rel=0.2)
+
+
 @pytest.mark.parametrize("time", ["year", None])
 def test_decimal_years_have_a_season(fit, rmse, time):
     month = np.arange(180)

@@ -36,6 +36,7 @@ _TREND_GAIN = 0.85
 # Growth beyond this many e-folds is no longer a forecast, and would overflow.
 _MOST_GROWTH = 50.0
 _LEAST_SCALE = 1e-12  # A trend that has died away can still be divided by.
+_IRLS_STEPS = 8  # Newton's method has settled by then.
 # A season may have so many steps: one, a year of quarters, a week of working days, and so on.
 _PERIODS = (1, 4, 5, 7, 12, 24, 48, 52, 96, 168, 365)
 _AS_GOOD = 1.5  # A multiple of the true period often wins by this much, by luck.
@@ -228,16 +229,21 @@ def _fit_trend(problem: LearningProblem, rows: Any, axis: TimeAxis, zero: float 
     if axis.days and np.ptp(time) * axis.days >= YEAR:
         angle = 2 * np.pi * time * axis.days / YEAR
         terms += [np.sin(angle), np.cos(angle)]
-    root = np.sqrt(weights)
     if zero is None:
-        intercept, slope = np.linalg.lstsq((terms * root).T, y * root)[0][:2]
+        intercept, slope = _least_squares(terms, y, weights)[:2]
         return Trend(axis.column, float(intercept), float(slope))
-    # Each time's mean has a logarithm, though a single count may be zero.
-    amounts, at = np.maximum(y - zero, ROUNDING), np.unique(time, return_inverse=True)[1]
-    means = (np.bincount(at, weights * amounts) / np.bincount(at, weights))[at]
-    slope = np.linalg.lstsq((terms * root).T, np.log(means) * root)[0][1]
-    intercept = np.log(weights @ amounts / (weights @ np.exp(slope * time)))
-    return Trend(axis.column, float(intercept), float(slope), zero, multiplies=True)
+    # Poisson regression fits the mean of an amount that may be zero, which logarithms cannot do.
+    amounts = np.maximum(y - zero, 0) + ROUNDING
+    means = (amounts + amounts.mean()) / 2
+    for _ in range(_IRLS_STEPS):
+        line = _least_squares(terms, np.log(means) + amounts / means - 1, weights * means)
+        means = np.exp(np.clip(line @ terms, -_MOST_GROWTH, _MOST_GROWTH))
+    return Trend(axis.column, float(line[0]), float(line[1]), zero, multiplies=True)
+
+
+def _least_squares(terms: list[np.ndarray], y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    root = np.sqrt(weights)
+    return np.linalg.lstsq((terms * root).T, y * root)[0]
 
 
 def seasonal_naive(
