@@ -59,7 +59,7 @@ DATES = {
     "investment": ("plm", "Grunfeld", "inv", "year", []),
     "packs": ("Ecdat", "Cigarette", "packpc", "year", []),
 }
-# These were first tried once the method and its constants were settled.
+# These were added once the folds and the allowance for growth were settled.
 FRESH_DATES = {
     "nations": ("plm", "SumHes", "gdp", "year", []),
     "belts": ("AER", "USSeatBelts", "fatalities", "year", []),

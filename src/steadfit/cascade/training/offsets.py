@@ -31,7 +31,7 @@ from steadfit.core.text import counted
 PROBE = Booster("probe", rate=0.25, leaves=15, split_share=1.0, rounds=50)
 PROBE_ROWS = 5_000
 PROBE_FOLDS, _LEAST_TIMES = 3, 12
-# A wrong trend extrapolates badly, so a bolder form must cut the loss to this share of the best.
+# A wrong trend extrapolates badly, so one must cut the loss to this share of that without any.
 _TREND_GAIN = 0.85
 # Growth beyond this many e-folds is no longer a forecast, and would overflow.
 _MOST_GROWTH = 50.0
@@ -203,8 +203,8 @@ def trend_offsets(
     for form in forms:
         trial = form(plain).taken_from(plain) if form else plain
         for probe in cross_validate(trial, [PROBE], resources):
-            if (loss := trial.loss(probe.predicted)) < _TREND_GAIN * least:
-                best, least = form, loss
+            if (loss := trial.loss(probe.predicted)) < least:
+                best, least = form, loss if form else _TREND_GAIN * loss
                 errors = trial.split_by_fold(trial.scale * (trial.remainder - probe.predicted))
     if best:
         chosen = best(problem)
