@@ -217,7 +217,7 @@ def test_readings_with_limits_get_the_noise_that_they_show(kind, single, rng):
 
 @pytest.mark.parametrize("kind", ["replicates", "drift"])
 def test_a_limit_that_says_nothing_leaves_the_errors_as_they_were(kind, single, rng, monkeypatch):
-    monkeypatch.setattr("steadfit.formula.fit._refit", lambda *given, **changes: None)
+    monkeypatch.setattr("steadfit.formula.cures.solve_again", lambda *given, **changes: None)
     table = table_of(kind, rng, 96).sample(frac=1, random_state=0)
     limited = pd.concat([table, pd.DataFrame({"x": [5.0], "y": ["<100"]})], ignore_index=True)
     fit, plain = single(DECAY, limited), single(DECAY, table)
