@@ -332,3 +332,16 @@ def test_a_refit_that_fails_does_not_end_an_interval(single, rng):
     fit = single("dS/dt = -b*S*I; dI/dt = b*S*I - g*I; y = g*I", pd.DataFrame({"t": t, "y": y}))
     lower, upper = fit.intervals()["b"]
     assert upper - lower > 2 * fit.stderr_["b"]
+
+
+@pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
+def test_a_state_that_slides_is_named_and_the_advice_works(rng):
+    t = np.linspace(0, 10, 30)
+    x = np.minimum(4 * -np.expm1(-0.3 * t), 2.5) + rng.normal(0, 0.03, 30)
+    table, start = pd.DataFrame({"t": t, "x": x}), {"P": 0.9, "c": 2.5, "k": 0}
+    text = "dx/dt = where(x < c, P, 0) - k*x; x(0) = 0"
+    fit = FormulaRegressor(text, start=start, search=False).fit(table)
+    assert "sliding_state" in [one.code for one in fit.findings_]
+    smooth = text.replace("where(x < c, P, 0)", "P/(1 + exp((x - c)/0.001))")
+    fit = FormulaRegressor(smooth).fit(table)
+    assert fit.params_ == pytest.approx({"P": 1.2, "c": 2.5, "k": 0.3}, rel=0.15)

@@ -21,10 +21,11 @@ _LOOSEN = "Loosen " + setting("constraints") + " or " + setting("bounds")
 
 
 def check_system(context: CheckContext) -> Iterator[Flag]:
-    """Flag inexact integration, a blow-up, several roots and active inequality constraints."""
+    """Flag inexact integration, sliding, a blow-up, several roots and active inequalities."""
     spec = context.spec
     if spec.equation.rates:
         yield from _check_integration_error(context)
+        yield from _check_sliding(context)
         with suppress(SteadfitError):  # Its doses may not go on so long.
             yield from _check_blow_up(context)
     if spec.equation.processes:
@@ -58,6 +59,30 @@ def _check_integration_error(context: CheckContext) -> Iterator[Flag]:
         "(" + setting("fit_range") + ")."
     )
     yield from flag_groups(changed & moved, warning("inexact_integration", message))
+
+
+def _check_sliding(context: CheckContext) -> Iterator[Flag]:
+    """Flag a fit with a switch on a state, next to parameters for which there is no solution.
+
+    No step follows a state that is pushed onto its threshold from both sides. The search cannot
+    enter such values, and so ends at their edge, where some rate is zero or balances another.
+    """
+    at_fit, rates = context.residuals, context.spec.equation.rates
+    if not (rates and rates.state_tests):
+        return
+    curve, batch, params = at_fit.problem.curve, at_fit.problem.batch, at_fit.params
+    reach = np.nan_to_num(context.half_widths, posinf=0)
+    fails = np.zeros(len(batch), bool)
+    for unit in np.eye(params.shape[1]):
+        for side in (-1, 1):
+            moved = np.clip(params + side * unit * reach, curve.lower, curve.upper)
+            fails |= batch.group_max(np.isnan(curve.values(moved, batch)))
+    message = (
+        "The equations cannot be solved for some values within the 95% intervals, as when a state "
+        "slides along its own threshold. The search could not go there, so the fit may be wrong. "
+        "Write a smooth switch, such as P/(1 + exp((x - c)/0.001)) for where(x < c, P, 0)."
+    )
+    yield from flag_groups(fails, warning("sliding_state", message))
 
 
 def _check_blow_up(context: CheckContext) -> Iterator[Flag]:
