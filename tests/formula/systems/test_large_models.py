@@ -131,25 +131,6 @@ def test_a_small_model_is_warned_of_its_own_fault(rates, bounds, code):
     assert code in found and "sloppy_model" not in found
 
 
-@pytest.mark.parametrize("by", [None, "run"])
-@pytest.mark.parametrize(
-    ("k", "dose", "others"), [("a*b", "A0", "A0"), ("(a + b)", "A0", "A0"), ("k", "a/b", "k")]
-)
-def test_a_large_model_is_warned_of_a_pair_that_is_exactly_confounded(binding, by, k, dose, others):
-    text = f"dP/dt = off*Q - on*P; dQ/dt = on*P - (off + {k})*Q; dR/dt = {k}*Q - m*R; Q(0) = 0"
-    text += f"; R(0) = 0; P(0) = {dose}; A = P + z1; B = s2*Q + z2; C = s3*R + z3"
-    start = {"on": 600, "off": 300, "m": 0.2} | dict.fromkeys(["a", "b", others, "s2", "s3"], 1)
-    bounds = {name: (value / 100, value * 100) for name, value in start.items()}
-    settings = {"start": start, "bounds": bounds, "sigma": 0.01}
-    if by:
-        runs, shared = dict.fromkeys("xy", binding), [*start, "z1", "z2", "z3"]
-        fit = fit_groups(text, runs, by, shared, **settings)
-    else:
-        fit = FormulaRegressor(text, **settings).fit(binding)
-    (finding,) = [one for one in fit.findings_ if one.code == "confounded_parameters"]
-    assert "parameters 'a' and 'b' cannot" in finding.message and "sloppy_model" in codes(fit)
-
-
 @pytest.mark.parametrize("count", [6, 50])
 def test_shared_rates_do_not_change_places_with_the_experiments_own(rng, count):
     t, run = np.tile(np.linspace(0.25, 24, 12), count), np.arange(count).repeat(12)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import combinations
 
 import numpy as np
 
@@ -26,9 +25,6 @@ from steadfit.formula.solvers.residuals import Residuals
 _HIGH_CORRELATION = 0.995
 _WIDE_INTERVAL = 0.2  # An interval whose half-width is this share of the value may be open.
 _UNLIMITED_ERROR = 10  # Without a profile, an error this many times the value means no limit.
-# The integrator's steps keep a symmetry of the model to rounding. Two columns of the Jacobian at so
-# small an angle show one, while those of merely sloppy parameters are further apart.
-_EXACT = 1e-9
 _NEARLY_ONE = 0.05  # A power so near 1 is written as 1.
 _SATURATED = warning(
     "no_degrees_of_freedom",
@@ -42,12 +38,12 @@ def check_identifiability(context: CheckContext) -> Iterator[Flag]:
 
     They may be confounded with others, without effect, at a bound, highly correlated, or have a
     confidence interval with an open end. A peak whose area could be zero is flagged too. A sloppy
-    model gets one finding in place of all those, but for a bound that binds and exact confounding.
+    model gets one finding in place of all those, but for a bound that binds.
     """
     is_sloppy = context.sloppiness.is_sloppy
     for flag in flag_groups(is_sloppy, partial(_sloppy_finding, context)):
         yield flag._replace(is_general=bool(context.shared.all()))
-    if np.count_nonzero(confounded := _confounded(context)):
+    if np.count_nonzero(confounded := context.fits.uncertainty.confounded & ~is_sloppy[:, None]):
         message: str = (
             f"The parameters {context.list_parameters(confounded)} cannot be told apart: a change "
             "in one can be undone by the others, so their values are arbitrary and their errors "
@@ -86,28 +82,6 @@ def check_identifiability(context: CheckContext) -> Iterator[Flag]:
         )
         is_unresolved = 2 * area.stderr > np.abs(area.value)
         yield from flag_groups(is_unresolved, warning("unresolved_peak", message))
-
-
-def _confounded(context: CheckContext) -> Array:
-    """Return the parameters (groups, p) that are confounded.
-
-    A sloppy model has many that nearly are. It keeps only those that have exactly the effect of
-    another, as a and b do in a·b.
-    """
-    confounded, at_fit = context.fits.uncertainty.confounded, context.residuals
-    # One of a pair may have drifted to a bound. In a joint fit, other groups may tell them apart.
-    suspects = context.sloppiness.undetermined & (confounded | ~context.shared.any())
-    if not np.count_nonzero(suspects):
-        return confounded
-    batch, exact = at_fit.working.batch, confounded & ~suspects
-    slopes = batch.weighted(at_fit.working.trial(at_fit.params).derivatives[1:])
-    slopes = slopes / np.sqrt([batch.per_row(batch.group_sum(own**2)) for own in slopes])
-    for first, second in combinations(np.flatnonzero(suspects.any(axis=0)), 2):
-        gaps = (batch.group_sum((slopes[first] + sign * slopes[second]) ** 2) for sign in (1, -1))
-        pair = [first, second]
-        is_parallel = (np.minimum(*gaps) < _EXACT**2) & (batch.sizes > 1)
-        exact[:, pair] |= (is_parallel & suspects[:, pair].all(axis=1))[:, None]
-    return exact
 
 
 def _sloppy_finding(context: CheckContext, group: int) -> Finding:
