@@ -261,6 +261,14 @@ def test_replicates_above_a_limit_show_a_missing_term_and_no_other(grouped, rng)
     assert np.mean(p_values[20:]) == pytest.approx(0.5, abs=0.08)
 
 
+def test_one_place_between_two_limits_shows_no_lack_of_fit(grouped, rng):
+    g, x = np.arange(20).repeat(12), np.tile(np.repeat([0.0, 2.5, 15.0], 4), 20)
+    y = 10 * np.exp(-0.3 * x) + rng.normal(0, 0.2, len(x))
+    cells = [">7" if one > 7 else "<1" if one < 1 else str(one) for one in y]
+    fit = grouped("y = a*exp(-0.3*x)", pd.DataFrame({"g": g, "x": x, "y": cells}), "g")
+    assert "lack_of_fit_p" not in fit.parameter_table()
+
+
 def test_errors_in_x_allow_for_what_replicates_share(single, rng):
     table = table_of("replicates", rng, 96).sample(frac=1, random_state=0)
     fit, plain = single(DECAY, table, x_sigma=1e-4), single(DECAY, table)

@@ -12,6 +12,7 @@ from steadfit.formula.solvers.least_squares import covariance_roots
 from steadfit.formula.solvers.residuals import Residuals
 
 _IDENTICAL = 1e-20  # Replicates whose pure error is this share of the lack of fit are copies.
+_LEAST_DOF = 0.5  # On nearly no degrees of freedom, any F at all would be significant.
 
 
 class FTest(NamedTuple):
@@ -38,8 +39,8 @@ def lack_of_fit_f_test(residuals: Residuals, n_parameters: Array) -> FTest:
     """Return each group's F-test of the lack-of-fit sum of squares against the pure error.
 
     Replicates are rows that agree in every column, and pure error is their scatter about their own
-    mean. There is no test under a loss whose weights hide that scatter, and rows near a
-    limit are left out, as it cuts their scatter short.
+    mean. There is no test under a loss whose weights hide that scatter, and rows near a limit are
+    left out, as it cuts their scatter short.
     """
     order, fresh = find_replicates(residuals.problem.batch)
     if np.count_nonzero(fresh) == len(fresh) or not residuals.loss.keeps_scatter:
@@ -59,7 +60,8 @@ def lack_of_fit_f_test(residuals: Residuals, n_parameters: Array) -> FTest:
     common = weight * means[sets]
     between, pure = batch.group_sum(common**2), batch.group_sum((ordered - common) ** 2)
     pure[pure <= _IDENTICAL * between] = np.nan
-    return f_test(between, distinct - n_parameters, pure, batch.sizes - distinct)
+    dof = distinct - n_parameters
+    return f_test(np.where(dof < _LEAST_DOF, np.nan, between), dof, pure, batch.sizes - distinct)
 
 
 def find_replicates(batch: Batch) -> tuple[Array | slice, Array]:
