@@ -169,6 +169,10 @@ class Batch:
         part = self._subset(rows, np.append(0, self.sizes[groups].cumsum()), context)
         return part if self.starts is None else replace(part, starts=self.starts[groups])
 
+    def group(self, number: int) -> "Batch":
+        """Return one group's rows, which keep what is `cached` of them from call to call."""
+        return replace(self.take(np.array([number])), _cache=self.cached(("group", number), dict))
+
     def select(self, kept: Array) -> "Batch":
         """Return the batch of the `kept` rows. A group that has none keeps its first row."""
         if kept.all():

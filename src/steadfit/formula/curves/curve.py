@@ -129,7 +129,7 @@ class Curve(ABC):
         by = np.append(0, 1 + self.active_parameters(linear_only))
 
         def rows(params: Array, group: int) -> Array:
-            return Evaluation(self, batch.take(np.array([group])), params[None]).derivatives[by]
+            return Evaluation(self, batch.group(group), params[None]).derivatives[by]
 
         return callback_pass(rows, batch, len(self.parameters))
 

@@ -166,7 +166,9 @@ def _choose_start(
     if len(large := np.flatnonzero(batch.sizes > size)):
         chosen = large[:: len(large) // _PILOTS + 1]
         own, pilots = problem.take(chosen), working.take(chosen)
-        pilot_fits = find_minima(spec, search_sample(own, seed), own, seed, True).fits.params
+        # One group says little of the noise's drift, and to estimate it there is slow.
+        alone = replace(spec, loss=replace(spec.loss, correlation=None))
+        pilot_fits = find_minima(alone, search_sample(own, seed), own, seed, True).fits.params
         poor = _POOR * lower_median(pilots.measure(pilot_fits).cost / (pilots.batch.sizes - size))
         exchanged = [] if spec.has_start else [*_permuted_fits(pilots, pilot_fits)]
     means = [_median_fit(pilot_fits)] if len(pilot_fits) else []
