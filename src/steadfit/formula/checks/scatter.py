@@ -97,6 +97,7 @@ def check_heteroscedasticity(context: CheckContext, eligible: Array) -> Iterator
     """
     sandwich, errors = context.sandwich, context.fits.uncertainty
     is_allowed_for = context.spec.finds_noise and not context.spec.refits_noise
+    is_allowed_for |= context.spec.loss.is_chosen
     if is_allowed_for or sandwich is None or not sandwich.applies.any():
         return
     # The best of a few alternatives passes a likelihood ratio about a tenth as often as Markov's
