@@ -67,6 +67,7 @@ benchmark-all: benchmark
 	$(MEASURE)/systems.py coverage --draws 400
 	$(MEASURE)/systems.py speed
 	$(MEASURE)/systems.py growth
+	$(MEASURE)/systems_inputs.py
 	$(MEASURE)/systems_published.py fit
 	$(MEASURE)/systems_published.py solve
 	$(MEASURE)/discover_checks.py noise nist peaks units
