@@ -124,7 +124,7 @@ def subject_with_traits(
 ) -> str | None:
     """Return the column of subjects that matter and have traits, in folds that the user chose.
 
-    No cascade sees both a label and traits, so new subjects then need a cascade of their own.
+    No tree sees both a label and traits, so new subjects then need a cascade of their own.
     """
     traits = encoding.names_at(problem.repeats.traits) if problem.repeats else []
     if traits and data.group in encoding.categories:  # A forecast continues each series.
@@ -141,7 +141,9 @@ def trait_notes(encoding: Encoding, problem: LearningProblem) -> Iterator[Findin
         return
     label, traits = encoding.names_at(repeats.label), encoding.names_at(repeats.traits)
     done = f"{listed(label)} adds little, and is ignored"
-    if problem.subject is not None:
+    if problem.by_traits:
+        done = f"{listed(label)} at most shifts what is predicted from the other columns"
+    elif problem.subject is not None:
         done = f"known subjects are predicted from {listed(label)} in its place"
     message = (
         f"Each subject keeps its {listed(traits)}. A saved model must not hold that beside a "

@@ -93,6 +93,14 @@ class Forest:
     def n_trees(self) -> int:
         return len(self.roots)
 
+    def plus(self, other: "Forest") -> "Forest":
+        """Return the forest of these trees and then the other's. Neither has `answers`."""
+        roots = np.concatenate([self.roots, other.roots + len(self.value)])
+        names = ("feature", "value", "children", "missing_left")
+        return Forest(
+            roots, *(np.concatenate([getattr(self, n), getattr(other, n)]) for n in names)
+        )
+
     def head(self, n_trees: int) -> "Forest":
         """Return the forest of the first `n_trees` trees."""
         return self if n_trees >= self.n_trees else self.only(np.arange(self.n_trees) < n_trees)

@@ -1,4 +1,4 @@
-"""A linear mixed model: a curve for all subjects, and each one's own departure from it."""
+"""A mixed model: a curve for all subjects, and each one's own departure from it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -39,11 +39,15 @@ class SubjectCurves(CascadeNode):
     """Fits an additive model of all subjects, and random effects to what it leaves over.
 
     `levels` is each feature's number of codes. The feature `subject` holds the subject's code, and
-    the next one its place.
+    the next one its place. Each of the `refits` in turn then replaces the additive model, and
+    learns the targets less the last random effects (Hajjem, Bellavance and Larocque, 2014).
     """
 
     subject: int = 0
     levels: Sequence[int] = ()
+    #: The most random effects of a subject. The first is its intercept.
+    terms: int = _TERMS
+    refits: Sequence[CascadeNode] = ()
 
     takes_codes = True
 
@@ -51,16 +55,19 @@ class SubjectCurves(CascadeNode):
         X, levels, own = train.X.copy(), np.array(self.levels), [self.subject, self.subject + 1]
         X[:, own], levels[own] = 0, 0
         categories, rows = fit_target_encoding(replace(train, X=X), levels, seed, indicators=True)
-        population = _POPULATION.fit(rows, None, seed, budget).predictor
-        common = population.predict(categories.apply(X))
-        standard, codes = Standardiser.of(common), train.X[:, self.subject].astype(int)
+        codes, root = train.X[:, self.subject].astype(int), np.sqrt(train.weights)
         # A subject has fewer terms than rows, or they would give its targets away. The last two
         # codes pool the empty and the rare labels, and have none.
         counts = np.pad(np.bincount(codes, minlength=self.levels[self.subject])[:-2], (0, 2))
-        allowed = np.arange(_TERMS) < np.maximum(counts - LEAST_COUNT + 1, counts > 1)[:, None]
-        basis = _powers(standard.apply(common)) * allowed[codes]
-        root = np.sqrt(train.weights)
-        effects = _blup(basis * root[:, None], (train.y - common) * root, codes, len(counts))
+        terms = np.maximum(counts - LEAST_COUNT + 1, counts > 1).clip(max=self.terms)
+        allowed = np.arange(_TERMS) < terms[:, None]
+        for learner in (_POPULATION, *self.refits):
+            population = learner.fit(rows, None, seed, budget).predictor
+            common = population.predict(categories.apply(X))
+            standard = Standardiser.of(common)
+            basis = _powers(standard.apply(common)) * allowed[codes]
+            effects = _blup(basis * root[:, None], (train.y - common) * root, codes, len(counts))
+            rows = replace(rows, y=train.y - (basis * effects[codes]).sum(axis=1))
         return NodeFit(
             RandomEffects(categories, population, standard, self.subject, effects * allowed)
         )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
@@ -57,12 +57,14 @@ class DistillationSet:
     offset: np.ndarray
     predicted: np.ndarray
     mean: np.ndarray
+    #: The feature that holds a subject's code, if only the teachers' random effects read it.
+    subject: int | None = None
     #: The same for new subjects and for later dates, where those have cascades of their own.
     cases: Sequence["DistillationSet"] = ()
 
     @classmethod
     def of(cls, oof: OutOfFold, *cases: OutOfFold) -> Self:
-        problem, (train, test) = oof.problem.unlinked(), oof.problem.folds[-1]
+        problem, (train, test) = oof.problem.for_nodes(), oof.problem.folds[-1]
         own = len(problem.held_out) - len(test) + sample_positions(len(test), _MOST_TEST_ROWS)
         most = min(_MOST_REAL_ROWS, _MOST_CELLS // max(problem.X.shape[1], 1))
         plain = cls(
@@ -74,6 +76,7 @@ class DistillationSet:
             problem.X[problem.held_out[own]],
             oof.truth.take(own),
             *(values[own] for values in (problem.offset, oof.predicted, oof.constant)),
+            problem.subject if problem.by_traits else None,
         )
         return replace(plain, cases=[cls.of(case) for case in cases])
 
@@ -143,7 +146,8 @@ def _train_student(
 ) -> Cascade:
     """Return one booster that is fitted to the teacher's predictions for augmented rows."""
     (teacher, real), seed = teacher_and_rows, distillation.seed
-    X = _augment_by_munge(real, encoding, importance, np.random.default_rng(seed))
+    X = real if distillation.subject is None else _as_new(real, distillation.subject, encoding)
+    X = _augment_by_munge(X, encoding, importance, np.random.default_rng(seed))
     soft_targets = np.concatenate([teacher.predict(part) for part in np.array_split(X, 16)])
     usual = link.apply(np.zeros(teacher.shape))
     y = link.apply(soft_targets) - usual
@@ -157,7 +161,34 @@ def _train_student(
         node.fit(replace(rows, y=output), None, seed, Budget()).predictor for output in outputs
     ]
     member = NodeModel(categories, ClassForests(forests) if teacher.shape else forests[0], link)
+    if distillation.subject is not None and not teacher.shape:
+        member = _with_random_effects(member, teacher, real, distillation.subject, encoding)
     return Cascade([Layer([NodeEnsemble([member])], np.ones(1))], teacher.shape)
+
+
+def _as_new(X: np.ndarray, subject: int, encoding: Encoding) -> np.ndarray:
+    """Return the rows with the code and the place of an unseen subject."""
+    X = X.copy()
+    X[:, subject : subject + 2] = encoding.levels[subject] - 1, 0
+    return X
+
+
+def _with_random_effects(
+    student: NodeModel, teacher: Cascade, X: np.ndarray, subject: int, encoding: Encoding
+) -> NodeModel:
+    """Add what each subject's label adds to the teacher's answers, in trees that read only that."""
+    known, new = (
+        student.target.apply(teacher.predict(own)) for own in (X, _as_new(X, subject, encoding))
+    )
+    codes, n_codes = X[:, subject].astype(int), encoding.levels[subject]
+    effects = np.bincount(codes, known - new, n_codes) / np.bincount(codes, None, n_codes).clip(1)
+    columns = zip(student.categories.columns, student.categories.means, strict=True)
+    means = [effects.astype(own.dtype) if at == subject else own for at, own in columns]
+    y = effects.repeat(_STUDENT.leaf_rows)  # Each subject can then have a leaf of its own.
+    rows = NodeRows(y[:, None].astype(np.float32), y, np.ones(len(y)), np.zeros(1, int))
+    steps: Any = _STUDENT.fit(rows, None, 0, Budget()).predictor
+    trees = cast(Forest, student.predictor).plus(replace(steps, feature=steps.feature + subject))
+    return replace(student, categories=replace(student.categories, means=means), predictor=trees)
 
 
 def _augment_by_munge(

@@ -85,6 +85,8 @@ class LearningProblem:
     repeats: Repeats | None = None
     #: The feature that holds each row's subject as a code. The next one holds the subject's place.
     subject: int | None = None
+    #: Whether known subjects are predicted from their traits and a random effect, not their label.
+    by_traits: bool = False
 
     @cached_property
     def held_out(self) -> np.ndarray:
@@ -185,8 +187,14 @@ class LearningProblem:
         their traits. A tree or a mean of rows that held both would tell whose traits they are."""
         if not ((repeats := self.repeats) and repeats.traits):
             return self
-        hidden = repeats.label if self.subject is None else repeats.traits
+        hidden = repeats.label if self.by_traits or self.subject is None else repeats.traits
         return self.without(places) if (places := [*hidden, *repeats.aliases]) else self
+
+    def for_nodes(self) -> "LearningProblem":
+        """Return the `unlinked` problem, but with the labels for any random effects to read."""
+        if self.by_traits and self.repeats:
+            return self.without(self.repeats.aliases)
+        return self.unlinked()
 
 
 class FoldResult(NamedTuple):
@@ -235,6 +243,8 @@ def _fit_on_fold(
     problem: LearningProblem, node: CascadeNode, number: int, budget: Budget
 ) -> FoldResult:
     """Encode one fold's training rows, fit the node, and predict the fold's test rows."""
+    if problem.by_traits and not node.takes_codes:
+        problem = problem.unlinked()
     if isinstance(node, KernelRidge) and problem.subject is not None:
         # Its place stays. Cross-fitted means differ between its rows, and hide that they are close.
         problem = problem.without([problem.subject])

@@ -88,7 +88,7 @@ def train_layers(
     # Unless folds partition the rows, residuals come from unequal models, or repeat a row.
     if max_layers and problem.partitioned:
         builder = HiddenLayers(hidden, max_layers, resources.share(_HIDDEN_TIME))
-        layers, more = builder.train(problem, kept, weights, predicted)
+        layers, more = builder.train(problem.unlinked(), kept, weights, predicted)
         steps += more
     first = Layer(refit_on_all_rows(problem, kept, resources), weights)
     return TrainedCascade(

@@ -163,7 +163,7 @@ def _candidate_keys(
     for name in data.frame.columns[:_KEY_COLUMNS]:
         if name in excluded or (subjects := _repeated_labels(data.frame[name], fractions)) is None:
             continue
-        rows = _rows_of_some_subjects(subjects, problem.seed)
+        rows = rows_of_some_subjects(subjects, problem.seed)
         _, first, subjects = np.unique(subjects[rows], return_index=True, return_inverse=True)
         X = np.nan_to_num(problem.X[np.ix_(rows, places)], nan=np.inf)
         others = np.not_equal(names, name) & (X[first[subjects]] == X).all(axis=0)
@@ -202,7 +202,7 @@ def subject_numbers(column: pd.Series) -> np.ndarray:
     return np.where(subjects < 0, subjects.max() + np.cumsum(subjects < 0), subjects)
 
 
-def _rows_of_some_subjects(subjects: np.ndarray, seed: int) -> np.ndarray:
+def rows_of_some_subjects(subjects: np.ndarray, seed: int) -> np.ndarray:
     """Sample subjects and not rows, among which a large table's subjects would seldom repeat."""
     count = subjects.max() + 1
     wanted = max(count * PROBE_ROWS // len(subjects), _SAMPLED_SUBJECTS)
