@@ -269,6 +269,16 @@ def test_one_place_between_two_limits_shows_no_lack_of_fit(grouped, rng):
     assert "lack_of_fit_p" not in fit.parameter_table()
 
 
+def test_one_responses_limit_says_nothing_of_another_in_any_units(single, rng):
+    t = np.linspace(0, 10, 15).repeat(4)
+    b = 10 * np.exp(-0.2 * t) + rng.normal(0, 0.2, len(t))
+    a = 10 * np.exp(-0.3 * t) + rng.normal(0, 0.4, len(t))
+    table = pd.DataFrame({"t": t, "A": [str(one) if one > 3 else "<3" for one in a]})
+    formula = "A = a*exp(-k*t); B = b*exp(-q*t)"
+    small, large = (single(formula, table.assign(B=unit * b)) for unit in (1e-3, 1e3))
+    assert small.stderr_["k"] == pytest.approx(large.stderr_["k"], rel=1e-3)
+
+
 def test_errors_in_x_allow_for_what_replicates_share(single, rng):
     table = table_of("replicates", rng, 96).sample(frac=1, random_state=0)
     fit, plain = single(DECAY, table, x_sigma=1e-4), single(DECAY, table)

@@ -53,11 +53,16 @@ class Censoring:
         margin = batch.per_row(np.maximum(-special.ndtri(lost), _LEAST_MARGIN)) * noise
         # A limit that the curve is far beyond, as that of one diluted sample, selects no reading.
         is_near = sides * (trial.fitted - batch.y) < margin
-        for side in np.unique(sides[sides != 0]):
-            depth, is_limit = side * batch.y, sides == side
-            selects = is_near & is_limit & (_hazards(batch, depth, is_limit) >= _COMMON)
-            limit = batch.group_max(np.where(selects, -depth, -np.inf))
-            kept &= -side * trial.fitted > batch.per_row(limit) + margin
+        responses = 0 if batch.responses is None else batch.responses
+        for response in np.unique(responses):
+            # Each response has limits and units of its own.
+            is_own = np.broadcast_to(responses == response, batch.n_rows)
+            for side in np.unique(sides[is_own & (sides != 0)]):
+                depth = np.where(is_own, side * batch.y, -np.inf)
+                is_limit = is_own & (sides == side)
+                selects = is_near & is_limit & (_hazards(batch, depth, is_limit) >= _COMMON)
+                limit = batch.group_max(np.where(selects, -depth, -np.inf))
+                kept &= ~is_own | (-side * trial.fitted > batch.per_row(limit) + margin)
         return kept
 
 
