@@ -55,7 +55,7 @@ from steadfit.cascade.training.offsets import (
     seasonal_naive,
     trend_offsets,
 )
-from steadfit.cascade.training.recipes import run_recipe, traits_beat_labels
+from steadfit.cascade.training.recipes import run_recipe, with_needed_traits
 from steadfit.cascade.training.stacking import TrainedCascade
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding
@@ -152,8 +152,7 @@ def _plan(
         data = replace(data, categorical=[*data.categorical, chosen.subject])
         encoding, problem, findings = _pose_problem(data, settings, chosen.subject)
         problem = replace(problem, repeats=find_repeats(data, encoding, problem, chosen.subject))
-    if settings.recipe == "default" and traits_beat_labels(problem, data.times, resources):
-        problem = replace(problem, by_traits=True)
+    problem = with_needed_traits(problem, settings, data.times, resources)
     # Notes on the subjects' labels would advise merging them, or leaving them out.
     findings = [one for one in findings if one.columns != (chosen.subject,)]
     schemes = chosen.schemes(data, encoding, problem, settings)

@@ -69,3 +69,16 @@ def test_a_trait_alters_a_known_subjects_class():
     y = np.digitize(level / 2 + 4 * X["size"] * X.x, [-1, 1])
     model = fitted(X[~new], y[~new], CascadeClassifier)
     assert model.score(X[new], y[new]) > 0.68
+
+
+@pytest.mark.parametrize("effect", [3, 0])
+def test_a_column_whose_few_changes_matter_is_no_trait(effect):
+    """Each store has a slope of its own, so its label predicts better than its traits do."""
+    X, level, _ = stores(30, 50)
+    who, month = np.divmod(np.arange(len(X)), 50)
+    late = (who < 3) & (month >= 44)
+    X["refitted"] = 1 * (late | (who >= 15))
+    y = level + np.sin(who) * 2 * X.x + effect * X.refitted
+    model = fitted(X, y, cv=3)
+    assert ("refitted" in model.summary()["traits"]) == (effect == 0)
+    assert np.mean((y - model.oof_prediction_)[late]) < 1.5

@@ -1,8 +1,11 @@
 """Chooses the recipe and the nodes that one of a fit's cascades is trained with."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import stats
 
 from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.folds import make_folds
@@ -34,6 +37,9 @@ _MIXED_TREES = Booster(
 # by so many standard errors.
 _TRAITS_GAIN = 0.2, 2.5
 _PILOT_FOLDS = 3
+# A column is no trait if the errors are this much larger in the few rows where it changes, and
+# chance is this unlikely to explain that.
+_LARGER, _LARGER_P = 2.0, 0.002
 _PILOT_TIME = 0.15  # The share of the time that is left.
 
 
@@ -82,29 +88,49 @@ def _mixed_models(problem: LearningProblem) -> list[CascadeNode]:
     return nodes if problem.directions is not None else [curves, *nodes]
 
 
-def traits_beat_labels(
-    problem: LearningProblem, times: np.ndarray | None, resources: Resources
-) -> bool:
-    """Return whether quick nodes predict known subjects clearly better from their traits.
+def with_needed_traits(
+    problem: LearningProblem, settings: CascadeSettings, times: Any, resources: Resources
+) -> LearningProblem:
+    """Return the problem, changed if quick nodes show that known subjects need their traits.
 
     A label cannot stand in for a trait that sometimes changes, nor, if its rows are few, for one
     that alters the effects of other columns.
     """
     if problem.subject is None or not ((repeats := problem.repeats) and repeats.traits):
-        return False
+        return problem
     rows = rows_of_some_subjects(repeats.subjects, problem.seed)
     # Without a time, each fold learns from as many of a subject's rows as those of the fit do.
     folds = make_folds(len(rows), times=None if times is None else times[rows], seed=problem.seed)
-    pilot = problem.part(rows, folds[-_PILOT_FOLDS:])
+    pilot = replace(problem.part(rows, folds[-_PILOT_FOLDS:]), directions=problem.directions)
     pilot = replace(pilot, subject=problem.subject, repeats=repeats.take(rows))
-    pilot = replace(pilot, directions=problem.directions)
-    codes, errors = pilot.X[:, problem.subject], []
-    is_known = codes[pilot.held_out] < pilot.levels[problem.subject] - 2
-    for trial in (pilot.for_nodes(), replace(pilot, by_traits=True).for_nodes()):
+    is_known = pilot.X[pilot.held_out, problem.subject] < pilot.levels[problem.subject] - 2
+
+    def errors(by_traits: bool) -> np.ndarray | None:
+        trial = replace(pilot, by_traits=by_traits).for_nodes()
         if not (tried := cross_validate(trial, [PROBE, *_mixed_models(trial)], resources)):
-            return False
-        errors.append(is_known * trial.errors(stack_nodes(trial, tried, trial.fold_constants)[2]))
-    return pilot.gain(*errors).is_significant(*_TRAITS_GAIN)
+            return None
+        return is_known * trial.errors(stack_nodes(trial, tried, trial.fold_constants)[2])
+
+    if (by_label := errors(False)) is None:
+        return problem
+    by_traits = errors(True) if settings.recipe == "default" else None
+    if by_traits is not None and pilot.gain(by_label, by_traits).is_significant(*_TRAITS_GAIN):
+        return replace(problem, by_traits=True)
+    cells = pd.DataFrame(pilot.X[:, repeats.traits]).fillna(np.finfo(np.float32).max).astype(float)
+    changed = (cells != cells.groupby(repeats.subjects[rows]).transform("median")).to_numpy()
+    fixed, sizes = repeats.fixed.copy(), np.abs(by_label[is_known])
+    fixed[repeats.traits] = [
+        not _are_larger(sizes, own) for own in changed[pilot.held_out][is_known].T
+    ]
+    return replace(problem, repeats=replace(repeats, fixed=fixed))
+
+
+def _are_larger(sizes: np.ndarray, rows: np.ndarray) -> bool:
+    """Return whether the errors of the masked `rows` are clearly larger than the others."""
+    own, others = sizes[rows], sizes[~rows]
+    if not (0 < len(own) < len(others) and np.median(own) > _LARGER * np.median(others)):
+        return False
+    return bool(stats.mannwhitneyu(own, others, method="asymptotic").pvalue < _LARGER_P)
 
 
 def _kernel_helps(problem: LearningProblem, resources: Resources) -> bool:
