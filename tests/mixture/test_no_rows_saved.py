@@ -94,3 +94,17 @@ def test_a_label_of_one_row_is_kept_if_that_row_is_a_count_of_many():
     column = pd.Series(["north", "south", "Jane Roe"], name="place")
     assert ColumnReader.of(column, np.array([40.0, 9, 1])).levels == ("north", "south")
     assert ColumnReader.of(column, np.array([40.5, 9, 1])).levels == ()
+
+
+def test_a_rare_flag_is_kept_as_it_names_nobody():
+    flag = pd.Series(np.arange(30) < 2, name="faulty")
+    assert not np.isnan(ColumnReader.of(flag, np.ones(30)).read(flag)).any()
+
+
+def test_the_notes_on_rare_labels_give_their_true_cause(people):
+    X = people[["height", "town"]].assign(note=["a", "b", *[None] * (N - 2)])
+    with quietly():
+        model = Mixture(2, families={"town": "categorical"}).fit(X)
+    said = {own.code: own.message for own in model.findings_}
+    assert said["columns_set_aside"] == "Did not cluster on 'note' (no level has 3 rows)."
+    assert "rare levels in 3 rows" in said["empty_cells"]

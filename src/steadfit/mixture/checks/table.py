@@ -13,7 +13,12 @@ from steadfit.core.messages import DROP, MIXTURE, setting
 from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
 from steadfit.mixture.clusters.description import other_traits
-from steadfit.mixture.data.columns import MOST_UNKNOWN, ONLY_DESCRIBES, list_with_reasons
+from steadfit.mixture.data.columns import (
+    MOST_UNKNOWN,
+    NO_COMMON_LEVEL,
+    ONLY_DESCRIBES,
+    list_with_reasons,
+)
 from steadfit.mixture.families.family import CategoricalFamily
 from steadfit.mixture.fitting.fit import MixtureFit
 from steadfit.mixture.fitting.gaussian import GaussianFit
@@ -94,16 +99,18 @@ def _can_be_forced(fit: MixtureFit, name: str, reason: str) -> bool:
     """Return whether naming a family would bring back a column that was set aside for `reason`."""
     if reason == "ID":
         return kind_of(fit.intake.table.head[name]) != "text"
-    return reason not in ("date", "empty", "constant")
+    return reason not in ("date", "empty", "constant", NO_COMMON_LEVEL)
 
 
 def check_rows(fit: MixtureFit) -> Iterator[Finding]:
     """Note rows that have empty cells, and weights that are the shares of a histogram."""
     has_empty_column = isinstance(fit, GaussianFit) and np.isnan(fit.survey.low).any()
     if fit.n_incomplete and not has_empty_column:
+        rare = not isinstance(fit, GaussianFit) and any(own.levels for own in fit.model.readers)
+        cells = "empty cells or rare levels" if rare else "empty cells"
         yield note(
             "empty_cells",
-            f"There are empty cells in {counted(fit.n_incomplete, 'row')}. Such a row is "
+            f"There are {cells} in {counted(fit.n_incomplete, 'row')}. Such a row is "
             "fitted and assigned by the cells that it has.",
         )
     if fit.sample.histogram:

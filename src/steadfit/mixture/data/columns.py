@@ -19,6 +19,8 @@ MOST_LEVELS = 50
 MOST_UNKNOWN = 0.2
 #: Why a column is not clustered on, if the user said so.
 ONLY_DESCRIBES = "only describes"
+#: Why a category is not clustered on, even if it is given a family.
+NO_COMMON_LEVEL = f"no level has {LEAST_COUNT} rows"
 _ROWS_A_LEVEL, _COLUMNS_NAMED = 4, 20
 
 
@@ -43,7 +45,7 @@ class ColumnReader:
             return cls(name, tuple(labels(pd.Series(column.dtype.categories))), ordered=True)
         found = labels(column)
         is_common = pd.Series(observation_counts(weights)).groupby(found.array).sum() >= LEAST_COUNT
-        counts = found.value_counts().sort_index()[is_common]
+        counts = found.value_counts().sort_index()[is_common | (kind_of(column) == "boolean")]
         return cls(name, tuple(sorted(counts.nlargest(MOST_LEVELS).index)))
 
     def read(self, column: pd.Series) -> Array:
@@ -84,8 +86,8 @@ def choose_readers(
         reason = ONLY_DESCRIBES if families.get(name) == "describe" else why_unusable(table[name])
         if reason and (name not in families or reason in (ONLY_DESCRIBES, "date", "empty")):
             reasons[name] = reason
-        elif _is_too_rare(table[name], weights, name in families):
-            reasons[name] = "too many different values"
+        elif rarity := _why_too_rare(table[name], weights, name in families):
+            reasons[name] = rarity
     if len(reasons) == table.shape[1]:
         # Rows that are all alike are one group, and that is an answer.
         reasons = {name: reason for name, reason in reasons.items() if reason != "constant"}
@@ -100,12 +102,16 @@ def choose_readers(
     return [ColumnReader.of(table[name], weights) for name in usable], reasons
 
 
-def _is_too_rare(column: pd.Series, weights: Array, requested: bool) -> bool:
-    """Return whether too few of a category's rows have a level that is kept."""
-    if (levels := ColumnReader.of(column, weights).levels) is None:
-        return False
+def _why_too_rare(column: pd.Series, weights: Array, requested: bool) -> str | None:
+    """Return a reason to set a category aside, if too few of its rows have a level that is kept."""
+    if not (levels := ColumnReader.of(column, weights).levels):
+        return None if levels is None else NO_COMMON_LEVEL
     kept = labels(column).dropna().isin(levels).mean()
-    return not levels or bool(kept < 1 - MOST_UNKNOWN and not requested)
+    return (
+        None
+        if requested or kept >= 1 - MOST_UNKNOWN
+        else f"many levels of under {LEAST_COUNT} rows"
+    )
 
 
 def list_with_reasons(reasons: Mapping[str, str]) -> str:
