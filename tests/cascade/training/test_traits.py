@@ -82,3 +82,11 @@ def test_a_column_whose_few_changes_matter_is_no_trait(effect):
     model = fitted(X, y, cv=3)
     assert ("refitted" in model.summary()["traits"]) == (effect == 0)
     assert np.mean((y - model.oof_prediction_)[late]) < 1.5
+
+
+def test_a_label_that_tells_only_a_slope_is_not_ignored():
+    X, _, new = stores(20, 60)
+    rng, who = np.random.default_rng(1), np.arange(len(X)) // 60
+    X["size"], X["x"] = who % 3, X.x - X.x.groupby(who).transform("mean")
+    y = 2 * rng.normal(size=20)[who] * X.x + rng.normal(0, NOISE, len(X))
+    assert rmse(fitted(X[~new], y[~new]), X[new], y[new]) < 2 * NOISE

@@ -18,6 +18,7 @@ from steadfit.cascade.training.dependence import (
     LEAST_ROWS,
     Dependence,
     find_batches,
+    find_needed_label,
     find_subject,
     find_time,
     subject_numbers,
@@ -129,7 +130,10 @@ def subject_with_traits(
     traits = encoding.names_at(problem.repeats.traits) if problem.repeats else []
     if traits and data.group in encoding.categories:  # A forecast continues each series.
         return data.group
-    subject = find_subject(data, encoding, problem, resources) if traits else None
+    if not traits:
+        return None
+    subject = find_subject(data, encoding, problem, resources)
+    subject = subject or find_needed_label(encoding, problem, resources)
     if subject and {*traits} - {subject.column} and _splits(data.folds[0], data, subject.column):
         return subject.column
     return None

@@ -96,6 +96,23 @@ def find_subject(
     return None
 
 
+def find_needed_label(
+    encoding: Encoding, problem: LearningProblem, resources: Resources
+) -> Dependence | None:
+    """Return the subjects' label if it predicts more than their traits do, as it does where they
+    are alike on average, but each has a slope of its own."""
+    if not ((repeats := problem.repeats) and repeats.label):
+        return None
+    rows = rows_of_some_subjects(repeats.subjects, problem.seed)
+    trial = problem.part(rows, make_folds(len(rows), PROBE_FOLDS, seed=problem.seed))
+    without, labelled = (_probe(own, resources) for own in (trial.without(repeats.label), trial))
+    if without is None or labelled is None:
+        return None
+    gain = trial.gain(trial.errors(without), trial.errors(labelled))
+    name = encoding.names_at(repeats.label)[0]
+    return Dependence(name, gain.share) if gain.is_significant(_LEAST_SHARE, _LEAST_Z) else None
+
+
 def find_batches(
     data: Dataset, encoding: Encoding, problem: LearningProblem, resources: Resources
 ) -> Dependence | None:
