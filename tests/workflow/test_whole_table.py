@@ -199,6 +199,20 @@ def test_experiments_that_share_no_time_are_told_apart_by_their_doses():
     assert filter_readings(table, "unit == 2", "t", ["y"], doses=["amt"])["amt"].sum() == 60
 
 
+@pytest.mark.parametrize(
+    ("starts", "baselines"),
+    [([1, 1.1], [-0.9]), ([1, 1.1], [-0.9, -0.4]), ([0, 9.1, 10], [])],
+    ids=["a baseline", "two baselines", "one ends before the others begin"],
+)
+def test_experiments_on_their_own_clocks_are_told_apart(starts, baselines):
+    times = np.array([*baselines, 0, 0.5, 1.5, 2, 4, 6, 8])
+    own = pd.DataFrame({"t": times, "amt": 10 * (times == 0), "y": np.where(times == 0, np.nan, 1)})
+    runs = (own.assign(t=times + start, unit=unit) for unit, start in enumerate(starts))
+    table = pd.concat(runs, ignore_index=True)
+    kept = filter_readings(table, f"unit == {len(starts) - 1}", "t", ["y"], doses=["amt"])
+    assert kept.query("amt > 0 and t > 0")["t"].tolist() == starts[-1:]
+
+
 @pytest.mark.parametrize("order", ["unit", "t", "y"])
 def test_experiments_that_share_their_times_are_told_apart_in_any_order(order):
     table = pd.concat([course().assign(unit=1), course()[1:].assign(unit=2)], ignore_index=True)

@@ -16,6 +16,8 @@ _EXPERIMENTS = "subject|subj|patient|participant|person|individual|animal|experi
 _EXPERIMENT_NAME = re.compile(rf"(?i)id|u?({_EXPERIMENTS})[\s_.-]?(id|no|nr|number)?")
 # A flag on a few replicates, or on shuffled rows, meets the tests below in up to half of the rows.
 _CLEAR_SHARE = 0.75
+# A part that lacks its first dose has about as many readings before its next one as after it.
+_BASELINE_SHARE = 0.4
 
 
 def experiment_labels(
@@ -70,16 +72,22 @@ def _runs_side_by_side(
 ) -> Array:
     """Return the rows whose `labels` hold two codes that each begin with a dose, and overlap.
 
-    A flag instead divides the doses of one experiment, so that one part begins with a reading, or
-    begins after the other has ended.
+    A flag instead divides the doses of one experiment, so that one part begins with readings, or
+    begins after the other has ended. Baseline readings are few beside those of the first dose.
     """
-    rows = pd.DataFrame({"time": time, "code": codes})
-    rows["dose"], rows["reading"] = rows["time"].where(gives_dose), rows["time"].where(has_reading)
-    own = rows.groupby([*labels, codes])
-    first, end = own.transform("min"), own["time"].transform("max")
-    is_whole = first["dose"] <= first["reading"].fillna(np.inf)
-    overlaps = is_whole & (first["dose"] < end.where(is_whole).groupby(labels).transform("min"))
-    return np.asarray(rows["code"].where(overlaps).groupby(labels).transform("nunique") > 1)
+    parent = pd.Series(time).groupby(labels).ngroup().to_numpy()
+    rows = pd.DataFrame({"parent": parent, "end": time})
+    keys, doses = [parent, codes], rows["end"].where(gives_dose)
+    rows["first"] = first = doses.groupby(keys).transform("min")
+    second = doses.where(doses > first).groupby(keys).transform("min").fillna(np.inf)
+    rows["before"] = has_reading & (time < first)
+    rows["after"] = has_reading & (time >= first) & (time < second)
+    own = rows.groupby(keys).agg(
+        {"parent": "min", "first": "min", "end": "max", "before": "sum", "after": "sum"}
+    )
+    own = own[own["before"] <= _BASELINE_SHARE * own["after"]].sort_values("first")
+    overlaps = own["first"] < own.groupby("parent")["end"].shift()
+    return np.isin(parent, own["parent"][overlaps])
 
 
 def shares_labels(labels: Array, chosen: Array) -> Array:
