@@ -116,10 +116,12 @@ def test_each_input_has_its_own_method_for_all_responses(rng):
     assert_allclose(fit.predict(table)[:, 0], exact(LEVELS, "next"), atol=0.03)
 
 
-def test_new_rows_files_and_exports_keep_the_choice(tmp_path, rng):
+@pytest.mark.parametrize("end", ["", "; A", "; A  # The level."])
+def test_new_rows_files_and_exports_keep_the_choice(end, tmp_path, rng):
     y = exact(INFUSION, "previous") + rng.normal(0, 1e-4, 24)
-    fit = FormulaRegressor("dy/dt = g*u - k*y").fit(pd.DataFrame({"t": T, "u": INFUSION}), y)
-    assert fit.formula == "dy/dt = g*u - k*y"
+    text = "dA/dt = g*u - k*A" + end
+    fit = FormulaRegressor(text).fit(pd.DataFrame({"t": T, "u": INFUSION}), y)
+    assert fit.formula == text
     fit.save(tmp_path / "tank.steadfit")
     scope, smooth = {}, pd.DataFrame({"t": T, "u": WAVE})
     exec(WRITERS["python"](Program.of(fit)), scope)

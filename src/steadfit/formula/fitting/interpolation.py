@@ -134,7 +134,10 @@ def with_interpolations(inputs: FitInputs, methods: dict[str, str]) -> FitInputs
     if not (stepped := [pair for pair in methods.items() if pair[1] != "linear"]):
         return inputs
     spec = inputs.spec
-    text = "\n".join([spec.equation.text, *(interpolation_text(*pair) for pair in stepped)])
+    # Only a new line ends a comment, and only a semicolon ends a statement with no left side.
+    text = spec.equation.text.rstrip()
+    text += "\n" if "#" in text.rpartition("\n")[2] else ""
+    text = "; ".join([text, *(interpolation_text(*pair) for pair in stepped)])
     equation = spec.equation.with_interpolations(text, stepped)
     spec = specify(equation, spec.observed, spec.settings.resolved(formula=text), spec.noise.weight)
     notes = (_stepped_note(*pair) for pair in stepped)
