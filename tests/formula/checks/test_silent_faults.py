@@ -45,8 +45,8 @@ def test_an_outlier_is_named_among_limits_and_errors_in_x(single, cases, warned)
 
 
 @pytest.mark.parametrize(("row", "cell"), [(2, "<0.1"), (20, ">4"), (28, "4")])
-def test_a_wild_limit_is_named_and_so_is_a_wild_reading_amid_limits(single, warned, rng, row, cell):
-    x = np.linspace(0, 5, 30)
+def test_a_wild_limit_is_named_and_so_is_a_wild_reading_amid_limits(single, warned, row, cell):
+    x, rng = np.linspace(0, 5, 30), np.random.default_rng(4)
     y = 5 * np.exp(-x / 2) + rng.normal(0, 0.2, 30)
     table = pd.DataFrame({"x": x, "y": [f"{one:.3f}" if one > 2 else "<2" for one in y]})
     assert not warned(single("y = a*exp(-k*x)", table))

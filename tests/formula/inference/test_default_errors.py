@@ -261,6 +261,14 @@ def test_replicates_above_a_limit_show_a_missing_term_and_no_other(grouped, rng)
     assert np.mean(p_values[20:]) == pytest.approx(0.5, abs=0.08)
 
 
+def test_a_few_places_between_two_limits_give_even_p_values(grouped, rng):
+    g, x = np.arange(200).repeat(30), np.tile(np.linspace(0, 10, 10).repeat(3), 200)
+    y = 10 * np.exp(-0.3 * x) + rng.normal(0, 0.6, len(x))
+    cells = [">7" if one > 7 else "<2" if one < 2 else str(one) for one in y]
+    fit = grouped("y = a*exp(-k*x)", pd.DataFrame({"g": g, "x": x, "y": cells}), "g")
+    assert fit.parameter_table().lack_of_fit_p.mean() == pytest.approx(0.5, abs=0.1)
+
+
 def test_one_place_between_two_limits_shows_no_lack_of_fit(grouped, rng):
     g, x = np.arange(20).repeat(12), np.tile(np.repeat([0.0, 2.5, 15.0], 4), 20)
     y = 10 * np.exp(-0.3 * x) + rng.normal(0, 0.2, len(x))
