@@ -76,9 +76,9 @@ class DistillationSet:
             problem.X[problem.held_out[own]],
             oof.truth.take(own),
             *(values[own] for values in (problem.offset, oof.predicted, oof.constant)),
-            problem.subject if problem.by_traits else None,
         )
-        return replace(plain, cases=[cls.of(case) for case in cases])
+        subject = problem.subject if problem.by_traits else None
+        return replace(plain, subject=subject, cases=[cls.of(case) for case in cases])
 
 
 def distil(

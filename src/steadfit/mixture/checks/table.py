@@ -22,6 +22,7 @@ from steadfit.mixture.data.columns import (
 from steadfit.mixture.families.family import CategoricalFamily
 from steadfit.mixture.fitting.fit import MixtureFit
 from steadfit.mixture.fitting.gaussian import GaussianFit
+from steadfit.mixture.fitting.mixed_type import MixedTypeFit
 from steadfit.mixture.prediction import score_rows
 from steadfit.mixture.result import MixedTypeModel
 
@@ -106,7 +107,7 @@ def check_rows(fit: MixtureFit) -> Iterator[Finding]:
     """Note rows that have empty cells, and weights that are the shares of a histogram."""
     has_empty_column = isinstance(fit, GaussianFit) and np.isnan(fit.survey.low).any()
     if fit.n_incomplete and not has_empty_column:
-        rare = not isinstance(fit, GaussianFit) and any(own.levels for own in fit.model.readers)
+        rare = isinstance(fit, MixedTypeFit) and any(own.levels for own in fit.model.readers)
         cells = "empty cells or rare levels" if rare else "empty cells"
         yield note(
             "empty_cells",
