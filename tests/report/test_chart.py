@@ -97,6 +97,17 @@ def test_a_dosed_curve_decays_between_its_rows_and_jumps_at_each_dose(amount):
 
 
 @pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
+def test_a_stepped_input_that_the_response_reads_is_drawn_in_steps():
+    def curve(t):
+        return np.exp(-np.maximum(t - 3, 0)) - np.exp(-t) + (t < 3)
+
+    t, text = np.arange(8.0), "dx/dt = u - k*x; x(0) = 0; y = x + u; interpolation(u) = previous"
+    table = pd.DataFrame({"t": t, "u": 1.0 * (t < 3), "y": curve(t)})
+    trace = Chart.of(FormulaRegressor(text).fit(table), table).series[0].trace
+    np.testing.assert_allclose(trace.y, curve(trace.x), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
 def test_the_worst_groups_of_a_joint_fit_are_those_furthest_from_their_curves():
     misses = {"lone": [0], "level": [0.01, -0.01], "near": [0.1, -0.1], "far": [1, -1], "off": [2]}
     x = {"lone": [1], "level": [1, 1], "near": [1, 9], "far": [1, 9], "off": [0]}

@@ -267,7 +267,7 @@ class Response:
     ) -> pd.DataFrame:
         """Return the rows of rate equations, with a grid over them and a point before each dose.
 
-        A column that the response reads, such as a body weight, is interpolated as an input is.
+        A column that the response reads, such as a body weight, is interpolated linearly.
         """
         spec, rows = self._fit.spec, rows.iloc[numbers(rows[column]).argsort(kind="stable")]
         columns = {name: numbers(rows[name]) for name in self.columns}
@@ -281,7 +281,8 @@ class Response:
         between = on_grid.iloc[np.zeros(len(grid), int)].assign(**{column: grid})
         both = pd.concat([rows.assign(**columns), between], ignore_index=True)
         read = columns_in(*filter(None, [spec.equation.left, spec.equation.right]))
-        for name in columns.keys() & read:
+        inputs = spec.equation.rates.inputs if spec.equation.rates else ()
+        for name in (columns.keys() & read).difference(inputs):  # The curve fills those itself.
             known = ~np.isnan(values := columns[name])
             # A value in a column that gives doses by itself would be one more dose.
             if known.any() and (name,) not in doses:
