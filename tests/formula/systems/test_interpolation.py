@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from steadfit import FormulaRegressor, SteadfitError, fit_groups, load
+from steadfit.formula import cures
 from steadfit.formula.export import WRITERS, Program
 
 pytestmark = pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
@@ -104,6 +105,24 @@ def test_groups_have_one_method(shared, method, rng):
     fit = fit_groups(TEXT, runs, "run", shared=shared)
     assert method_of(fit) == method
     assert_allclose(fit.parameter_table()["k"], 0.5, rtol=0.06)
+
+
+@pytest.mark.parametrize(("effect", "method"), [(1, "next"), (1e-4, "previous")])
+def test_short_groups_are_fitted_again_only_if_the_input_matters(effect, method, rng, monkeypatch):
+    refits, solve_again = [], cures.solve_again
+
+    def counted(*arguments):
+        refits.append(arguments)
+        return solve_again(*arguments)
+
+    monkeypatch.setattr(cures, "solve_again", counted)
+    u = 1 + effect * (T[:4] > 1)
+    y = np.where(T[:4] > 0, exact(u, "next"), np.nan)
+    runs = {
+        run: pd.DataFrame({"t": T[:4], "u": u, "y": y + rng.normal(0, 0.01, 4)}) for run in "abcdef"
+    }
+    assert method_of(fit_groups(TEXT, runs, "run")) == method
+    assert bool(refits) == (effect == 1)
 
 
 def test_each_input_has_its_own_method_for_all_responses(rng):

@@ -18,6 +18,7 @@ from steadfit.core.types import Array
 from steadfit.formula.fitting.batch import BatchFit
 from steadfit.formula.language.processes import INTERPOLATIONS, columns_in
 from steadfit.formula.language.statements import interpolation_text
+from steadfit.formula.noise.losses import SQUARED
 from steadfit.formula.problem.inputs import FitInputs
 from steadfit.formula.problem.rows import FitRows, Keys, read_rows
 from steadfit.formula.problem.specify import specify
@@ -30,7 +31,8 @@ _LEAST_STEP = 0.25  # The largest step of a staircase is over this share of its 
 _STEPPED_SHARE = 0.75  # Of all its movement, a staircase makes at least this share in single steps.
 # These are falls in the deviance: one that is worth a new fit, and one that is 20 times as likely.
 _PROMISING_GAIN, _CLEAR_GAIN = 2.0, 6.0
-_TRIAL_STEPS = 10
+_TRIAL_STEPS = 3
+_VISIBLE_SHIFT = 1.0  # A curve that moves by less, in residual variances, makes no clear gain.
 _PATTERNS = (
     "residual_pattern",
     "slight_pattern",
@@ -93,28 +95,39 @@ def promising_methods(
     """Yield the `methods` with another one for this input, where a few steps show a gain by it.
 
     The steps begin at the fit `found`, and move each group by itself. So they show nothing if the
-    groups have few rows, and then every method is promising.
+    groups have few rows, and then every method that moves the curve is promising.
     """
     is_fitted = found.fits.fitted[rows.groups].nonzero()[0]
     params, batch = found.fits.params[rows.groups[is_fitted]], rows.batch.take(is_fitted)
     if spec.has_own_levels:
         batch = weight_by_spread(ResponseCells(batch, len(spec.responses)), spec.loss)
-    working = Residuals.at(LeastSquares(spec.curve, batch), spec.loss, params).working
-    dof = batch.sizes - len(spec.start)
+    at_fit = Residuals.at(LeastSquares(spec.curve, batch), spec.loss, params)
+    working, dof = at_fit.working, batch.sizes - len(spec.start)
 
-    def deviance(trial: dict[str, str]) -> float:
+    def problem_with(trial: dict[str, str]) -> LeastSquares:
         other = with_interpolations(inputs, trial)
         with read_rows(other, rows.needed, 0) as read:
             own = read.batch.take(is_fitted)  # Its empty cells may be filled in another way.
         own = replace(working.batch, x=own.x, context=own.context, _cache={})
-        curve = other.spec.curve.loosen_tolerance()
-        problem = LeastSquares(curve, own, deadline=spec.settings.deadline)
+        return LeastSquares(other.spec.curve.loosen_tolerance(), own, None, spec.settings.deadline)
+
+    def deviance(problem: LeastSquares) -> float:
         cost = problem.solve(params, max_steps=_TRIAL_STEPS).cost
         return float(np.maximum(dof, 0) @ np.log(cost + working.rounding_cost))
 
-    usual, has_few_rows = deviance(methods), np.median(dof) < len(spec.start)
+    def shift(problem: LeastSquares) -> float:
+        moved = Residuals.at(problem, SQUARED, params).weighted - at_fit.weighted
+        squares = working.batch.group_sum(moved**2)
+        return float(batch.sizes @ (squares / (at_fit.squares.cost + working.rounding_cost)))
+
+    has_few_rows = np.median(dof) < len(spec.start)
+    usual = np.nan if has_few_rows else deviance(problem_with(methods))
     for trial in (methods | {name: one} for one in INTERPOLATIONS if one != methods[name]):
-        if has_few_rows or not deviance(trial) >= usual - _PROMISING_GAIN:
+        if has_few_rows:
+            is_futile = shift(problem_with(trial)) < _VISIBLE_SHIFT
+        else:
+            is_futile = deviance(problem_with(trial)) >= usual - _PROMISING_GAIN
+        if not is_futile:
             yield trial
 
 
