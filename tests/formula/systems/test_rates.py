@@ -345,3 +345,20 @@ def test_a_state_that_slides_is_named_and_the_advice_works(rng):
     smooth = text.replace("where(x < c, P, 0)", "P/(1 + exp((x - c)/0.001))")
     fit = FormulaRegressor(smooth).fit(table)
     assert fit.params_ == pytest.approx({"P": 1.2, "c": 2.5, "k": 0.3}, rel=0.15)
+
+
+@pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
+@pytest.mark.parametrize(
+    ("rate", "start"),
+    [
+        ("where(x < c, P, Q) - k*x", {"c": 2, "P": 1.2, "Q": 0.7, "k": 0.2}),
+        ("P - V*abs(x)/(K^n + abs(x)^n)", {"P": 1.2, "V": 2, "K": 3, "n": 0.9}),
+    ],
+    ids=["a threshold that is crossed", "no jump"],
+)
+def test_a_state_that_does_not_slide_is_not_said_to(rate, start):
+    t, crossing = np.linspace(0, 10, 30), 5 * np.log(1.5)
+    x = np.where(t < crossing, 6 * -np.expm1(-t / 5), 3.5 - 1.5 * np.exp((crossing - t) / 5))
+    table = pd.DataFrame({"t": t, "x": x + np.random.default_rng(1).normal(0, 0.12, 30)})
+    fit = FormulaRegressor(f"dx/dt = {rate}; x(0) = 0", start=start, search=False).fit(table)
+    assert "sliding_state" not in [one.code for one in fit.findings_]

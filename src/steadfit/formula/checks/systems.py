@@ -12,6 +12,8 @@ from steadfit.core.messages import WHERE, setting
 from steadfit.core.text import counted, number, quoted
 from steadfit.formula.checks.context import CheckContext, Flag, flag_groups
 from steadfit.formula.curves.batch import Batch
+from steadfit.formula.language.expression import walk
+from steadfit.formula.language.processes import JUMPS
 from steadfit.formula.solvers.least_squares import LeastSquares
 
 _MATERIAL_SHIFT = 0.1  # A parameter that moves by this share of its standard error has moved.
@@ -68,14 +70,15 @@ def _check_sliding(context: CheckContext) -> Iterator[Flag]:
     enter such values, and so ends at their edge, where some rate is zero or balances another.
     """
     at_fit, rates = context.residuals, context.spec.equation.rates
-    if not (rates and rates.state_tests):
+    if not (rates and rates.state_tests and any(node.op in JUMPS for node in walk(rates.rates))):
         return
     curve, batch, params = at_fit.problem.curve, at_fit.problem.batch, at_fit.params
-    reach = np.nan_to_num(context.half_widths, posinf=0)
+    # The others follow each parameter to its interval's end. To move it alone would leave the data.
+    reach = context.fits.uncertainty.correlation * context.half_widths[:, None, :]
     fails = np.zeros(len(batch), bool)
-    for unit in np.eye(params.shape[1]):
+    for step in np.nan_to_num(reach, posinf=0, neginf=0).swapaxes(0, 1):
         for side in (-1, 1):
-            moved = np.clip(params + side * unit * reach, curve.lower, curve.upper)
+            moved = np.clip(params + side * step, curve.lower, curve.upper)
             fails |= batch.group_max(np.isnan(curve.values(moved, batch)))
     message = (
         "The equations cannot be solved for some values within the 95% intervals, as when a state "
