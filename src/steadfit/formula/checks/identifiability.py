@@ -25,6 +25,7 @@ from steadfit.formula.solvers.residuals import Residuals
 _HIGH_CORRELATION = 0.995
 _WIDE_INTERVAL = 0.2  # An interval whose half-width is this share of the value may be open.
 _UNLIMITED_ERROR = 10  # Without a profile, an error this many times the value means no limit.
+_FLAT_ERROR = 1e8  # A profile steps by the error, and with one so large it finds only overflow.
 _NEARLY_ONE = 0.05  # A power so near 1 is written as 1.
 _SATURATED = warning(
     "no_degrees_of_freedom",
@@ -185,7 +186,7 @@ def _open_intervals(context: CheckContext) -> Array:
         with suppress(OutOfTime):  # A fit that ends after its time limit is warned of as a whole.
             for index, groups, is_open in _profiled_ends(context, loose & ~shared):
                 unbounded[groups, index] = is_open
-    return unbounded
+    return unbounded | (loose & (fits.uncertainty.stderr > _FLAT_ERROR * sizes))
 
 
 def _profiled_ends(context: CheckContext, loose: Array) -> Iterator[tuple[int, Array, Array]]:
