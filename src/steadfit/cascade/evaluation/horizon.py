@@ -7,6 +7,7 @@ import numpy as np
 from scipy import stats
 
 from steadfit.cascade.data.dates import is_date
+from steadfit.cascade.data.folds import FORWARD_FOLDS
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 
 # The target's swings are measured in this many stretches of time, and count as growing if the slope
@@ -14,6 +15,8 @@ from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 _STRETCHES, _GROWTH_Z = 12, 2.0
 # Swings that begin near zero have no steady rate, and would be extrapolated without bound.
 _MOST_GROWTH = 4.0
+# The first fold learns from only half of the history, so the second counts this many times as much.
+_RECENCY = 2.0
 
 
 def lead_times(oof: OutOfFold, times: np.ndarray) -> np.ndarray:
@@ -62,15 +65,21 @@ def error_growth(oof: OutOfFold, y: np.ndarray) -> np.ndarray:
     if not (abs(line.slope) if shrinks else line.slope) > _GROWTH_Z * line.stderr:
         return steady
     since = np.nanmax(times) + lead_times(oof, times).mean() - times[oof.problem.held_out]
-    return np.exp(np.minimum(line.slope * since, np.log(_MOST_GROWTH)))
+    # A trend that multiplies shows how much more they can grow.
+    most = max([_MOST_GROWTH, *(own.max() / own.min() for own in oof.problem.scales[-1:])])
+    return np.exp(np.minimum(line.slope * since, np.log(most)))
 
 
 def with_growth(oof: OutOfFold) -> OutOfFold:
     """Return a forecast whose scores are those to expect after the table."""
-    if ((factors := error_growth(oof, oof.problem.y)) == 1).all():
-        return oof
-    growth = np.sqrt(np.average(factors**2, weights=oof.weights * oof.errors**2))
-    return replace(oof, truth=replace(oof.truth, growth=float(growth)))
+    truth, folds, recency = oof.truth, oof.problem.folds, np.ones(len(oof.y))
+    if len(folds) == FORWARD_FOLDS and oof.data.classes is None:
+        recency[len(folds[0].test) :] = _RECENCY
+        truth = replace(truth, weights=recency * (1 if truth.weights is None else truth.weights))
+    if ((factors := error_growth(oof, oof.problem.y)) != 1).any():
+        growth = np.sqrt(np.average(factors**2, weights=recency * oof.weights * oof.errors**2))
+        truth = replace(truth, growth=float(growth))
+    return replace(oof, truth=truth)
 
 
 def with_drift(intervals: Any, own: OutOfFold, later: OutOfFold, within: OutOfFold) -> Any:

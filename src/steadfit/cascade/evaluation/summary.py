@@ -49,11 +49,11 @@ def fit_record(
         baselines["seasonal_naive"] = {**truth.scores(forecast), "period": period}
     if offsets.base:
         baselines["base"] = truth.scores(oof.problem.offset)
-    # The nodes learn rates, count each row by its exposure, and know of no growth.
+    # The nodes learn rates, count each row by its exposure, and know of no growth or recency.
     factor = 1.0
-    if truth.exposures is not None or truth.growth != 1:
-        loss = oof.problem.loss((oof.constant - oof.problem.offset) / oof.problem.scale)
-        factor = truth.error(oof.constant) / objective.to_measure(loss or 1.0)
+    if truth.exposures is not None or (oof.data.time and oof.data.classes is None):
+        loss = float(np.average(oof.errors**2, weights=oof.weights))
+        factor = truth.error(oof.predicted) / objective.to_measure(loss or 1.0)
     nodes = [
         {
             "name": node.name,

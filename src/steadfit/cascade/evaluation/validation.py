@@ -111,7 +111,7 @@ def choose_validation(
     if settings.has_own_folds and not is_random(problem):
         return Validation()
     subject = find_subject(data, encoding, problem, resources)
-    time = find_time(data, encoding, problem, resources)
+    time = find_time(data, encoding, problem, subject, resources)
     if not (subject or time):
         subject = find_batches(data, encoding, problem, resources)
     if settings.cv is None:

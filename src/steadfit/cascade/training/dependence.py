@@ -125,7 +125,10 @@ def find_batches(
         if name in data.monotone or _OCCASION_NAME.search(name):
             continue
         own = _repeated_labels(data.frame[name], fractions=False, least=N_FOLDS)
-        if own is not None and (np.diff(own) >= 0).all():
+        if own is None or (np.diff(own) < 0).any():
+            continue
+        # Unless neighbours are alike within its runs too, the table is merely sorted by it.
+        if lag_one_autocorrelation(_less_own_mean(problem.y, own)) >= SERIAL:
             runs[name] = own
     if not (runs and (cost := blocking_cost(problem, resources))):
         return None
@@ -273,7 +276,11 @@ def _is_measurement(
 
 
 def find_time(
-    data: Dataset, encoding: Encoding, problem: LearningProblem, resources: Resources
+    data: Dataset,
+    encoding: Encoding,
+    problem: LearningProblem,
+    subject: Dependence | None,
+    resources: Resources,
 ) -> Dependence | None:
     """Return the column of dates or years along which the rows or their errors change, if any."""
     rows = sample_positions(len(problem.y), PROBE_ROWS, problem.seed)
@@ -295,7 +302,16 @@ def find_time(
         gain = forward.gain(forward.errors(predicted), within)
         if gain.is_significant(_LEAST_SHARE, _LEAST_Z) or _moves_with(times, problem.y[rows]):
             return Dependence(name, gain.share)
+        if subject:  # In many short series, their differences may drown a change that all share.
+            own = subject_numbers(data.frame[subject.column])[rows]
+            short = len(np.unique(times)) < len(np.unique(own))
+            if short and _moves_with(times, _less_own_mean(problem.y[rows], own)):
+                return Dependence(name, gain.share)
     return None
+
+
+def _less_own_mean(y: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    return y - pd.DataFrame(y).groupby(groups).transform("mean").to_numpy().reshape(y.shape)
 
 
 def _moves_with(times: np.ndarray, y: np.ndarray) -> bool:

@@ -31,11 +31,11 @@ from steadfit.core.text import counted
 PROBE = Booster("probe", rate=0.25, leaves=15, split_share=1.0, rounds=50)
 PROBE_ROWS = 5_000
 PROBE_FOLDS, _LEAST_TIMES = 3, 12
-# A wrong trend extrapolates badly, so one must cut the loss to this share of that without any.
+# A wrong trend extrapolates badly, so one must cut the loss to this share of that without any,
+# and gain in every fold. One that wins only on the whole is largely lucky, and flatters the score.
 _TREND_GAIN = 0.85
 # Growth beyond this many e-folds is no longer a forecast, and would overflow.
 _MOST_GROWTH = 50.0
-_LEAST_SCALE = 1e-12  # A trend that has died away can still be divided by.
 _IRLS_STEPS = 8  # Newton's method has settled by then.
 # A season may have so many steps: one, a year of quarters, a week of working days, and so on.
 _PERIODS = (1, 4, 5, 7, 12, 24, 48, 52, 96, 168, 365)
@@ -93,7 +93,8 @@ class Trend:
 
     def scale(self, values: Any) -> Any:
         """Return the factor for the nodes' predictions, where the trend has these `values`."""
-        return np.maximum(1 - values / self.zero, _LEAST_SCALE) if self.multiplies else 1.0
+        # Divided by less, the rounding of the target would drown the rows that are large.
+        return np.maximum(1 - values / self.zero, ROUNDING) if self.multiplies else 1.0
 
     def apply(self, values: Any, predicted: Any) -> Any:
         """Return the nodes' predictions with the trend's `values` put back."""
@@ -199,12 +200,16 @@ def trend_offsets(
     forms = [None, partial(_trend_by_fold, axis, None)]
     if problem.y.min() > zero - ROUNDING and zero < 0 and problem.objective.name != "relative":
         forms.append(partial(_trend_by_fold, axis, zero))
-    best, least, errors = None, np.inf, []
+    best, flat, least, errors = None, np.inf, np.inf, []
     for form in forms:
         trial = form(plain).taken_from(plain) if form else plain
         for probe in cross_validate(trial, [PROBE], resources):
-            if (loss := trial.loss(probe.predicted)) < least:
-                best, least = form, loss if form else _TREND_GAIN * loss
+            squares = trial.weights[trial.held_out] * trial.errors(probe.predicted) ** 2
+            losses = np.array([own.sum() for own in trial.split_by_fold(squares)])
+            if losses.sum() < least and (losses < flat).all():
+                best, least = form, losses.sum()
+                if not form:
+                    flat, least = losses, _TREND_GAIN * least
                 errors = trial.split_by_fold(trial.scale * (trial.remainder - probe.predicted))
     if best:
         chosen = best(problem)
