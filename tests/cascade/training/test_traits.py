@@ -54,6 +54,20 @@ def test_the_label_then_adds_the_same_to_each_row_also_when_compact(sloped, monk
         assert np.ptp(first - second) < 1e-4 < abs(first[0] - second[0])
 
 
+def test_a_compact_model_keeps_each_subjects_mean_count(monkeypatch):
+    """Without its label, some of a store's rates come out as zero, which has no logarithm."""
+    monkeypatch.setattr(distillation, "_TREES", 100)
+    monkeypatch.setattr(distillation, "_MOST_ROWS", 10_000)
+    X, level, _ = stores(120, 10)
+    X["z"] = np.random.default_rng(1).normal(size=len(X))
+    score = (level + X["size"] * X.x + 2 * X.urban * X.z).clip(-6, 6)
+    model = fitted(X, np.random.default_rng(2).poisson(10 * np.exp(score / 2)), loss="poisson")
+    whole, compact = (
+        pd.Series(own.predict(X)).groupby(X.store_id).mean() for own in (model, model.compact())
+    )
+    assert compact.to_numpy() == pytest.approx(whole.to_numpy(), rel=0.25)
+
+
 @pytest.mark.parametrize("settings", [{}, {"cv": 3}, {"monotone": {"refitted": 1}}])
 def test_a_refit_late_in_the_table_counts_for_other_stores_too(settings):
     X, level, _ = stores(40, 30)

@@ -37,6 +37,7 @@ _NEIGHBOURS, _SEARCHED_ROWS = 10, 10_000
 _SWAPPED, _STRAY = 0.5, 0.1
 # A probability or a rate whose log is this far below its usual value is as good as zero.
 _LOWEST_SCORE = 7.0
+_MATCHING_STEPS = 10  # Only a probability needs more than one.
 
 
 @dataclass(frozen=True)
@@ -177,11 +178,17 @@ def _with_random_effects(
     student: NodeModel, teacher: Cascade, X: np.ndarray, subject: int, encoding: Encoding
 ) -> NodeModel:
     """Add what each subject's label adds to the teacher's answers, in trees that read only that."""
-    known, new = (
-        student.target.apply(teacher.predict(own)) for own in (X, _as_new(X, subject, encoding))
-    )
-    codes, n_codes = X[:, subject].astype(int), encoding.levels[subject]
-    effects = np.bincount(codes, known - new, n_codes) / np.bincount(codes, None, n_codes).clip(1)
+    link, codes, n_codes = student.target, X[:, subject].astype(int), encoding.levels[subject]
+    new, effects = link.apply(teacher.predict(_as_new(X, subject, encoding))), np.zeros(n_codes)
+
+    def mean_score(values: np.ndarray) -> np.ndarray:
+        sizes = np.bincount(codes, None, n_codes).clip(1)
+        return link.apply(np.bincount(codes, values, n_codes) / sizes)
+
+    # Each subject's mean is matched. A mean of logs would follow the rates that are nearly zero.
+    known = mean_score(link.undo(link.apply(teacher.predict(X))))
+    for _ in range(_MATCHING_STEPS):
+        effects += known - mean_score(link.undo(new + effects[codes]))
     columns = zip(student.categories.columns, student.categories.means, strict=True)
     means = [effects.astype(own.dtype) if at == subject else own for at, own in columns]
     y = effects.repeat(_STUDENT.leaf_rows)  # Each subject can then have a leaf of its own.
