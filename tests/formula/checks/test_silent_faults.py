@@ -93,6 +93,12 @@ def test_a_step_that_ends_at_a_limit_sets_no_slope(single):
     assert "'b'" in finding(fit, "poorly_determined").message
 
 
+def test_a_rate_of_exactly_zero_has_limits(single):
+    table = pd.DataFrame({"x": np.arange(8.0), "y": [20, 22, 19, 21, 21, 19, 22, 20]})
+    fit = single("y = a*exp(k*x)", table)
+    assert "poorly_determined" not in [one.code for one in fit.findings_]
+
+
 def test_each_groups_outlier_is_named(grouped, decays):
     table = decays([20] * 300)
     table.loc[[45, 4010], "y"] += 3

@@ -186,7 +186,12 @@ def _open_intervals(context: CheckContext) -> Array:
         with suppress(OutOfTime):  # A fit that ends after its time limit is warned of as a whole.
             for index, groups, is_open in _profiled_ends(context, loose & ~shared):
                 unbounded[groups, index] = is_open
-    return unbounded | (loose & (fits.uncertainty.stderr > _FLAT_ERROR * sizes))
+    if (flat := loose & (fits.uncertainty.stderr > _FLAT_ERROR * sizes)).any():
+        # Any error is large beside a value that is as good as zero.
+        problem, params = context.residuals.problem, context.residuals.params
+        both = (problem.curve.values(own, problem.batch) for own in (params, params * ~flat))
+        flat &= problem.batch.group_max(~np.isclose(*both, atol=0))[:, None]
+    return unbounded | flat
 
 
 def _profiled_ends(context: CheckContext, loose: Array) -> Iterator[tuple[int, Array, Array]]:
