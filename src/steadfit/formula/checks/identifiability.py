@@ -189,8 +189,8 @@ def _open_intervals(context: CheckContext) -> Array:
     if (flat := loose & (fits.uncertainty.stderr > _FLAT_ERROR * sizes)).any():
         # Any error is large beside a value that is as good as zero.
         problem, params = context.residuals.problem, context.residuals.params
-        both = (problem.curve.values(own, problem.batch) for own in (params, params * ~flat))
-        flat &= problem.batch.group_max(~np.isclose(*both, atol=0))[:, None]
+        fitted, zeroed = (problem.curve.values(p, problem.batch) for p in (params, params * ~flat))
+        flat &= problem.batch.group_max(~np.isclose(zeroed, fitted, atol=0))[:, None]
     return unbounded | flat
 
 
