@@ -200,7 +200,7 @@ def trend_offsets(
     forms = [None, partial(_trend_by_fold, axis, None)]
     if problem.y.min() > zero - ROUNDING and zero < 0 and problem.objective.name != "relative":
         forms.append(partial(_trend_by_fold, axis, zero))
-    best, flat, least, errors = None, np.inf, np.inf, []
+    best, flat, least, errors = None, np.array([np.inf]), np.inf, []
     for form in forms:
         trial = form(plain).taken_from(plain) if form else plain
         for probe in cross_validate(trial, [PROBE], resources):
