@@ -10,6 +10,7 @@ from steadfit.core.findings import note
 from steadfit.formula.attempt import Attempt, deviance_of, solve, solve_again
 from steadfit.formula.checks.context import Flag
 from steadfit.formula.checks.convergence import fit_budget
+from steadfit.formula.checks.residual_patterns import SLIGHT
 from steadfit.formula.checks.scatter import SIGMA_TOO_SMALL
 from steadfit.formula.fitting.interpolation import (
     interpolations_by_shape,
@@ -106,10 +107,11 @@ def _with_remedies(attempt: Attempt, seed: int) -> Attempt | None:
 def _with_term_for_uneven_noise(attempt: Attempt, seed: int) -> Attempt:
     """Warn of a missing term if that is why a short table's noise seems to grow with the curve.
 
-    In a longer table, the tests for a pattern tell the two apart.
+    In a longer table, the tests for a pattern tell the two apart. A slight misfit earns no warning.
     """
     _, spec, rows, _, found = attempt
     is_doubtful = not rows.keys and rows.sizes[0] < FEW_ROWS and found.fits.noise.power[0] > 0
+    is_doubtful = is_doubtful and found.sums.cost[0] > SLIGHT**2 * found.sums.constant_cost[0]
     if not is_doubtful or attempt.flags("residual_pattern") or fit_budget(spec).expired():
         return attempt
     seen = note("uneven_noise", "The residuals grow with the curve.", columns=spec.curve.columns)

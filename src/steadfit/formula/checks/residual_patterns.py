@@ -26,7 +26,7 @@ from steadfit.formula.solvers.records import select_groups
 from steadfit.formula.solvers.residuals import Residuals, SerialStats
 
 _SIGNIFICANCE = 0.002
-_SLIGHT = 0.005  # Residuals below this share of the data's spread matter little.
+SLIGHT = 0.005  # Residuals below this share of the data's spread matter little.
 _POOR = 0.02  # Only a fit that leaves this share of the variance is tested for rarer patterns.
 _FAINT = 0.02  # In a tail with less than this share of the largest noise, the curve is no guide.
 _CORRELATED = 0.15  # A lag-1 autocorrelation below this hardly changes a standard error.
@@ -225,7 +225,7 @@ def _pattern_flags(context: CheckContext, p_values: Array, along: Array) -> Iter
             message = f"{seen}. It looks like noise that drifts, and the errors allow for that. "
             message += "If the noise cannot drift, the formula lacks a term."
             return note("correlated_noise", message, columns=named or columns)
-        if share[group] < _SLIGHT:
+        if share[group] < SLIGHT:
             message = (
                 f"{seen}, though they are only {share[group]:.2%} of the data's spread. The "
                 "formula is close but not exact, so take the errors as lower limits."
