@@ -43,6 +43,7 @@ from steadfit.formula.search.rounding import retreat_from_rounding
 from steadfit.formula.search.samples import SAMPLE_ROWS, Samples
 from steadfit.formula.search.selection import best_of, integrated_size
 from steadfit.formula.search.strategy import SearchResult, find_minima, refine_on_all_rows
+from steadfit.formula.search.structure import natural_sizes
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.descent import gradient_descent
 from steadfit.formula.solvers.irls import Minima, nearest_minima
@@ -266,7 +267,12 @@ def _without_rounding_error(at_fit: Residuals, optimum: Optimum) -> Optimum:
     noise = np.sqrt(cost / at_fit.problem.batch.sizes)[:, None]
     loose = ~(uncertainty.stderr * noise < _LOOSE * np.abs(optimum.params)) & ~uncertainty.held
     # A linear parameter cannot run off alone, so a baseline near zero costs no test.
-    if len(groups := np.flatnonzero((loose & ~curve.linear).any(axis=1))) == 0:
+    if not np.count_nonzero(leads := loose & ~curve.linear):
+        return optimum
+    # Nor does a peak that is well placed near zero.
+    sizes = natural_sizes(curve, optimum.params, at_fit.problem.batch.ranges)
+    leads &= ~(uncertainty.stderr * noise < _LOOSE * sizes)
+    if len(groups := np.flatnonzero(leads.any(axis=1))) == 0:
         return optimum
     before, working = optimum.params[groups], at_fit.working.take(groups)
     params = retreat_from_rounding(working, before, cost[groups], loose[groups])
