@@ -128,10 +128,10 @@ def subject_with_traits(
     No tree sees both a label and traits, so new subjects then need a cascade of their own.
     """
     traits = encoding.names_at(problem.repeats.traits) if problem.repeats else []
-    if traits and data.group in encoding.categories:  # A forecast continues each series.
-        return data.group
     if not traits:
         return None
+    if data.group in encoding.categories:  # A forecast continues each series.
+        return data.group
     subject = find_subject(data, encoding, problem, resources)
     subject = subject or find_needed_label(encoding, problem, resources)
     if subject and {*traits} - {subject.column} and _splits(data.folds[0], data, subject.column):

@@ -19,6 +19,7 @@ from steadfit.core.messages import REPORT, setting
 from steadfit.core.text import counted, listed
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import Flag, flag_groups
+from steadfit.formula.checks.residual_patterns import SLIGHT
 from steadfit.formula.fitting.batch import BatchFit
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.problem.rows import FEWER_PARAMETERS, FitRows, Keys
@@ -27,7 +28,6 @@ from steadfit.formula.solvers.residuals import ResidualSums, lower_median
 
 _NAMED_GROUPS = 6
 _EXCESS_VARIANCE = 50  # A group with this many times the usual variance does not follow the curve.
-_SLIGHT = 2.5e-5  # Residuals below this share of the data's variance matter little.
 _FAMILYWISE_ERROR = 0.005  # The probability of a false alarm in the whole table.
 #: What each significance test warns of, by the code of its finding.
 TESTED = {
@@ -84,7 +84,7 @@ def excess_noise(sums: ResidualSums) -> Array:
     cost = np.maximum(sums.cost, sums.rounding)
     ratio, unexplained = cost / dof / lower_median(cost / dof), cost / sums.constant_cost
     # A larger curve may well be noisier, and with few rows the usual variance is itself uncertain.
-    least_unexplained = max(_SLIGHT, np.sqrt(_EXCESS_VARIANCE) * lower_median(unexplained))
+    least_unexplained = max(SLIGHT**2, np.sqrt(_EXCESS_VARIANCE) * lower_median(unexplained))
     is_noisy = (ratio > _EXCESS_VARIANCE) & (unexplained > least_unexplained)
     p_value = special.fdtrc(dof[is_noisy], np.nansum(dof) - dof[is_noisy], ratio[is_noisy] / 2)
     is_noisy[is_noisy] = p_value < _FAMILYWISE_ERROR / len(ratio)
