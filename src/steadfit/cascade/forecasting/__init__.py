@@ -1,0 +1,1 @@
+"""Forecasts of series that run in time."""
