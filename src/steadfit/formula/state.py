@@ -231,7 +231,7 @@ def _restore_specification(state: State, settings: FormulaSettings) -> Specifica
 
 def _upgrade_noise(table: Array, loss: Loss, noise: Array) -> Array:
     """Return the table of `NoiseValues`, from an older one that holds those of a single part."""
-    if table.shape[1] in (0, len(NoiseValues._fields)):
+    if not 0 < table.shape[1] < len(NoiseValues._fields):
         return table
     values = NoiseValues(noise, table[:, 0] if loss.correlation else 0.0)
     if loss.is_chosen:

@@ -12,7 +12,7 @@ from scipy import optimize, special, stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import r2_score
 
-from steadfit import FormulaRegressor, SteadfitError, load
+from steadfit import FormulaRegressor, SteadfitError, fit_groups, load
 from steadfit.core.findings import quietly
 from steadfit.formula.noise.choices import LOSSES
 from steadfit.formula.plotting import FitView
@@ -264,6 +264,26 @@ def test_each_response_has_its_own_share_of_the_curve(single):
     (finding,) = model.findings_
     assert "2.4% of the curve for A; 3.2% of the curve for B" in finding.message
     assert [model.noise_["sigma_A"], model.noise_["sigma_B"]] == pytest.approx([0.024, 0.032], 0.02)
+
+
+@pytest.mark.parametrize("shared", [None, ["k"]])
+def test_a_chosen_noise_does_not_depend_on_the_units_of_a_response(shared, rng, tmp_path):
+    t = np.tile(np.linspace(0.2, 12, 60), 2)
+    curves = {"A": 10 * np.exp(-0.5 * t), "B": 3 * t**2}
+    table = pd.DataFrame({"t": t, "run": np.repeat([1, 2], 60)})
+    for name, curve in curves.items():
+        table[name] = curve + rng.normal(0, 0.05 * np.hypot(curve, 0.08 * curve.max()))
+    formula, fits = "A = a*exp(-k*t); B = b*t^(4*k)", []
+    for unit in (1, 1000):
+        own = table.assign(B=table.B * unit)
+        fit_groups(formula, own, "run", shared=shared, loss="auto").save(tmp_path / "fit")
+        fits.append(load(tmp_path / "fit"))
+    first, second = fits
+    assert np.allclose(first.table.k_stderr, second.table.k_stderr, rtol=1e-3)
+    assert np.allclose(first.noise_["floor_A"], 0.8, rtol=0.6)
+    assert np.allclose(1000 * first.noise_["floor_B"], second.noise_["floor_B"], rtol=1e-3)
+    bands = [one.predict_table(table)[["A_lower", "A_upper"]] for one in fits]
+    assert np.allclose(*bands, rtol=1e-3, atol=1e-3)
 
 
 def test_slow_drift_on_few_rows_leaves_intervals_bounded(single):

@@ -9,7 +9,7 @@ from steadfit.core.messages import REPORT, setting
 from steadfit.core.text import counted, listed, number
 from steadfit.formula.checks.context import CheckContext, Flag, flag_groups, flag_significant
 from steadfit.formula.inference.noise_size import noise_sums, pearson_dispersion
-from steadfit.formula.inference.noise_values import sigmas_by_response
+from steadfit.formula.inference.noise_values import sizes_by_response
 from steadfit.formula.noise.correlated import effective_dof
 from steadfit.formula.noise.counts import CERTAIN, NARROW, Binomial, NegativeBinomial, Poisson
 from steadfit.formula.noise.values import NoiseValues
@@ -40,14 +40,14 @@ def check_noise_model(context: CheckContext) -> Iterator[Flag]:
 
 
 def _chosen_kind(context: CheckContext) -> Iterator[Flag]:
-    table, sigmas = context.fits.quality.nuisance, sigmas_by_response(context.spec, context.fits)
+    table, sigmas = context.fits.quality.nuisance, sizes_by_response(context.spec, context.fits)
     kinds = kinds_of(NoiseValues.of(table))
 
     def describe(group: int) -> Finding:
         values, sizes = NoiseValues.of(table[group]), []
-        for name, each in sigmas.items():
+        for name, (each, floor) in sigmas.items():
             sigma, share = number(each[group], 2), f"{number(100 * each[group], 2)}% of the curve"
-            even_part = number(each[group] * values.floor * values.peak, 2)
+            even_part = number(each[group] * floor[group], 2)
             size = {
                 "even": f"a standard deviation of {sigma}",
                 "proportional": share,

@@ -78,6 +78,7 @@ class Curve(ABC):
     row_cost = 1
     #: The rows of a group that are enough for a search, or None if it must see them all.
     search_rows: int | None = SEARCH_ROWS
+    n_responses = 1
     #: The sets of like peaks that the search must keep in the order of their centres.
     ordered_peaks: tuple[tuple[ShapeCall, ...], ...] = ()
 

@@ -64,7 +64,7 @@ class SystemCurve(CompiledCurve):
         }
         linear = free_linear_parameters(substitute(self._right, proxies), given)
         super().__init__(parameters, columns, bounds, linear)
-        self.given = self.among(given)
+        self.given, self.n_responses = self.among(given), len(rights)
         self.row_cost = _STAGE_ROW_COST * len(proxies) or len(rights)
         self.search_rows = min((stage.search_rows for stage in stages), default=Curve.search_rows)
         self._set_stages(stages)

@@ -16,6 +16,7 @@ from steadfit.formula.inference import noise_size
 from steadfit.formula.inference.replicates import FTest, lack_of_fit_f_test
 from steadfit.formula.noise.losses import Likelihood, Loss
 from steadfit.formula.noise.robust import OUTLIER_SCALES
+from steadfit.formula.noise.values import NoiseValues
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.noise_levels import ResponseCells
 from steadfit.formula.solvers.residuals import Residuals, Squares
@@ -196,7 +197,11 @@ class Quality:
 
     def of_response(self, number: int) -> Self:
         """Return the measures of fit of one response, in a model that has several responses."""
-        return replace(self, **dict(zip(OF_RESPONSE, self.by_response[:, number].T, strict=True)))
+        own = dict(zip(OF_RESPONSE, self.by_response[:, number].T, strict=True))
+        if self.nuisance.size:
+            values = NoiseValues.of(self.nuisance).of_response(number)
+            own["nuisance"] = values.table(len(self.nuisance))
+        return replace(self, **own)
 
     @property
     def p_value(self) -> Array:

@@ -10,33 +10,34 @@ from steadfit.formula.specification import Specification
 
 
 @np.errstate(all="ignore")
-def sigmas_by_response(spec: Specification, fits: Fits) -> dict[str, Array]:
-    """Return the factor in each response's noise, for a row of the usual weight in each group.
+def sizes_by_response(spec: Specification, fits: Fits) -> dict[str, tuple[Array, Array]]:
+    """Return each response's sigma and floor, for a row of the usual weight in each group.
 
-    The standard deviation is that factor times hypot(floor, curve) ** power.
+    The noise's standard deviation is sigma × hypot(floor, curve) ** power.
     """
-    quality, values = fits.quality, NoiseValues.of(fits.quality.nuisance)
-    each = [quality.of_response(k) for k in range(len(spec.responses))] or [quality]
-    scale = (values.scale if quality.nuisance.size else quality.noise) / values.peak**values.power
-    return {
-        one.observed: scale / own.usual_weight for one, own in zip(spec.each, each, strict=True)
-    }
+    each = [fits.quality.of_response(k) for k in range(len(spec.responses))] or [fits.quality]
+    sizes = {}
+    for one, own in zip(spec.each, each, strict=True):
+        values = NoiseValues.of(own.nuisance)
+        scale = (values.scale if own.nuisance.size else own.noise) / values.peak**values.power
+        sizes[one.observed] = scale / own.usual_weight, values.floor * values.peak
+    return sizes
 
 
 def named_noise(spec: Specification, fits: Fits) -> dict[str, Array]:
     """Return each value of the noise that some group has, with one entry for each group."""
     loss, values, found = spec.loss, NoiseValues.of(fits.quality.nuisance), fits.noise
-    named = {
-        f"sigma_{name}" if spec.responses else "sigma": sigma
-        for name, sigma in sigmas_by_response(spec, fits).items()
-        if not loss.counts
+    sizes = {
+        f"_{name}" if spec.responses else "": own
+        for name, own in sizes_by_response(spec, fits).items()
     }
+    named = {f"sigma{end}": sigma for end, (sigma, _) in sizes.items() if not loss.counts}
     if loss.variance is not EVEN and not (loss.is_chosen or loss.counts):
         named["power"] = np.ones(len(fits))
     drifts = (found.share > 0) & (found.autocorrelation > 0)
     optional = {
         "power": (values.power > 0, values.power),
-        "floor": (values.floor > 0, values.floor * values.peak),
+        **{f"floor{end}": (values.floor > 0, floor) for end, (_, floor) in sizes.items()},
         "tails": (values.tails < np.inf, values.tails),
         "growth": (found.power > 0, np.sqrt(found.ratio)),
         "shared": (found.share > 0, found.share),

@@ -86,7 +86,9 @@ class _NoiseLikelihood:
                 # What x leaves to y is a difference, so the fit's share of the scatter matters.
                 dof = np.maximum(batch.sizes - trial.params.shape[1], 1)
                 residuals = residuals * batch.per_row(np.sqrt(batch.sizes / dof))
-        pools = Batch.of(batch.x, batch.y, batch.weight) if model.is_pooled else batch
+        pools = batch
+        if model.is_pooled:
+            pools = replace(Batch.of(batch.x, batch.y, batch.weight), responses=batch.responses)
         return cls(model, trial, pools, residuals, x_variances, points, np.ones(batch.n_rows))
 
     def relative_sd(self, values: NoiseValues) -> Array:
@@ -242,7 +244,10 @@ def _choose_kind(likelihood: _NoiseLikelihood) -> NoiseValues:
     # A reading that is exact by definition, as at a dose's time, says nothing of the noise.
     likelihood = replace(likelihood, trust=1.0 * (likelihood.residuals != 0))
     pools, table = likelihood.pools, np.array(CANDIDATES)
-    peak = pools.group_max(np.abs(likelihood.trial.fitted)) + 1e-300
+    sizes = np.abs(likelihood.trial.fitted)
+    if (count := likelihood.trial.curve.n_responses) > 1:
+        sizes = sizes * (pools.responses == np.arange(count)[:, None])
+    peak = pools.group_max(sizes) + 1e-300
     is_normal = np.isinf(NoiseValues.of(table).tails)
     length = max(_CELLS_AT_ONCE // pools.n_rows, 1)
     fits, deviances, least = [], [], np.full(len(pools), np.inf)
@@ -253,11 +258,12 @@ def _choose_kind(likelihood: _NoiseLikelihood) -> NoiseValues:
         for first in range(0, len(own), length):
             held = NoiseValues(*own[first : first + length].T[..., None])._replace(peak=peak)
             values, deviance = likelihood.maximise(distribution, held, least)
-            fits.append(np.broadcast_arrays(*values))
+            fits.append(np.broadcast_arrays(*values._replace(peak=1.0)))
             deviances.append(deviance + _PENALTY * count_choices(held))
             least = np.fmin(least, np.fmin.reduce(deviances[-1]))
     best = np.nan_to_num(np.concatenate(deviances), nan=np.inf).argmin(axis=0)
-    return NoiseValues(*np.concatenate(fits, axis=1)[:, best, np.arange(len(best))])
+    chosen = NoiseValues(*np.concatenate(fits, axis=1)[:, best, np.arange(len(best))])
+    return chosen._replace(peak=peak)
 
 
 def _without_outliers(likelihood: _NoiseLikelihood) -> NoiseValues:
