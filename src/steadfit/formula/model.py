@@ -228,6 +228,9 @@ class FormulaModel(Regressor):
         for sigma in (name for spec in self._fit.spec.each for name in spec.noise.sigma_columns):
             if has_names(X) and sigma in (whole := as_frame(X)).columns:
                 frame = frame.assign(**{sigma: whole[sigma].array})
+        for treatment in self._fit.spec.equation.treatments:
+            if treatment.column in frame:
+                treatment.require_known(frame[treatment.column])
         return frame
 
     def _arguments(self) -> State:
@@ -249,7 +252,8 @@ class FormulaModel(Regressor):
         inputs = read_inputs(settings, X, y, sample_weight)
         fit, findings, rows = fit_formula(_whole_if_needed(inputs))
         self._remember_columns(inputs.given, _used_columns(fit), inputs.table.named)
-        self._learn_inputs(fit.range_detector, rows)
+        is_variable = np.isin(fit.spec.curve.columns, fit.spec.equation.variables)
+        self._learn_inputs(fit.range_detector, rows if is_variable.all() else rows[:, is_variable])
         self._keep(fit)
         return findings
 

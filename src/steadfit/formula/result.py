@@ -291,7 +291,8 @@ class FormulaFit:
         """Return the detector of values outside the ranges of the fitted rows."""
         low, high = self.fits.ranges.T  # NaN for a group that was not fitted.
         ends = zip(np.fmin.reduce(low, 1).tolist(), np.fmax.reduce(high, 1).tolist(), strict=True)
-        return RangeDetector(dict(zip(self.spec.curve.columns, ends, strict=True)))
+        ranges = dict(zip(self.spec.curve.columns, ends, strict=True))
+        return RangeDetector({name: ranges[name] for name in self.spec.equation.variables})
 
 
 @np.errstate(all="ignore")

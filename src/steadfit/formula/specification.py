@@ -1,7 +1,7 @@
 """A formula and its settings, checked against a table: all that a fit needs but the rows."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -33,6 +33,7 @@ from steadfit.formula.language.expression import (
 from steadfit.formula.language.parsing import parse_expression
 from steadfit.formula.language.processes import columns_in, process_nodes
 from steadfit.formula.language.statements import quote_name
+from steadfit.formula.language.treatments import plain_name
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.settings import FormulaSettings
 from steadfit.formula.solvers.irls import STEP_LIMIT
@@ -223,11 +224,20 @@ class Specification:
 
     def fill_inputs(self, frame: pd.DataFrame, groups: Array) -> pd.DataFrame:
         """Return the frame with the gaps in a differential equation's input columns filled in."""
-        x = matrix(frame, self.curve.columns) if self.equation.rates else np.empty(0)
+        x = self.matrix(frame, self.curve.columns) if self.equation.rates else np.empty(0)
         if not np.isnan(x).any():
             return frame
-        filled = self.curve.fill_inputs(x, groups).T
-        return frame.assign(**dict(zip(self.curve.columns, filled, strict=True)))
+        filled = dict(zip(self.curve.columns, self.curve.fill_inputs(x, groups).T, strict=True))
+        for one in self.equation.treatments:
+            if one.column in filled:
+                filled[one.column] = one.decode(filled[one.column])
+        return frame.assign(**filled)
+
+    def matrix(self, frame: pd.DataFrame, names: Sequence[str]) -> Array:
+        """Return some columns as an array (n, names), with each treatment's levels as codes."""
+        own = [one for one in self.equation.treatments if one.column in names]
+        codes = {one.column: one.encode(frame[one.column]) for one in own}
+        return matrix(frame.assign(**codes) if codes else frame, names)
 
     def inputs(self, frame: pd.DataFrame, needed: Collection[str] | None = None) -> Array:
         """Return the formula's columns as an array (n, columns).
@@ -235,7 +245,7 @@ class Specification:
         In a system, an empty cell outside the `needed` columns gets a placeholder, the least value
         of its column, so that its row is not dropped.
         """
-        x = matrix(frame, self.curve.columns)
+        x = self.matrix(frame, self.curve.columns)
         if self.is_system:
             needed = self.equation.own_columns if needed is None else needed
             idle = ~np.isin(self.curve.columns, list(needed))
@@ -384,8 +394,13 @@ def known_parameter(
     if name in equation.parameters:
         return str(name)
     for known in (*equation.parameters, *others):
-        if folded(str(name)) == folded(known):
+        if folded(plain_name(str(name))) == folded(known):
             return known
+    if name in equation.indexed:
+        raise SteadfitError(
+            source + f" names {quoted(name)}, which has a value for each level. Name one of "
+            f"{listed(equation.levels_of(name))}."
+        )
     if name in (*equation.columns, *equation.targets):
         hint = " It is a column of the table."
     else:
@@ -395,6 +410,14 @@ def known_parameter(
         source + f" names {quoted(name)}, which is not a parameter.{hint} The parameters are "
         f"{listed(equation.parameters, most=20)}."
     )
+
+
+def known_parameters(
+    name: Any, equation: Equation, source: str, others: Collection[str] = ()
+) -> list[str]:
+    """Return what `known_parameter` does or, for the plain name of a treatment's, every level."""
+    levels = [n for n in (*equation.parameters, *others) if n.startswith(f"{name}[")]
+    return levels or [known_parameter(name, equation, source, others)]
 
 
 def group_name(key: Any) -> str:

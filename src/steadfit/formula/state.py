@@ -4,7 +4,7 @@ The formula is stored as its text and read again, so nothing in a file reaches c
 the parser did not build.
 """
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from steadfit.formula.inference.goodness import OF_RESPONSE, Quality
 from steadfit.formula.inference.noise_covariance import NoiseCovariance
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.language.equation import linear_equation, parse_equation
+from steadfit.formula.language.treatments import Treatment
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.noise.values import NoiseValues
 from steadfit.formula.noise.variance import CANDIDATES
@@ -196,6 +197,7 @@ def _specification_state(spec: Specification) -> State:
         **{name: getattr(spec.settings, name) for name in _RESOLVED},
         "responses": [one.observed for one in spec.responses],
         "mentioned": list(spec.equation.mentioned),
+        "treatments": [list(astuple(one)) for one in spec.equation.treatments],
         "anchors": spec.equation.anchors,
         "target": spec.equation.target,
         "columns": list(curve.columns),
@@ -218,7 +220,12 @@ def _restore_specification(state: State, settings: FormulaSettings) -> Specifica
     else:
         given = None if state.get("responses") else target
         known = [name for name in (*columns, *state.get("mentioned", ())) if name != given]
-        equation = parse_equation(formula, pd.DataFrame(columns=[*dict.fromkeys(known)]), given)
+        treatments = tuple(
+            Treatment(str(name), tuple(map(str, levels)), between_groups=bool(between))
+            for name, levels, _, between in state.get("treatments", ())
+        )
+        head = pd.DataFrame(columns=[*dict.fromkeys(known)])
+        equation = parse_equation(formula, head, given, treatments)
         equation = equation.with_anchors(state.get("anchors", {}))
     noise, resolved = state["noise"], {"x_sigma": {}} | state | state.get("kind_of_noise", {})
     values = {name: resolved.get(name) for name in (*_RESOLVED, *_RESOLVED_NOISE)}

@@ -28,6 +28,7 @@ from steadfit.formula.language.expression import (
 )
 from steadfit.formula.language.processes import RESPONSE
 from steadfit.formula.language.shapes import ShapeCall
+from steadfit.formula.language.treatments import Treatment
 
 # The null character keeps these apart from the user's columns.
 OBSERVED, WEIGHT = column("\0y"), column("\0weight")
@@ -81,6 +82,8 @@ class Curve(ABC):
     n_responses = 1
     #: The sets of like peaks that the search must keep in the order of their centres.
     ordered_peaks: tuple[tuple[ShapeCall, ...], ...] = ()
+    #: The columns that hold the codes of levels.
+    treatments: tuple[Treatment, ...] = ()
 
     def __init__(
         self,

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from steadfit.core.data.cells import matrix
 from steadfit.core.data.dependence import RowDependence
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import counted, listed, number, quoted
@@ -67,7 +66,7 @@ def require_doses(spec: Specification, fits: Fits, frame: pd.DataFrame, groups: 
     if not (dependence and dependence.doses and rates):
         return
     names = list(dict.fromkeys(name for own in dependence.doses for name in own))
-    gives_dose = dependence.gives_dose(dict(zip(names, matrix(frame, names).T, strict=True)))
+    gives_dose = dependence.gives_dose(dict(zip(names, spec.matrix(frame, names).T, strict=True)))
     needs_dose = dosed_groups(spec, fits)
     # An older file records no dose that had its own row, but an empty system must have had one.
     if not (needs_dose.any() or gives_dose.any()):
@@ -99,7 +98,7 @@ def late_rows(spec: Specification, fits: Fits, frame: pd.DataFrame, groups: Arra
     if dependence := dependence_of(spec):
         ranges = dict(zip(spec.curve.columns, fits.ranges.transpose(1, 2, 0), strict=True))
         begin = ranges[time := str(dependence.time)][0, groups]
-        rows = pd.DataFrame(matrix(frame, [time, *dependence.inputs])).groupby(groups)
+        rows = pd.DataFrame(spec.matrix(frame, [time, *dependence.inputs])).groupby(groups)
         (first, *lows), (_, *highs) = (rows.transform(how).to_numpy().T for how in ("min", "max"))
         begins_late = known & (first > latest_starts(spec, fits, time)[groups])
         for name, low, high in zip(dependence.inputs, lows, highs, strict=True):

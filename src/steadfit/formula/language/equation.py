@@ -11,7 +11,7 @@ import pandas as pd
 from steadfit.core.data.cells import numbers
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import COLUMNS
-from steadfit.core.text import folded
+from steadfit.core.text import folded, quoted
 from steadfit.formula.language.expression import Node, column, parameter, walk
 from steadfit.formula.language.processes import (
     OdeSystem,
@@ -24,6 +24,7 @@ from steadfit.formula.language.scope import Scope
 from steadfit.formula.language.shapes import ShapeCall
 from steadfit.formula.language.statements import names_in, parse_statements, quote_name
 from steadfit.formula.language.system import Response, build_system
+from steadfit.formula.language.treatments import Treatment, treatments_in
 
 MAX_PARAMETERS = 500
 
@@ -59,13 +60,37 @@ class Equation:
     unmatched: tuple[str, ...] = ()
     #: The number of trials of which the target counts the successes, if it is a proportion.
     trials: Node | None = None
+    #: The `columns` that hold levels, which the expressions read as codes.
+    treatments: tuple[Treatment, ...] = ()
 
     def __post_init__(self) -> None:
+        plain = [name for one in self.treatments for name in one.parameters]
+        for name in plain:
+            if name in self.parameters or plain.count(name) > 1:
+                raise SteadfitError(
+                    f"{quoted(name)} has a value for each level of a column, so write it with "
+                    "that column everywhere, and give any other parameter another name."
+                )
         if len(self.parameters) > MAX_PARAMETERS:
             raise SteadfitError(
                 f"The formula has {len(self.parameters):,} parameters, and the limit is "
                 f"{MAX_PARAMETERS}. Choose fewer columns (" + COLUMNS + "), or use a cascade."
             )
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """Return the columns that are not treatments."""
+        treatments = {one.column for one in self.treatments}
+        return tuple(name for name in self.columns if name not in treatments)
+
+    @property
+    def indexed(self) -> dict[str, Treatment]:
+        """Return the treatment of each parameter that has a value for each level, by plain name."""
+        return {name: one for one in self.treatments for name in one.parameters}
+
+    def levels_of(self, name: str) -> list[str]:
+        """Return the parameters that a name stands for: one for each level, or else itself."""
+        return own.names(name) if (own := self.indexed.get(name)) else [name]
 
     @property
     def transformed(self) -> bool:
@@ -141,25 +166,51 @@ class Equation:
         return replace(self, text=text, processes=processes, responses=responses)
 
 
-def parse_equation(text: str, table: pd.DataFrame, given: str | None = None) -> Equation:
+def parse_equation(
+    text: str,
+    table: pd.DataFrame,
+    given: str | None = None,
+    treatments: tuple[Treatment, ...] | None = None,
+) -> Equation:
     """Parse a formula, in which a name is a column if the table has it, and else a parameter.
 
     `given` is the name of a target that is passed apart from the table, as `y` is in `fit(X, y)`.
-    The left side may call that target by any name.
+    The left side may call that target by any name. Unless `treatments` are given, their levels are
+    those in `table` and those that the text quotes, as the table may be only a stream's first rows.
     """
+    if treatments is None:
+        treatments = _provisional_treatments(text, table)
     try:
-        return _parse_cached(text, tuple(table.columns.tolist()), given)
+        return _parse_cached(text, tuple(table.columns.tolist()), given, treatments)
     except SteadfitError:  # With the real table, the error can also say how the file was read.
-        return _parse(text, table, given)
+        return _parse(text, table, given, treatments)
+
+
+def _provisional_treatments(text: str, table: pd.DataFrame) -> tuple[Treatment, ...]:
+    if not set(text) & set("[\"'"):
+        return ()
+    sides = (
+        side for one in parse_statements(text, table.columns) for side in (one.left, one.right)
+    )
+    known, found = {folded(n): n for n in table.columns} | {n: n for n in table.columns}, {}
+    for name, levels in treatments_in(filter(None, sides)).items():
+        if (own := known.get(name, known.get(folded(name)))) is not None:
+            cells = [*table[own].dropna().unique(), *levels]
+            found[own] = Treatment.of(own, pd.Series(cells or ["0"], dtype=object))
+    return tuple(found.values())
 
 
 @lru_cache(maxsize=128)
-def _parse_cached(text: str, columns: tuple[str, ...], given: str | None) -> Equation:
-    return _parse(text, pd.DataFrame(columns=columns), given)
+def _parse_cached(
+    text: str, columns: tuple[str, ...], given: str | None, treatments: tuple[Treatment, ...]
+) -> Equation:
+    return _parse(text, pd.DataFrame(columns=columns), given, treatments)
 
 
-def _parse(text: str, table: pd.DataFrame, given: str | None) -> Equation:
-    scope = Scope(parse_statements(text, table.columns), table, given)
+def _parse(
+    text: str, table: pd.DataFrame, given: str | None, treatments: tuple[Treatment, ...]
+) -> Equation:
+    scope = Scope(parse_statements(text, table.columns), table, given, treatments)
     responses, processes, parameters = build_system(scope)
     found = columns_in(*process_nodes(processes), *(one.right for one in responses))
     others = [name for one in responses for name in columns_in(one.left) if name != one.target]
@@ -183,6 +234,7 @@ def _parse(text: str, table: pd.DataFrame, given: str | None) -> Equation:
             definitions=definitions,
             mentioned=tuple(scope.mentioned),
             unmatched=tuple(n for n in (*scope.states, *scope.defining) if n not in targets),
+            treatments=tuple(scope.treatments.values()),
         )
 
     first, *rest = each = tuple(map(equation_of, responses))

@@ -5,15 +5,27 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
+from typing import Protocol
 
 from steadfit.core.errors import SteadfitError
 from steadfit.core.syntax import parse
 from steadfit.core.text import counted, listed, nearest, quoted
 from steadfit.formula.language.complex_pairs import PARTS, UNIT, complex_part, lower_complex
 from steadfit.formula.language.expression import NUMPY, SPECIAL, Node, apply, constant, deferred
+from steadfit.formula.language.treatments import backtick_levels, level_test
 
 #: A resolver returns the node for a name, and is told whether the name stood in backticks.
 Resolver = Callable[[str, bool], Node]
+
+
+class Levels(Protocol):
+    """Gives the nodes for a formula's treatments."""
+
+    def indexed(self, name: str, treatment: str) -> Node:
+        """Return the parameter `name[treatment]`."""
+
+    def is_level(self, treatment: str, level: str) -> Node:
+        """Return 1 in the rows that have this level, and 0 in the others."""
 
 
 @dataclass(frozen=True)
@@ -84,13 +96,13 @@ def parse_expression(
     text: str, what: str, resolve: Resolver, shapes: Mapping[str, Function] | None = None
 ) -> Node:
     """Parse an expression that has no `=`. `what` is its noun in errors, such as "quantity"."""
-    parsed = parse(text, what)
+    parsed = parse(backtick_levels(text), what)
     return Translator(what, text, parsed.backticked, resolve, shapes or {}).real(parsed.tree)
 
 
 def parse_constraint(text: str, resolve: Resolver) -> list[tuple[Node, str, Node]]:
     """Parse a text such as "0 < a < b" into (left, relation, right) for each "<", ">" or "="."""
-    parsed = parse(text, "constraint")
+    parsed = parse(backtick_levels(text), "constraint")
     translator = Translator("constraint", text, parsed.backticked, resolve)
     match parsed.tree:
         case ast.Compare(first, ops, rest) if all(type(op) in _RELATIONS for op in ops):
@@ -111,6 +123,7 @@ class Translator:
     resolve: Resolver
     #: The named shapes, which only a formula may call.
     shapes: Mapping[str, Function] = field(default_factory=dict)
+    levels: Levels | None = None
 
     def build(self, tree: ast.expr) -> Node:
         node = self._translate(tree)
@@ -139,6 +152,11 @@ class Translator:
                 return -self.build(operand)
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
                 return apply(_ARITHMETIC[type(op)], self.build(left), self.build(right))
+            case ast.Subscript(ast.Name(name), ast.Name(treatment)) if self.levels:
+                return self.levels.indexed(name, treatment)
+            case ast.Compare(ops=[op]) if self.levels and (test := level_test(tree)):
+                holds = self.levels.is_level(*test)
+                return holds if isinstance(op, ast.Eq) else 1 - holds
             case ast.Compare(first, ops, rest) if all(type(op) in _COMPARISONS for op in ops):
                 values = [self.build(operand) for operand in (first, *rest)]
                 tests = [_COMPARISONS[type(op)](*values[i : i + 2]) for i, op in enumerate(ops)]
@@ -149,6 +167,7 @@ class Translator:
                 raise self._error("an operator such as * is missing before a bracket")
         raise self._error(
             "it may hold only numbers, names, + - * / ^, comparisons and calls of functions"
+            + ', and treatments as in Vm[state] or (drug == "B")' * bool(self.levels)
         )
 
     def _call(self, name: str, args: Sequence[ast.expr]) -> Node:

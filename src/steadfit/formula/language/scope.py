@@ -3,6 +3,7 @@
 import ast
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
 import pandas as pd
@@ -12,7 +13,7 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.syntax import MAX_DEPTH
 from steadfit.core.text import folded, listed, nearest, quoted
 from steadfit.formula.language.complex_pairs import lower_complex
-from steadfit.formula.language.expression import Node, column, parameter, walk
+from steadfit.formula.language.expression import Node, apply, column, parameter, walk
 from steadfit.formula.language.parsing import Resolver, Translator
 from steadfit.formula.language.processes import internal_column
 from steadfit.formula.language.shapes import ShapeCall, name_parameters, shape_functions
@@ -23,6 +24,7 @@ from steadfit.formula.language.statements import (
     names_in,
     quote_name,
 )
+from steadfit.formula.language.treatments import Treatment, by_level
 
 MAX_STATES = 50
 _MAX_WRITTEN_OUT = 100_000  # This counts operations with every definition inlined.
@@ -34,7 +36,14 @@ class Scope:
     `given` is the name of a target that is passed apart from the table, as `y` is in `fit(X, y)`.
     """
 
-    def __init__(self, statements: Sequence[Statement], table: pd.DataFrame, given: str | None):
+    def __init__(
+        self,
+        statements: Sequence[Statement],
+        table: pd.DataFrame,
+        given: str | None,
+        treatments: Sequence[Treatment] = (),
+    ) -> None:
+        self.treatments = {one.column: replace(one, parameters=()) for one in treatments}
         self.interpolations = [one for one in statements if one.kind == "interpolation"]
         statements = [one for one in statements if one.kind != "interpolation"]
         self.statements, self.table, self.given = statements, table, given
@@ -71,11 +80,36 @@ class Scope:
         return folded(name).casefold() == folded(self.given).casefold()
 
     def derived_quantities(self) -> dict[str, Node]:
-        """Return the real-valued definitions that depend on parameters alone."""
-        real = {name: lower_complex(node) for name, node in self.defined.items() if not node.varies}
-        return {
-            name: node for name in self.defining if (node := real.get(name)) and node.parameters
-        }
+        """Return the real-valued definitions that depend on parameters and treatments alone."""
+        found: dict[str, Node] = {}
+        for name in self.defining:
+            is_uniform = set(self.defined[name].names("column")) <= self.treatments.keys()
+            if is_uniform and (node := lower_complex(self.defined[name])) and node.parameters:
+                found |= by_level(name, node, list(self.treatments.values()))
+        return found
+
+    def indexed(self, name: str, treatment: str) -> Node:
+        own = self._treatment(treatment, f"{name}[{treatment}]")
+        if self._resolve(name, False) is not parameter(name):
+            raise SteadfitError(
+                f"Only a parameter can have a value for each level, and {quoted(name)} is a "
+                "column, a state or a definition. Give the parameter another name."
+            )
+        if name not in own.parameters:
+            self.treatments[own.column] = replace(own, parameters=(*own.parameters, name))
+        return own.choice(name)
+
+    def is_level(self, treatment: str, level: str) -> Node:
+        own = self._treatment(treatment, f'{treatment} == "{level}"')
+        cells, code = column(own.column), own.code(level)
+        return apply("le", cells, code) * apply("le", code, cells)
+
+    def _treatment(self, name: str, term: str) -> Treatment:
+        if (found := self.column(name)) is None:
+            raise SteadfitError(no_such_column(name, self.table, f"the treatment in {term}"))
+        if not self.treatments[found].levels:
+            raise SteadfitError(f"Column {quoted(found)} has no level.", columns=[found])
+        return self.treatments[found]
 
     def build_right(self, statement: Statement, own: Mapping[str, str] | None = None) -> Node:
         """Build a statement's right side. `own` maps other names for the target to its column."""
@@ -85,7 +119,7 @@ class Scope:
                 return column(own[name])
             return self._resolve(name, backticked)
 
-        node = _translate(statement.right, statement, resolve, self.shapes)
+        node = self._translate(statement.right, statement, resolve, self.shapes)
         if not self.is_single:
             _check_size(node, statement)
         return node
@@ -116,7 +150,17 @@ class Scope:
             self.mentioned[found] = None
             return column(found)
 
-        return _translate(statement.left, statement, resolve, []), self.build_right(statement, own)
+        left = self._translate(statement.left, statement, resolve, [])
+        return left, self.build_right(statement, own)
+
+    def _translate(
+        self, side: ast.expr, statement: Statement, resolve: Resolver, calls: list[ShapeCall]
+    ) -> Node:
+        text, shapes = statement.text, shape_functions(calls)
+        with located(statement.location):
+            return Translator("formula", text, statement.backticked, resolve, shapes, self).build(
+                side
+            )
 
     def _resolve(self, name: str, backticked: bool) -> Node:
         if name in self._new:
@@ -126,6 +170,12 @@ class Scope:
         if name in self.defined:
             return self.defined[name]
         if (found := self.column(name)) is not None:
+            if found in self.treatments and not self.treatments[found].is_numeric:
+                raise SteadfitError(
+                    f"Column {quoted(found)} holds levels, and not numbers. Use it as in "
+                    f'a[{name}] or ({name} == "{self.treatments[found].levels[0]}").',
+                    columns=[found],
+                )
             return column(found)
         if not self.is_single and name == self.given:
             return column(name)
@@ -190,15 +240,6 @@ def topological_order(
             f"{' needs '.join(map(quoted, cycle[:8]))}. Only a response, which is a column, may "
             "stand on both sides of its own equation."
         ) from None
-
-
-def _translate(
-    side: ast.expr, statement: Statement, resolve: Resolver, calls: list[ShapeCall]
-) -> Node:
-    shapes = shape_functions(calls)
-    translator = Translator("formula", statement.text, statement.backticked, resolve, shapes)
-    with located(statement.location):
-        return translator.build(side)
 
 
 def _check_size(root: Node, statement: Statement) -> None:

@@ -19,12 +19,14 @@ _QUOTED = r"`(?:[^`]|``)+`"
 _NAME = rf"(?:[^\W\d]\w*|{_QUOTED})"
 _NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _SQUARED = r"(?:(?:\^|\*\*)?2|²)"
-_TOKENS = re.compile(rf"{_QUOTED}|#[^\n]*|[<>!]=|[=~;\n()]|[^`#<>!=~;\n()]+|.")
+# A level in quotes. Elsewhere than after a comparison, a single quote marks a derivative.
+_LEVEL = r"""(?:"[^"\n]*"|[=!]=\s*'[^'\n]*')"""
+_TOKENS = re.compile(rf'{_QUOTED}|{_LEVEL}|#[^\n]*|[<>!]=|[=~;\n()]|[^`"#<>!=~;\n()]+|.')
 _RATE = re.compile(rf"d({_NAME})\s*/\s*d({_NAME})\s*=(.*)", re.DOTALL)
 _SECOND_RATE = re.compile(
     rf"d{_SQUARED}\s*({_NAME})\s*/\s*d([^\W\d]\w*?|{_QUOTED}){_SQUARED}\s*=(.*)", re.DOTALL
 )
-_DERIVATIVE = re.compile(rf"(?<!\w)(?:d({_NAME})\s*/\s*d({_NAME})|({_NAME})')|{_QUOTED}")
+_DERIVATIVE = re.compile(rf"(?<!\w)(?:d({_NAME})\s*/\s*d({_NAME})|({_NAME})')|{_QUOTED}|{_LEVEL}")
 _INITIAL = re.compile(rf"({_NAME})\s*\(\s*({_NUMBER})\s*\)\s*=(.*)", re.DOTALL)
 _INTERPOLATION = re.compile(rf"interpolation\s*\(\s*({_NAME})\s*\)\s*=(.*)", re.DOTALL)
 _DOSE = re.compile(

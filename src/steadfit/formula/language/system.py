@@ -298,7 +298,9 @@ def _parameters_in_order(
     roots = [*scope.defined.values(), *(one.right for one in responses), *process_nodes(processes)]
     found = frozenset[str]().union(*(root.parameters for root in roots)) - {UNIT.name}
     sides = (side for one in scope.statements for side in (one.left, one.right))
-    return [name for side in sides for name in names_in(side) if name in found]
+    levels = {name: one.names(name) for one in scope.treatments.values() for name in one.parameters}
+    names = (name for side in sides for name in names_in(side))
+    return [own for name in names for own in (name, *levels.get(name, ())) if own in found]
 
 
 def _drop_unused_states(rates: OdeSystem, roots: Iterable[Node]) -> list[OdeSystem]:

@@ -26,6 +26,7 @@ from steadfit.formula.curves.python_functions import Signature
 from steadfit.formula.language.equation import Equation, linear_equation, parse_equation
 from steadfit.formula.language.statements import MAX_TEXT
 from steadfit.formula.problem.left_out import LeftOut
+from steadfit.formula.problem.levels import read_levels
 from steadfit.formula.problem.proportions import find_proportion
 from steadfit.formula.problem.specify import specify
 from steadfit.formula.settings import FormulaSettings, name_list, ordering_column
@@ -100,6 +101,10 @@ def read_inputs(settings: FormulaSettings, X: Any, y: Any, sample_weight: Any) -
     if equation is None:
         equation, notes = _linear_model(table, target, variables, settings.intercept)
         findings += notes
+    if equation.treatments:
+        readings = equation.targets if equation.responses else [observed]
+        treatments = read_levels(table, equation.treatments, readings, by)
+        equation = parse_equation(formula, head, None if y is None else target, treatments)
     if equation.processes:
         equation = equation.with_anchors(table.head.rename(columns={observed: equation.target}))
     noise = _resolve_noise(settings, sigma, x_sigma, table, equation, observed)
@@ -200,7 +205,7 @@ def _resolve_noise(
             setting("sigma") + f" names {listed(sigma) or 'nothing'}, but must give a value for "
             f"each response, and for nothing else: {listed(equation.targets)}."
         )
-    columns, correlation = equation.columns, settings.correlation
+    columns, correlation = equation.variables, settings.correlation
     if not (x_sigma is None or isinstance(x_sigma, Mapping)):
         if len(columns) != 1:
             raise SteadfitError(

@@ -15,7 +15,7 @@ from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import column, evaluate, parameter
 from steadfit.formula.settings import FormulaSettings, name_list
-from steadfit.formula.specification import Specification, known_parameter
+from steadfit.formula.specification import Specification, known_parameters
 
 _LOGARITHM = re.compile(r"\s*(?:log|ln)\((.*)\)\s*")
 
@@ -58,8 +58,9 @@ def assign_roles(spec: Specification) -> ParameterRoles:
     curve, shared, source = spec.curve, _shared_parameters(spec), setting("random")
     matches = [(n, _LOGARITHM.fullmatch(n)) for n in name_list("random", spec.settings.random)]
     names = {
-        known_parameter(match[1] if match else name, spec.equation, source): match
+        own: match
         for name, match in matches
+        for own in known_parameters(match[1] if match else name, spec.equation, source)
     }
     if clash := [name for name in names if name in spec.fixed or name in curve.named(shared)]:
         raise SteadfitError(
@@ -76,7 +77,8 @@ def _shared_parameters(spec: Specification) -> Array:
     """
     equation, settings, given = spec.equation, spec.settings, spec.curve.named(spec.curve.given)
     source = setting("shared")
-    names = [known_parameter(name, equation, source) for name in shared_names(equation, settings)]
+    written = shared_names(equation, settings)
+    names = [own for name in written for own in known_parameters(name, equation, source)]
     is_default = settings.shared is None and settings.random is None and not settings.parallel
     if is_default and (rates := equation.rates) and equation.right:
         initial = frozenset[str]().union(*(node.parameters for node in rates.initial))

@@ -30,10 +30,17 @@ from steadfit.formula.language.constraints import (
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import Node, constant, parameter, substitute
 from steadfit.formula.language.parsing import parse_constraint
+from steadfit.formula.language.treatments import Treatment, cells_of, specialise
 from steadfit.formula.noise.choices import choose_loss
 from steadfit.formula.problem.roles import shared_names
 from steadfit.formula.settings import FormulaSettings, name_list
-from steadfit.formula.specification import KnownNoise, Specification, group_name, known_parameter
+from steadfit.formula.specification import (
+    KnownNoise,
+    Specification,
+    group_name,
+    known_parameter,
+    known_parameters,
+)
 
 _START, _FIXED, _BOUNDS, _FIT_RANGE = map(setting, ["start", "fixed", "bounds", "fit_range"])
 
@@ -129,11 +136,11 @@ def _curve(
     rights = [filled(one.right) for one in equation.each if one.right]
     proxy = filled(equation.proxy) if equation.proxy else rights[0]
     if not (equation.processes or equation.proxy or unknowns.inequalities or of_several):
-        free = tuple(unknowns.free)
-        return _plain_curve(rights[0], free, equation.columns, box.tobytes(), tuple(given))
+        names = tuple(unknowns.free), equation.columns
+        return _plain_curve(rights[0], *names, box.tobytes(), tuple(given), equation.treatments)
     from steadfit.formula.curves.systems import SystemCurve  # slow to import
 
-    return SystemCurve(
+    curve = SystemCurve(
         [with_barrier(right, unknowns.inequalities) for right in rights],
         [process.map_nodes(filled) for process in equation.processes],
         proxy,
@@ -142,14 +149,23 @@ def _curve(
         box,
         given,
     )
+    curve.treatments = equation.treatments
+    return curve
 
 
 @lru_cache(maxsize=128)
 def _plain_curve(
-    right: Node, free: tuple[str, ...], columns: tuple[str, ...], box: bytes, given: tuple[str, ...]
+    right: Node,
+    free: tuple[str, ...],
+    columns: tuple[str, ...],
+    box: bytes,
+    given: tuple[str, ...],
+    treatments: tuple[Treatment, ...],
 ) -> Curve:
     """Return a cached curve, so that fits of one formula share its derivatives and analysis."""
-    return TapeCurve(right, free, columns, np.frombuffer(box), given)
+    curve = TapeCurve(right, free, columns, np.frombuffer(box), given)
+    curve.treatments = treatments
+    return curve
 
 
 class ParameterSpecification:
@@ -224,14 +240,26 @@ class ParameterSpecification:
         return unknowns
 
     def _add_constraint(self, text: str) -> None:
-        """Parse a constraint. One that compares a parameter with a number becomes a bound."""
+        """Parse a constraint. One that compares a parameter with a number becomes a bound.
+
+        If it has the plain name of a treatment's parameter, it holds at every level.
+        """
 
         def resolve(name: str, backticked: bool) -> Node:
+            if treatment := self.equation.indexed.get(name):
+                return treatment.choice(name)
             source = f"The constraint {quoted(text)}"
             name = known_parameter(name, self.equation, source, self.named)
             return self.named.get(name) or parameter(name)
 
-        for left, relation, right in parse_constraint(text, resolve):
+        relations = [
+            (specialise(left, cell), relation, specialise(right, cell), suffix)
+            if cell
+            else (left, relation, right, "")
+            for left, relation, right in parse_constraint(text, resolve)
+            for suffix, cell in cells_of([left, right], self.equation.treatments).items()
+        ]
+        for left, relation, right, suffix in relations:
             if relation == "<" and left.parameters and right.parameters:
                 left, relation, right = right, ">", left
             elif not left.parameters:
@@ -240,7 +268,8 @@ class ParameterSpecification:
             low = -math.inf if relation == "<" else level
             high = math.inf if relation == ">" else level
             if node.op != "parameter":
-                name = unused_name(" ".join(text.split()), [one.name for one in self.conditions])
+                name = " ".join([*text.split(), suffix]).strip()
+                name = unused_name(name, [one.name for one in self.conditions])
                 self.conditions.append(Constraint(name, node, (low, high)))
                 continue
             before = self.limits.get(node.name, UNBOUNDED)
@@ -259,7 +288,12 @@ class ParameterSpecification:
                 source + " must be a dict by parameter name, with keys from "
                 f"{listed(self.equation.parameters)}."
             )
-        return {known_parameter(n, self.equation, source, self.named): v for n, v in given.items()}
+        each = [
+            (known_parameters(n, self.equation, source, self.named), v) for n, v in given.items()
+        ]
+        # What is said of one level overrides what is said of all.
+        each.sort(key=lambda entry: len(entry[0]) == 1)
+        return {name: value for names, value in each for name in names}
 
     def _numbers(self, given: Any, source: str) -> dict[str, Any]:
         """Return `start` or `fixed` as checked numbers by name, each perhaps a dict by group."""

@@ -14,6 +14,7 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.curve import Curve, cached_per_curve
 from steadfit.formula.language.expression import Node, operands, walk
 from steadfit.formula.language.symmetry import PERIODIC, Period, periods
+from steadfit.formula.language.treatments import at_each_level
 from steadfit.formula.search.roles import (
     PLACES,
     SUMS,
@@ -69,13 +70,32 @@ def structure_of(curve: Curve) -> Structure:
     """Return the analysis of a curve's formula. Without an expression, every role is unknown."""
     if curve.proxy is None:
         return Structure(tuple(map(Role.unknown, curve.named(~curve.linear))))
-    found = _analyse(curve.proxy, tuple(curve.named(curve.linear)))
+    linear = tuple(curve.named(curve.linear))
+    found = _merge([_analyse(one, linear) for one in at_each_level(curve.proxy, curve.treatments)])
     if curve.proxy is curve.expression:
         return found
     # A proxy lacks only a convolution's shift, and cannot place a jump.
     shifts = curve.named(~curve.linear & ~curve.among(curve.proxy.parameters))
     roles = (replace(Role.unknown(name), kind="shift", doubt=0) for name in shifts)
     return replace(found, roles=(*found.roles, *roles), jumps=False)
+
+
+def _merge(levels: list[Structure]) -> Structure:
+    """Return the analysis of a formula with treatments, from its analysis at each level."""
+    roles: dict[str, Role] = {}
+    sizes: dict[str, Role] = {}
+    for one in levels:
+        roles |= {role.name: role for role in one.roles if role.name not in roles}
+        sizes |= {role.name: role for role in one.sizes}
+    return Structure(
+        tuple(roles.values()),
+        tuple(sizes.values()),
+        tuple(dict.fromkeys(block for one in levels for block in one.blocks)),
+        tuple(dict.fromkeys(pair for one in levels for pair in one.twins)),
+        tuple(dict.fromkeys(wave for one in levels for wave in one.plane_waves)),
+        {name: period for one in levels for name, period in one.periods.items()},
+        any(one.jumps for one in levels),
+    )
 
 
 def natural_sizes(curve: Curve, params: Array, ranges: Array) -> Array:
