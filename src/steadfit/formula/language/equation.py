@@ -52,6 +52,8 @@ class Equation:
     processes: tuple[Process, ...] = ()
     #: `right` without complex numbers or convolutions, from which starting values are guessed.
     proxy: Node | None = None
+    #: Which of "real" and "imag" the response takes of a complex value.
+    complex_parts: frozenset[str] = frozenset()
     responses: tuple["Equation", ...] = ()
     #: The definitions that depend on parameters alone.
     definitions: Mapping[str, Node] = field(default_factory=dict)
@@ -231,6 +233,7 @@ def _parse(
             shapes=tuple(call for call in shapes if call.node in nodes),
             processes=tuple(process for process in processes if nodes & set(process.outputs)),
             proxy=response.proxy,
+            complex_parts=response.complex_parts,
             definitions=definitions,
             mentioned=tuple(scope.mentioned),
             unmatched=tuple(n for n in (*scope.states, *scope.defining) if n not in targets),

@@ -46,6 +46,8 @@ class Response:
     right: Node
     #: The right side without complex numbers or convolutions, or None if it has neither.
     proxy: Node | None = None
+    #: Which of "real" and "imag" it takes of a complex value.
+    complex_parts: frozenset[str] = frozenset()
 
     @property
     def inverse(self) -> Node:
@@ -122,7 +124,8 @@ def _response(statement: Statement, scope: Scope, left: Node, right: Node) -> Re
     real = _real(statement, right)
     is_plain = real is right and not any(node.op == "convolve" for node in walk([right]))
     proxy = None if is_plain else real_proxy(right)
-    return Response(statement, target, _real(statement, left), real, proxy)
+    parts = frozenset(node.op for node in walk([right])) & {"real", "imag"}
+    return Response(statement, target, _real(statement, left), real, proxy, parts)
 
 
 def _implied_response(scope: Scope) -> Response:
