@@ -148,6 +148,16 @@ def test_folds_by_group_give_the_error_of_new_groups(fit):
     assert grouped.predict(X).shape == (400,)
 
 
+def test_several_columns_make_one_group(fit, mixed_table, tmp_path):
+    X, y = mixed_table(120)
+    one = fit(
+        X.assign(pair=X.site + X.on.astype(str)).drop(columns=["site", "on"]), y, group="pair"
+    )
+    fit(X, y, group=("site", "on")).save(tmp_path / "m")
+    assert load(tmp_path / "m").group == ["site", "on"]
+    np.testing.assert_array_equal(load(tmp_path / "m").predict(X), one.predict(X))
+
+
 def test_given_folds_count_the_rows_as_given(fit, mixed_table):
     X, y = mixed_table(100)
     y[:10] = np.nan
@@ -250,6 +260,8 @@ def test_a_table_too_large_for_memory_is_refused_with_a_way_out(
         ({"cv": [(range(40), range(30, 50))]}, "also learns from"),
         ({"cv": [(range(40), [99])]}, "below 50"),
         ({"group": "sites"}, "Did you mean 'site'"),
+        ({"group": ["site", 2]}, "must be the name of a column, not '2'"),
+        ({"group": ["site", "a"], "time": "a"}, "cannot be both the time and a group"),
         ({"time": "on"}, "at least 4 different times"),
         ({"time": "site"}, "not a number"),
         ({"categorical": ["c"]}, "`categorical=`"),

@@ -55,6 +55,7 @@ def test_train_save_and_predict(cascade, steadfit_command, sales, tmp_path):
             "--group shop --folds 3 --sample 150 --allow-negative --seed 4 --jobs 1",
             {"group": "shop", "cv": 3, "sample": 150, "allow_negative": True, "random_state": 4},
         ),
+        ("--group shop,date --folds 2", {"group": ["shop", "date"]}),
         (
             "--time date --categorical shop --time-limit 600",
             {"time": "date", "categorical": ["shop"], "time_limit": 600},

@@ -51,8 +51,9 @@ class CascadeRegressor(RegressionEstimator, CascadeModel):
         More input nodes. A model that holds a foreign regressor cannot be saved.
     categorical : list of str or int, optional
         The names or positions of columns whose numbers are codes.
-    group : str, optional
-        A column, such as the patient, whose groups are held out whole.
+    group : str or list of str, optional
+        One or more columns, such as the patient, whose groups are held out whole. With `time`,
+        each group is a series that goes on.
     time : str, optional
         A column of dates or numbers. Each held-out row is predicted from earlier ones alone.
     cv : int, splitter or list of (train, test) positions, optional
@@ -231,8 +232,9 @@ class CascadeClassifier(ClassifierMixin, CascadeModel):
         With -1 it never rises.
     categorical : list of str or int, optional
         The names or positions of columns whose numbers are codes.
-    group : str, optional
-        A column, such as the patient, whose groups are held out whole.
+    group : str or list of str, optional
+        One or more columns, such as the patient, whose groups are held out whole. With `time`,
+        each group is a series that goes on.
     time : str, optional
         A column of dates or numbers. Each held-out row is predicted from earlier ones alone.
     cv : int, splitter or list of (train, test) positions, optional

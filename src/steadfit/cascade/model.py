@@ -60,7 +60,7 @@ class CascadeModel(Supervised, Estimator):
     recipe: str = "default"
     monotone: Mapping[str | int, int] | None = None
     categorical: Sequence[str | int] | None = None
-    group: str | None = None
+    group: str | Sequence[str] | None = None
     time: str | None = None
     cv: Any = None
     time_limit: float | None = None
@@ -307,6 +307,8 @@ class CascadeModel(Supervised, Estimator):
             settings["cv"] = None
         if self.categorical is not None:
             settings["categorical"] = as_list(self.categorical)
+        if not isinstance(self.group, str | None):
+            settings["group"] = as_list(self.group)
         return settings
 
     def _learned_state(self) -> State:

@@ -196,13 +196,13 @@ def _pose_problem(
 ) -> tuple[Encoding, LearningProblem, list[Finding]]:
     """Return the columns' encoding, the encoded rows with a standardised target, and any notes."""
     # The group is an input only with a time column, where the same series continue in new rows.
-    unseen = [None if data.time else data.group, data.exposure]
+    unseen = [*(() if data.time else data.keys), data.exposure]
     inputs = data.frame.drop(columns=list(filter(None, unseen)))
     y = data.y
     weights = np.ones(len(y)) if data.weights is None else data.weights / data.weights.max()
     if (exposures := data.exposures) is not None:  # Learn the rate, weighted by its exposure.
         y, weights = y / exposures, weights * (exposures / exposures.max())
-    categorical = [*data.categorical, *filter(None, [data.group])]
+    categorical = [*data.categorical, *data.keys]
     encoding, findings = learn_encoding(inputs, y, categorical, data.time)
     encoding = with_seasons(with_subject(encoding, subject), inputs, calendar_years(data, encoding))
     objective = _objective_class(data, settings.loss).of(y, weights)
@@ -274,7 +274,7 @@ def _fit_offsets(
 
 
 def _seasonal_nodes(data: Dataset, encoding: Encoding, period: int) -> list[CascadeNode]:
-    if data.time in data.monotone:
+    if data.time in data.monotone or len(data.keys) > 1:
         return []
     first = {name: int(places[0]) for name, places in encoding.places.items()}
     series = first[data.group] if data.group in encoding.categories else None

@@ -55,6 +55,21 @@ class Direction(Text):
         return int(text)
 
 
+class Keys(Columns):
+    """The name of one column, or a list of several that together tell groups apart."""
+
+    def check(self, name: str, value: Any) -> None:
+        for column in as_list(value):
+            Column().check(name, column)
+
+    def parse_all(self, name: str, texts: Sequence[str], table: Any) -> Any:
+        names = super().parse_all(name, texts, table)
+        return names[0] if len(names) == 1 else names
+
+    def columns(self, value: Any) -> list[str]:
+        return as_list(value)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class CascadeSettings(ModelSettings):
     """Holds the cascade's hyperparameters and column roles, and refuses those that clash."""
@@ -111,12 +126,14 @@ class CascadeSettings(ModelSettings):
         "Columns whose numbers are codes.",
         section=_COLUMNS,
     )
-    group: str | None = declare(
+    group: str | Sequence[str] | None = declare(
         None,
-        Column(),
-        "Hold out whole",
-        "Hold out whole groups of rows that belong together, such as one patient's.",
+        Keys(metavar="COLUMN[,COLUMN]"),
+        "Groups or series",
+        "Hold out whole groups of rows that belong together, such as one patient's. With --time, "
+        "each group is a series to forecast.",
         section=_COLUMNS,
+        example="shop, product",
     )
     time: str | None = declare(
         None,

@@ -55,7 +55,7 @@ def compare(
     formulas: Sequence[str] | str = (),
     *,
     classify: bool | None = None,
-    group: str | None = None,
+    group: str | Sequence[str] | None = None,
     time: str | None = None,
     categorical: Sequence[str] | None = None,
     effort: str = "good",
@@ -79,8 +79,8 @@ def compare(
     classify : bool, optional
         Whether the target is classes. By default it is, if it is text or has two values and no
         formula is given.
-    group : str, optional
-        A column whose groups are held out whole.
+    group : str or list of str, optional
+        One or more columns whose groups are held out whole.
     time : str, optional
         A column of dates or numbers. Each held-out row is predicted from earlier ones alone.
     categorical : list of str, optional
@@ -177,7 +177,7 @@ class _Candidates:
 
     def add_regressors(self, texts: list[str], advance: Callable[[float], None]) -> None:
         """Fit the mean, a linear model, each formula, and cascades with and without a base."""
-        codes = [*self.data.categorical, self.data.group] if self.data else []
+        codes = [*self.data.categorical, *self.data.keys] if self.data else []
         for name, column in self.inputs.items():
             if self.data and kind_of(column) == "number" and common_words(column) is not None:
                 codes.append(name)  # Only a cascade can read words among numbers.

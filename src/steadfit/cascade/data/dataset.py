@@ -1,7 +1,7 @@
 """Turns the arguments of `fit` into the training rows and their cross-validation folds."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
@@ -69,7 +69,8 @@ class Dataset:
     y: np.ndarray
     weights: np.ndarray | None
     categorical: list[str]
-    group: str | None
+    #: The columns that together name each row's group or series, and that group's number.
+    keys: list[str]
     groups: np.ndarray | None
     time: str | None
     times: np.ndarray | None
@@ -87,6 +88,11 @@ class Dataset:
     monotone: dict[str, int]
     #: Every row of the user's table, if the base reads doses or inputs from other rows.
     whole: WholeTable | None = None
+
+    @property
+    def group(self) -> str | None:
+        """The column that names the groups, if one column does."""
+        return self.keys[0] if len(self.keys) == 1 else None
 
     @property
     def exposures(self) -> np.ndarray | None:
@@ -125,17 +131,17 @@ def read_dataset(
     if inputs.shape[1] == 0:
         raise SteadfitError(f"The table has {quoted(target)}, but no column to predict it from.")
     resolve = partial(_resolve_column, inputs)
-    group = settings.group and resolve(settings.group, "group")
+    keys = list(dict.fromkeys(resolve(name, "group") for name in as_list(settings.group)))
     time = settings.time and resolve(settings.time, "time")
     exposure = settings.exposure and resolve(settings.exposure, "exposure")
     categorical = [resolve(name, "categorical") for name in as_list(settings.categorical)]
     monotone = {resolve(name, "monotone"): way for name, way in settings.directions.items()}
-    if time and time in (*categorical, exposure):
-        other = "categorical" if time in categorical else "the exposure"
+    others = {exposure: "the exposure"} | dict.fromkeys(keys, "a group")
+    if time and (other := "categorical" if time in categorical else others.get(time)):
         raise SteadfitError(f"{quoted(time)} cannot be both the time and {other}.", columns=[time])
 
     frame, positions, findings = _load_rows(table, settings)
-    roles = (time, group, exposure, *categorical)
+    roles = (time, *keys, exposure, *categorical)
     coded = [n for n in inputs if n not in roles and is_coded(frame[n])]
     findings += [_coded_note(frame[name]) for name in coded]
     of_classes = settings.classifies
@@ -157,13 +163,14 @@ def read_dataset(
     values, classes = class_codes(answers) if of_classes else (numbers(answers), None)
     if exposure:
         require_all(frame[exposure], numbers(frame[exposure]) > 0, "An exposure is above zero")
-    key, kept = group or given_group, positions[rows]
-    codes = pd.factorize(labels(frame[key]), use_na_sentinel=False)[0] if key else None
+    kept = positions[rows]
+    codes = group_codes(frame, [given_group] if given_group else keys)
     if settings.has_own_folds:
         folds = require_usable(given_folds(settings.cv, values, codes, kept, table.n_rows))
     else:
         folds = choose_folds(settings, values, codes, times, frame.size)
-    how = f"forward in {time}" if time else f"by {group or 'group'}" if key else "at random"
+    how = "at random" if codes is None else f"by {' and '.join(keys) or 'group'}"
+    how = f"forward in {time}" if time else how
     needs_all = isinstance(settings.base, Model) and settings.base.row_dependence_in(inputs, target)
     return Dataset(
         frame[inputs.columns],
@@ -172,7 +179,7 @@ def read_dataset(
         values,
         weights,
         categorical + coded,
-        group,
+        keys,
         codes,
         time,
         times,
@@ -186,6 +193,15 @@ def read_dataset(
         monotone,
         whole=WholeTable(table.collect()[inputs.columns], kept) if needs_all else None,
     )
+
+
+def group_codes(frame: pd.DataFrame, keys: Sequence[str]) -> np.ndarray | None:
+    """Number the groups that the columns `keys` tell apart, in the order of their first rows."""
+    codes = None
+    for key in keys:
+        own, distinct = pd.factorize(labels(frame[key]), use_na_sentinel=False)
+        codes = own if codes is None else pd.factorize(codes * len(distinct) + own)[0]
+    return codes
 
 
 def require_all(column: pd.Series, allowed: np.ndarray, rule: str) -> None:
