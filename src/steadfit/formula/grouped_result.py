@@ -113,7 +113,9 @@ class GroupedFit(FormulaFit):
     @cached_property
     def own(self) -> list[str]:
         """Return the names of the parameters and derived quantities that can differ by group."""
-        return [name for name, node in self.nodes.items() if node.parameters - {*self.shared_names}]
+        has_own_noise, shared = self.roles.own.all(), {*self.shared_names}
+        nodes = self.nodes.items()
+        return [name for name, n in nodes if n.parameters - shared or (n.varies and has_own_noise)]
 
     @cached_property
     def codes(self) -> Array:

@@ -32,6 +32,7 @@ from steadfit.formula.inference.inversion import inversion_findings, invert
 from steadfit.formula.language.equation import parse_equation
 from steadfit.formula.language.processes import row_dependence
 from steadfit.formula.problem.inputs import FitInputs, as_table, model_text, read_inputs
+from steadfit.formula.problem.life import USUAL_LIVES
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit, table_of
 from steadfit.formula.settings import DESCENT_SETTINGS, GROUP_SETTINGS, FormulaSettings, name_list
 from steadfit.formula.specification import Specification
@@ -291,6 +292,9 @@ class FormulaModel(Regressor):
             prefix = f"{fit.spec.observed}_" if self._fit.spec.responses else ""
             names = (prefix + name for name in ("prediction", "lower", "upper"))
             columns |= dict(zip(names, values, strict=True))
+            for percent in USUAL_LIVES if fit.spec.loss.is_life else ():
+                names = (f"{prefix}B{percent}{end}" for end in ("", "_lower", "_upper"))
+                columns |= zip(names, forecast.life_quantile(percent / 100, level), strict=True)
         return columns
 
     def _invert(self, readings: Any, level: float) -> pd.DataFrame:

@@ -28,6 +28,7 @@ from steadfit.formula.inference.rate_bounds import bounded_specifications, posit
 from steadfit.formula.inference.shape_measures import doses, peaks_of, shape_quantities, widths
 from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import Node, parameter
+from steadfit.formula.problem.life import is_positive
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.noise_levels import ResponseCells
 from steadfit.formula.solvers.records import select_groups
@@ -140,8 +141,11 @@ class FormulaFit:
         """
         found = self.fits.estimates(self.spec.curve, node)
         logarithmic = node in doses(self.spec) and (profiled or node.op != "parameter")
-        ends = self.fits.wald_interval(found, level, logarithmic)
-        if not profiled:
+        # A quantity that holds the noise's scale, as B10 does, has no profile.
+        ends = self.fits.wald_interval(
+            found, level, is_positive(node) if node.varies else logarithmic
+        )
+        if node.varies or not profiled:
             return ends
         if (known := found.stderr > 0).any():
             profile = self._profile(node, level)
@@ -152,7 +156,7 @@ class FormulaFit:
     def profile_within(self, budget: Budget) -> None:
         """Find and keep each quantity's usual profile interval, or raise `OutOfTime`."""
         for name, node in self.nodes.items():
-            if (self.estimates[name].stderr > 0).any():
+            if (self.estimates[name].stderr > 0).any() and not node.varies:
                 self._profile(node, USUAL_LEVEL, budget)
 
     def _profile(self, node: Node, level: float, budget: Budget = UNLIMITED) -> Array:
@@ -189,7 +193,7 @@ class FormulaFit:
 
     def interval_findings(self, node: Node, level: float) -> list[Finding]:
         """Return a warning if a quantity has lost its profile interval with the rows, in saving."""
-        if self.rows is not None or not self.fits.has_profile.any():
+        if self.rows is not None or node.varies or not self.fits.has_profile.any():
             return []
         is_known = self.fits.estimates(self.spec.curve, node).stderr > 0
         if not (is_known & np.isnan(self._profile(node, level)[:, 0])).any():

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ from steadfit.core.messages import setting
 from steadfit.core.settings import ModelSettings, declare
 from steadfit.core.settings.kinds import (
     Choice,
+    Column,
     ColumnOrNumber,
     Columns,
     Count,
@@ -33,6 +34,8 @@ _LOSSES = {
     "poisson": "Counts (Poisson)",
     "negative_binomial": "Clumped counts (negative binomial)",
     "binomial": "Proportions (binomial)",
+    "weibull": "Lives (Weibull)",
+    "lognormal": "Lives (lognormal)",
     "huber": "Some outliers (Huber)",
     "soft_l1": "Some outliers (soft L1)",
     "cauchy": "Wild outliers (Cauchy)",
@@ -91,6 +94,21 @@ class Correlation(Text):
         return {"ar1": "From row to row", "ar1({column})": "Along {column}"}
 
 
+class Event(Text):
+    """A column that marks failures, alone or with the value that does, as in "status == 2"."""
+
+    def check(self, name: str, value: Any) -> None:
+        if not isinstance(value, str):
+            raise SteadfitError(name + " must be the name of the column that marks failures.")
+
+    def parse(self, name: str, text: str, table: Any) -> Any:
+        column, *test = split_event(text, table)
+        return " ".join([Column().parse(name, column, table), *filter(None, test)])
+
+    def columns(self, value: Any) -> list[str]:
+        return [split_event(value)[0]]
+
+
 class RowsOrTests(Texts):
     """Parses `leave_out`: conditions like "x > 20", or row numbers from 1 ("4" is the label 3)."""
 
@@ -122,6 +140,14 @@ def ordering_column(correlation: str) -> str | None:
             f"in 'ar1(time)', not {quoted(correlation)}."
         )
     return match[1]
+
+
+def split_event(event: str, columns: Container[str] = ()) -> tuple[str, str, str]:
+    """Return the column that the setting `event` names, and any relation and value after it."""
+    if event in columns or not (match := re.fullmatch(r"(.+?) *(!=|==?) *(\S.*)", event)):
+        return event, "", ""
+    relation = "!=" if match[2] == "!=" else "=="
+    return match[1].strip(" `"), relation, match[3].strip(" '\"").casefold()
 
 
 def name_list(name: str, value: Any) -> list[str]:
@@ -205,8 +231,9 @@ class FormulaSettings(ModelSettings):
         "Kind of noise",
         "By default, least squares with errors that hold for the noise that is there. squared, for "
         "the textbook errors; relative, for noise in proportion to the curve; poisson or "
-        "negative_binomial, for counts; binomial, for proportions; against outliers, huber, "
-        "soft_l1, cauchy or bisquare; or auto, to choose by likelihood.",
+        "negative_binomial, for counts; binomial, for proportions; weibull or lognormal, for "
+        "lives; against outliers, huber, soft_l1, cauchy or bisquare; or auto, to choose by "
+        "likelihood.",
         example="As the data shows",
         section=_NOISE,
     )
@@ -246,6 +273,14 @@ class FormulaSettings(ModelSettings):
         "Words for limits",
         'A word for a reading beyond a limit, as in "BLQ=<0.05".',
         example="BLQ = <0.05",
+        section=_NOISE,
+    )
+    event: str | None = declare(
+        None,
+        Event(metavar="COLUMN[==VALUE]"),
+        "Failures",
+        "For life data, the column that says which units failed. The others outlived their time.",
+        example="failed, or status == 2",
         section=_NOISE,
     )
 

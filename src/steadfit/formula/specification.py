@@ -35,6 +35,7 @@ from steadfit.formula.language.processes import columns_in, process_nodes
 from steadfit.formula.language.statements import quote_name
 from steadfit.formula.language.treatments import plain_name
 from steadfit.formula.noise.losses import Loss
+from steadfit.formula.problem.life import with_lives_named
 from steadfit.formula.settings import FormulaSettings
 from steadfit.formula.solvers.irls import STEP_LIMIT
 
@@ -299,14 +300,15 @@ class Specification:
             if censoring := self.loss.censoring:
                 auxiliary = censoring.flip_sides(auxiliary, self._slope(observed, x.T) > 0)
             undefined = usable & ~np.isfinite(y)
-            if undefined.any() and set(observed[usable].tolist()) == {0, 1}:
+            if undefined.any() and {*observed[usable]} == {0, 1} and not self.loss.is_life:
                 raise SteadfitError(
                     f"Column {quoted(self.observed)} is always 0 or 1, where the formula's left "
                     "side is not defined. Fit its probability, as in the logistic regression "
                     f"{quote_name(self.observed)} = 1/(1+exp(-(a + b*x))).",
                     columns=[self.observed],
                 )
-            self._refuse(frame, undefined, "the formula's left side is not defined there")
+            reason = "the formula's left side is not defined there"
+            self._refuse(frame, undefined, "a life is above zero" if self.loss.is_life else reason)
         refused, reason = self.loss.variance.invalid_readings(y)
         if reason:
             reason += " (" + setting("loss", self.loss.name) + ")"
@@ -358,8 +360,13 @@ class Specification:
 
         The text may also name the quantities in `others`, which are already such expressions.
         """
+        lives: dict[str, Node] = {}
+        if self.loss.is_life and isinstance(text, str):
+            text, lives = with_lives_named(text, self.equation, self.loss.distribution, others)
 
         def resolve(name: str, backticked: bool) -> Node:
+            if name in lives:
+                return self.resolved(lives[name])
             name = known_parameter(name, self.equation, f"The quantity {quoted(text)}", others)
             is_own = name in self.equation.parameters
             return self.resolved(parameter(name)) if is_own else others[name]

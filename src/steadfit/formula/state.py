@@ -45,7 +45,7 @@ _FIELD |= {"blind": "null_space", "spare": "residual_dof", "goodness": "chi2"}
 _POPULATION = {"params": 1, "root": 2, "between": 1, "dof": 1}  # The number of axes of each.
 # The model stores every setting as it was given. These are also stored as they were resolved.
 _RESOLVED = ("formula", "start", "fixed", "bounds", "constraints", "fit_range", "loss")
-_RESOLVED_NOISE = ("x_sigma", "correlation", "censored")
+_RESOLVED_NOISE = ("x_sigma", "correlation", "censored", "event")
 _OPTIONAL_ROWS = {"places": "context_rows", "aside": "auxiliary"}
 _OPTIONAL_ROWS |= {name: name for name in ("responses", "starts")}
 
@@ -65,6 +65,7 @@ def fit_state(fit: FormulaFit) -> State:
         "by_response": quality.by_response,
         "has_profile": fits.has_profile,
         "noise_covariance": np.column_stack(fits.noise),
+        "scale_covariance": fits.scale_covariance,
         "intervals": fit.profile_intervals(USUAL_LEVEL),
         "derived_intervals": fit.derived_intervals(),
         "outliers": [label if isinstance(label, int) else str(label) for label in fit.outliers],
@@ -136,6 +137,8 @@ def _restore_fields(state: State, spec: Specification) -> dict[str, Any]:
     state = {"of_noise": np.empty((count, 0)), "by_response": np.empty((count, 0, 4))} | state
     state.setdefault("textbook_root", state["root"])
     state.setdefault("noise_covariance", np.column_stack(NoiseCovariance.even(count)))
+    state.setdefault("scale_covariance", np.empty((count, 0)))
+    lengths["s"] = (lengths["p"] + 1) * spec.loss.is_life
     lengths["n"] = len(NoiseCovariance._fields)
     errors = {_FIELD[key]: array(key, axes) for key, axes in _ERRORS.items()}
     errors["textbook_root"] = array("textbook_root", "pp")
@@ -158,6 +161,7 @@ def _restore_fields(state: State, spec: Specification) -> dict[str, Any]:
         ),
         array("has_profile", kind="b"),
         NoiseCovariance(*array("noise_covariance", "n").T),
+        array("scale_covariance", "s"),
     )
     return {
         "spec": spec,

@@ -47,7 +47,7 @@ def check_signal(context: CheckContext) -> Iterator[Flag]:
     peak or a wave can be found somewhere in any noise.
     """
     curve, at_fit = context.spec.curve, context.residuals
-    if curve.is_linear or not curve.columns or context.random.any():
+    if curve.is_linear or not curve.columns or context.random.any() or at_fit.loss.is_life:
         return
     n_rows, (cost, _, constant_cost, _) = at_fit.problem.batch.sizes, at_fit.downweighted_squares
     dof = n_rows - (context.fits.quality.n_rows - context.fits.quality.residual_dof)

@@ -36,6 +36,7 @@ class FormulaEstimator(FormulaModel, RegressionEstimator):
     x_sigma: Any = None
     correlation: str | None = None
     censored: Mapping[str, str] | None = None
+    event: str | None = None
     derived: Mapping[str, str] | None = None
     intercept: bool = True
     max_steps: int | None = None

@@ -41,8 +41,9 @@ class FormulaRegressor(FormulaEstimator):
         By default, least squares with errors that hold for the noise that is there, or "binomial"
         for ``dead/total = ...`` and for a response of 0 and 1. "squared", for the textbook errors;
         "relative", for noise in proportion to the curve; "poisson" or "negative_binomial", for
-        counts; or, against outliers, "huber", "soft_l1", "cauchy" or "bisquare". With "auto", the
-        kind of noise is chosen by likelihood.
+        counts; "weibull" or "lognormal", for lives whose scale is the formula; or, against
+        outliers, "huber", "soft_l1", "cauchy" or "bisquare". With "auto", the kind of noise is
+        chosen by likelihood.
     solver : {"lm", "gd", "adam"}
         Levenberg–Marquardt, gradient descent or Adam.
     search : bool
@@ -62,8 +63,12 @@ class FormulaRegressor(FormulaEstimator):
     censored : dict of str, optional
         The limit that each word among the readings stands for, as in ``{"BLQ": "<0.05"}``. A cell
         such as ``<0.05`` needs no entry.
+    event : str, optional
+        The column that says which units failed, or a test such as ``"status == 2"``. The others
+        outlived their readings. Without a `loss`, the lives are Weibull.
     derived : dict of str, optional
-        Expressions of the parameters to report, such as ``{"half_life": "log(2)*tau"}``.
+        Expressions of the parameters to report, such as ``{"half_life": "log(2)*tau"}``, or for
+        life data ``{"B10": "B10(temp = 130)"}``.
     intercept : bool
         Whether the linear model has one.
     max_steps : int, optional
@@ -92,7 +97,7 @@ class FormulaRegressor(FormulaEstimator):
     responses_ : list of str
         The columns that are fitted, in the order in which `predict` gives them.
     noise_ : dict
-        The noise's fitted values, such as "sigma", "autocorrelation", "dispersion" or "theta".
+        The noise's fitted values, such as "sigma", "autocorrelation", "dispersion" or "shape".
     loglik_ : float
         The log-likelihood of the readings.
     aic_, aicc_, bic_ : float

@@ -34,6 +34,7 @@ from steadfit.formula.inference.fits import Fits
 from steadfit.formula.inference.goodness import Quality, Totals, noise_variance
 from steadfit.formula.inference.history import seen_ranges
 from steadfit.formula.inference.noise_covariance import NoiseCovariance
+from steadfit.formula.inference.noise_scale import with_scale_estimated
 from steadfit.formula.inference.sandwich import find_sandwich, with_errors_that_hold
 from steadfit.formula.inference.screening import Screen
 from steadfit.formula.inference.sloppiness import Sloppiness
@@ -218,7 +219,8 @@ def examine(
     stopped_early = stopped & (optimum.is_unconverged | descends)
     fits, at_edge = _estimate(spec, at_fit, optimum, totals, joint, stopped_early)
     holds, is_pooled = spec.chooses_errors, joint is not None
-    screen = Screen.of(at_fit, samples, fits.quality.lack_of_fit, ~stopped_early)
+    is_judged = ~stopped_early & (not spec.loss.is_life or not spec.loss.is_likelihood)
+    screen = Screen.of(at_fit, samples, fits.quality.lack_of_fit, is_judged)
     screen = screen.in_every_order(at_fit, is_pooled) if holds else screen.without_correlation()
     if holds and spec.has_own_levels:  # One score cannot serve curves in different units.
         screen = screen._replace(uneven=screen.judged)
@@ -294,7 +296,9 @@ def _estimate(
 
     Return the fits, and a mask (groups, p) of the parameters at the edge of the formula's domain.
     """
-    curve, uncertainty, batch = spec.curve, optimum.uncertainty, at_fit.problem.batch
+    curve, batch = spec.curve, at_fit.problem.batch
+    shared = joint.shared if joint else curve.among(())
+    uncertainty, of_scale = with_scale_estimated(at_fit, optimum.uncertainty, shared)
     dof = totals.n_rows - optimum.rank * 1.0
     if joint and joint.dof is not None:
         dof = joint.dof
@@ -319,4 +323,4 @@ def _estimate(
     has_profile = ~stopped_early & (totals.n_rows <= SAMPLE_ROWS) & (not (exact or joint))
     ranges = seen_ranges(spec, batch)
     noise = NoiseCovariance.even(len(batch))
-    return Fits(optimum.params, ranges, uncertainty, quality, has_profile, noise), at_edge
+    return Fits(optimum.params, ranges, uncertainty, quality, has_profile, noise, of_scale), at_edge

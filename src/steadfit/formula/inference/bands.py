@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.novelty import outside
@@ -50,7 +51,7 @@ class Prediction:
     @np.errstate(all="ignore")
     def confidence_band(self, level: float) -> Array:
         """Return the confidence band (n, 2): the fitted curve ± t times its delta-method error."""
-        fitted, error = self._curve_and_error
+        fitted, error, _ = self._curve_and_error
         half_width = self._of_rows(self.fits.uncertainty.quantile(level)) * error
         return self._in_target_units(
             self.spec.loss.distribution.confidence_band(fitted, half_width)
@@ -63,7 +64,7 @@ class Prediction:
         It combines the curve's error with the noise. A NaN in `sigmas` stands for the usual sigma
         of the fitted rows.
         """
-        spec, quality, (fitted, error) = self.spec, self.fits.quality, self._curve_and_error
+        spec, quality, (fitted, error, _) = self.spec, self.fits.quality, self._curve_and_error
         if spec.equation.transformed:
             sigmas = sigmas * spec.stretch(spec.in_target_units(fitted, self.x), self.x)
         sigmas = np.where(np.isnan(sigmas), 1 / self._of_rows(quality.usual_weight), sigmas)
@@ -75,10 +76,23 @@ class Prediction:
         loss, values = spec.loss, NoiseValues.of(self._of_rows(quality.nuisance))
         if loss.counts:
             return loss.counts.band(fitted, error**2, noise, values, quantile)
-        widening = loss.distribution.at(values).quantile(quantile) / quantile
-        spread = widening * loss.variance.relative_sd(fitted, values)
-        reach = quantile * np.sqrt(error**2 + noise * spread**2)
-        return self._in_target_units(np.column_stack([fitted - reach, fitted + reach]))
+        sd = np.sqrt(noise) * loss.variance.relative_sd(fitted, values)
+        # A skewed distribution reaches further on one side of its median.
+        low, median, high = (
+            sd * loss.distribution.at(values).quantile(side * quantile) for side in (-1, 0, 1)
+        )
+        below, above = (np.hypot(quantile * error, end - median) for end in (low, high))
+        return self._in_target_units((fitted + median)[:, None] + np.column_stack([-below, above]))
+
+    @np.errstate(all="ignore")
+    def life_quantile(self, share: float, level: float) -> Array:
+        """Return the life by which this `share` has failed, and its interval, shape (3, n)."""
+        fitted, error, with_scale = self._curve_and_error
+        quality, z = self.fits.quality, self.spec.loss.distribution.quantile(special.ndtri(share))
+        z = z / self._of_rows(quality.usual_weight)
+        error = self.fits.with_scale_error(error, with_scale, z, self.groups)
+        reach = self._of_rows(self.fits.uncertainty.quantile(level)) * error
+        return np.exp(fitted + z * self._of_rows(quality.noise) + np.outer([0, -1, 1], reach))
 
     def beyond_range(self) -> dict[str, Array]:
         """Return for each column the rows outside the range that their group was fitted on."""
@@ -89,9 +103,10 @@ class Prediction:
         return values if len(values) == 1 else values[self.groups]
 
     @cached_property
-    def _curve_and_error(self) -> tuple[Array, Array]:
+    def _curve_and_error(self) -> tuple[Array, Array, Array]:
+        """The curve, its error and, for life data, its covariance with the log of the scale."""
         curve, root = self.spec.curve, self.fits.uncertainty.root
-        fitted, error = np.full((2, len(self.groups)), np.nan)
+        fitted, error, with_scale = np.full((3, len(self.groups)), np.nan)
         cells = (root[0].size if len(root) > 1 else len(root[0])) + 1
         length = _CELLS_AT_ONCE // cells if curve.pointwise else len(error)
         for rows, row_groups, batch in self._batches(length):
@@ -101,9 +116,13 @@ class Prediction:
             else:
                 parts = np.einsum("pn,npk->nk", derivatives[1:], root[self.groups[rows]])
             fitted[rows], error[rows] = derivatives[0], lengths(parts)
+            if self.spec.loss.is_life:
+                covariances = self.fits.scale_covariance[self.groups[rows], :-1]
+                with_scale[rows] = np.vecdot(derivatives[1:].T, covariances)
         # Where no parameter has an error, the band is unknown, and not of zero width.
         unknown = ~np.any(root, axis=(1, 2)) & (len(root[0]) > 0)
-        return self._blank_empty(fitted), np.where(self._of_rows(unknown), np.nan, error)
+        error = np.where(self._of_rows(unknown), np.nan, error)
+        return self._blank_empty(fitted), error, with_scale
 
     def _batches(self, length: int) -> Iterator[tuple[Array | slice, Array, Batch]]:
         """Yield the rows that have a curve, `length` at a time, with their groups and batch."""

@@ -11,7 +11,6 @@ import numpy as np
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
-from steadfit.formula.inference.noise_size import information_loss
 from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots, t_quantiles
 from steadfit.formula.solvers.records import replace_groups
 from steadfit.formula.solvers.residuals import Residuals
@@ -143,8 +142,6 @@ def optimum_at(residuals: Residuals, steps: Array, prior: Array | None = None) -
     working, params, curve = residuals.working, residuals.params, residuals.problem.curve
     found = residuals.normal_equations
     curvature = found.curvature if prior is None else found.curvature + prior
-    if (lost := information_loss(residuals)) is not None:
-        curvature = curvature - lost
     diagonal = curvature.diagonal(0, 1, 2)
     inert, at_bound = ~(diagonal > _TINY), (params <= curve.lower) | (params >= curve.upper)
     held = inert | at_bound

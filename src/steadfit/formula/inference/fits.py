@@ -14,6 +14,7 @@ from steadfit.formula.inference.goodness import Quality
 from steadfit.formula.inference.noise_covariance import NoiseCovariance
 from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import Node, evaluate
+from steadfit.formula.problem.life import NOISE_SCALE
 from steadfit.formula.search.structure import natural_sizes
 from steadfit.formula.solvers.records import select_groups
 
@@ -50,6 +51,9 @@ class Fits:
     has_profile: Array
     #: The noise that the default errors allow for.
     noise: NoiseCovariance
+    #: For life data, the covariances (groups, p + 1) of the log of the noise's scale with each
+    #: parameter and with itself. Any other fit has no columns.
+    scale_covariance: Array
 
     def __len__(self) -> int:
         return len(self.params)
@@ -82,10 +86,24 @@ class Fits:
             slopes[:, index] = 1
             return Estimates(self.params[:, index], self.uncertainty.stderr[:, index], slopes)
         named, blank = curve.by_name(self.params), np.where(self.fitted, 0.0, np.nan)
-        value, *each = (evaluate(n, named, {}) + blank for n in (node, *gradient(node, names)))
+        scale, nodes = {NOISE_SCALE.name: self.quality.noise}, gradient(node, [NOISE_SCALE, *names])
+        value, by_scale, *each = (evaluate(n, named, scale) + blank for n in (node, *nodes))
         slopes = np.reshape(each, (len(names), len(self))).T * ~curve.given
         stderr = self.uncertainty.delta_method(slopes) if node.parameters else blank
+        if node.varies:
+            with_scale = np.vecdot(slopes, self.scale_covariance[:, :-1])
+            stderr = self.with_scale_error(stderr, with_scale, by_scale)
         return Estimates(value, np.where(np.isfinite(value), stderr, np.nan), slopes)
+
+    def with_scale_error(
+        self, stderr: Array, covariance: Array, slope: Array, groups: Array | slice = slice(None)
+    ) -> Array:
+        """Return the error of a quantity that also has this `slope` in the noise's scale.
+
+        `stderr` is its error by the parameters, and `covariance` is theirs with the scale's log.
+        """
+        slope, variance = slope * self.quality.noise[groups], self.scale_covariance[groups, -1]
+        return np.sqrt(stderr**2 + 2 * slope * covariance + slope**2 * variance)
 
     @np.errstate(all="ignore")
     def wald_interval(self, found: Estimates, level: float, logarithmic: bool = False) -> Array:

@@ -132,22 +132,3 @@ def count_noise_parameters(loss: Loss, nuisance: Array) -> float:
     shapes = np.floor(count_choices(NoiseValues.of(nuisance))).sum() if loss.is_chosen else 0
     has_theta = loss.counts is not None and not loss.counts.has_dispersion
     return float(shapes + len(nuisance) * (has_theta + (loss.correlation is not None)))
-
-
-def information_loss(fit: Residuals) -> Array | None:
-    """Return what to subtract from JᵀWJ (groups, p, p) because the noise's scale is estimated too.
-
-    Censoring correlates the scale with the curve's parameters. Subtracting this term gives the
-    Schur complement of the scale in the observed information matrix. None stands for no loss.
-    """
-    loss = fit.loss
-    if not loss.censoring or loss.is_known:
-        return None
-    found = loss.standardise(fit.trial)
-    (score, _, curvature), rows = loss.influence(found), found.rows
-    cross = score + found.z * curvature
-    own = rows.group_sum(found.z * cross)
-    own = np.full(len(own), own.sum()) if loss.is_pooled else own
-    slopes = fit.problem.on(rows).trial(fit.params).derivatives[1:]
-    shared = rows.group_sum(slopes * rows.weighted(cross)).T
-    return np.nan_to_num(shared[:, :, None] * shared[:, None] / own[:, None, None])

@@ -32,6 +32,8 @@ def named_noise(spec: Specification, fits: Fits) -> dict[str, Array]:
         for name, own in sizes_by_response(spec, fits).items()
     }
     named = {f"sigma{end}": sigma for end, (sigma, _) in sizes.items() if not loss.counts}
+    if loss.name == "weibull":
+        named = {"shape" + name.removeprefix("sigma"): 1 / one for name, one in named.items()}
     if loss.variance is not EVEN and not (loss.is_chosen or loss.counts):
         named["power"] = np.ones(len(fits))
     drifts = (found.share > 0) & (found.autocorrelation > 0)

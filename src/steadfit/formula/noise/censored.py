@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from steadfit.core.data.censoring import censored_numbers
+from steadfit.core.data.cells import labels
+from steadfit.core.data.censoring import ABOVE, censored_numbers
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Evaluation
@@ -16,6 +17,19 @@ from steadfit.formula.curves.curve import Evaluation
 # safe if a group of such rows would lose only so many to the limit, and it lies so many scales off.
 _FEW_LOST, _LEAST_MARGIN = 4, 1.5
 _COMMON = 0.25  # A limit that stops less than this share of the readings hardly biases the rest.
+
+#: What people write for a unit that failed, and for one that had not when it was last seen.
+FAILED = {"1", "true", "t", "yes", "y", "f", "fail", "failed", "failure", "event", "observed"}
+FAILED |= {"dead", "died", "death", "deceased", "broke", "broken"}
+SURVIVED = {"0", "false", "no", "n", "c", "censored", "right", "s", "suspended", "suspension"}
+SURVIVED |= {"alive", "survived", "survivor", "running", "runout", "working", "unfailed", "ok"}
+
+
+def event_codes(column: pd.Series) -> pd.Series:
+    """Return the cells as text in lower case, with empty ones missing."""
+    codes = labels(column).str.strip().str.casefold()
+    # Beside T, an F is false and no failure.
+    return codes.replace({"": None} | ({"f": "false"} if (codes == "t").any() else {}))
 
 
 @dataclass(frozen=True)
@@ -28,10 +42,19 @@ class Censoring:
 
     #: The limit that each word among the readings stands for.
     words: Mapping[str, str]
+    #: The column that marks failures, then "==" or "!=" and a value, unless its words tell.
+    event: tuple[str, str, str] | None = None
 
-    def read(self, column: pd.Series) -> tuple[Array, Array]:
-        """Return each cell's reading or limit, and its side."""
-        return censored_numbers(column, self.words)
+    def read(self, frame: pd.DataFrame, observed: str) -> tuple[Array, Array]:
+        """Return each row's reading or limit, and its side, which is NaN if its event is empty."""
+        values, sides = censored_numbers(frame[observed], self.words)
+        if self.event is None or self.event[0] not in frame:
+            return values, sides
+        name, relation, value = self.event
+        codes = event_codes(frame[name])
+        failed = codes.isin([value] if relation else FAILED).to_numpy() != (relation == "!=")
+        by_event = np.where(codes.isna(), np.nan, np.where(failed, 0, ABOVE))
+        return values, np.where(sides == 0, by_event, sides)
 
     def flip_sides(self, auxiliary: Array, rises: Array) -> Array:
         """Swap upper and lower limits where the formula's left side falls with y, as 1/y does."""

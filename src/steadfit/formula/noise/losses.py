@@ -118,7 +118,8 @@ class Loss(NoiseModel):
         score, weight, _ = self.influence(found)
         if self.censoring:  # A limit gives way to the reading that asks for Newton's step.
             target = fitted + score / weight * values.scale / rows.weighted(1.0)
-            rows = replace(rows, y=np.where(self.is_exact(rows), rows.y, target))
+            is_kept = self.is_exact(rows) & (not self.is_life)  # So does a skewed reading.
+            rows = replace(rows, y=np.where(is_kept, rows.y, target))
         return rows.reweighted(rows.weighted(np.sqrt(weight)))
 
     def standardise(self, trial: Evaluation) -> Standardised:

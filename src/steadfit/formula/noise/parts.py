@@ -38,6 +38,8 @@ class NoiseModel:
     is_known: bool = False
     #: Whether all groups have one estimate of the noise, as they do in a joint fit.
     is_pooled: bool = False
+    #: Whether the readings are lives, and the curve and the noise are those of their logarithm.
+    is_life: bool = False
 
     @cached_property
     def is_plain(self) -> bool:
@@ -75,7 +77,8 @@ class NoiseModel:
     @property
     def is_likelihood(self) -> bool:
         """Return whether the cost is the likelihood itself, which a profile must then follow."""
-        is_tobit = self.distribution is NORMAL and not (self.correlation or self.x_errors)
+        has_density = self.distribution is NORMAL or self.is_life
+        is_tobit = has_density and not (self.correlation or self.x_errors)
         return bool(self.independent_counts or (self.censoring and is_tobit))
 
     @property
@@ -87,7 +90,8 @@ class NoiseModel:
     @property
     def keeps_scatter(self) -> bool:
         """Return whether weighted residuals show the noise's scatter, for a lack-of-fit test."""
-        return not (self.correlation or self.x_errors or self.is_robust or self.is_chosen)
+        is_reweighted = self.is_robust or self.is_chosen or self.is_life
+        return not (self.correlation or self.x_errors or is_reweighted)
 
     @property
     def needs_second_search(self) -> bool:
@@ -104,14 +108,15 @@ class NoiseModel:
         """Return the columns that the parts read, beside the response."""
         along = self.correlation and self.correlation.along
         sigmas = self.x_errors.sigmas if self.x_errors else ()
-        return [name for name in (along, *sigmas) if isinstance(name, str)]
+        event = self.censoring and self.censoring.event and self.censoring.event[0]
+        return [name for name in (event, along, *sigmas) if isinstance(name, str)]
 
     def read(self, frame: pd.DataFrame, observed: str, x: Array) -> tuple[Array, Array]:
         """Return the readings (n,), and the parts' auxiliary values (n, k)."""
         if not self.has_options:
             return numbers(frame[observed]), np.empty((len(frame), 0))
         y, *own = (
-            self.censoring.read(frame[observed]) if self.censoring else [numbers(frame[observed])]
+            self.censoring.read(frame, observed) if self.censoring else [numbers(frame[observed])]
         )
         own += [self.correlation.read(frame, x)] if self.correlation else []
         own += [self.x_errors.read(frame)] if self.x_errors else []

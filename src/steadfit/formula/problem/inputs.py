@@ -25,11 +25,12 @@ from steadfit.formula.checks.misspelling import require_a_column
 from steadfit.formula.curves.python_functions import Signature
 from steadfit.formula.language.equation import Equation, linear_equation, parse_equation
 from steadfit.formula.language.statements import MAX_TEXT
+from steadfit.formula.problem.events import resolve_event
 from steadfit.formula.problem.left_out import LeftOut
 from steadfit.formula.problem.levels import read_levels
 from steadfit.formula.problem.proportions import find_proportion
 from steadfit.formula.problem.specify import specify
-from steadfit.formula.settings import FormulaSettings, name_list, ordering_column
+from steadfit.formula.settings import FormulaSettings, name_list, ordering_column, split_event
 from steadfit.formula.specification import KnownNoise, Specification
 
 
@@ -71,7 +72,12 @@ def read_inputs(settings: FormulaSettings, X: Any, y: Any, sample_weight: Any) -
     target = named or unused_name(own_name if isinstance(own_name, str) else "y", taken)
     reserved = [named, *KnownNoise(sigma, weight=weight).columns]
     others = [name for name in names if name not in reserved]
-    variables = [name for name in others if name not in by]
+    event = (
+        [find_column(split_event(settings.event, names)[0], head, setting("event"))]
+        if settings.event
+        else []
+    )
+    variables = [name for name in others if name not in by + event]
 
     equation, signature = None, None
     if isinstance(formula, str):
@@ -109,6 +115,8 @@ def read_inputs(settings: FormulaSettings, X: Any, y: Any, sample_weight: Any) -
         equation = equation.with_anchors(table.head.rename(columns={observed: equation.target}))
     noise = _resolve_noise(settings, sigma, x_sigma, table, equation, observed)
     settings = settings.resolved(formula=formula, leave_out=entries, **noise)
+    settings, notes = resolve_event(settings, table)
+    findings += notes
     spec = specify(equation, observed, settings, weight, signature)
     if proportion := find_proportion(table, spec, y is None or bool(named)):
         spec = specify(equation, observed, settings.resolved(loss="binomial"), weight, signature)

@@ -32,6 +32,7 @@ from steadfit.formula.language.expression import Node, constant, parameter, subs
 from steadfit.formula.language.parsing import parse_constraint
 from steadfit.formula.language.treatments import Treatment, cells_of, specialise
 from steadfit.formula.noise.choices import choose_loss
+from steadfit.formula.problem.life import life_quantities, on_log_scale
 from steadfit.formula.problem.roles import shared_names
 from steadfit.formula.settings import FormulaSettings, name_list
 from steadfit.formula.specification import (
@@ -59,6 +60,7 @@ def specify(
     """
     equation = equation.as_proportion() if settings.loss == "binomial" else equation
     loss = choose_loss(settings, equation.columns)
+    equation = on_log_scale(equation) if loss.is_life else equation
     if not equation.parameters:
         raise SteadfitError(
             f"The formula {quoted(equation.text)} has no parameter to fit: each of its names is a "
@@ -108,16 +110,19 @@ def specify(
         )
 
     spec = specify_one(equation, tuple(map(specify_one, equation.responses)))
-    if settings.derived is None:
+    if settings.derived is None and not loss.is_life:
         return spec
-    if not isinstance(settings.derived, Mapping):
+    if not isinstance(settings.derived, Mapping | None):
         raise SteadfitError(
             setting("derived") + " must be a dict of expressions by name, such as "
             "{'half_life': 'log(2)*tau'}."
         )
     known, derived = {name: spec.resolved(node) for name, node in parameters.named.items()}, {}
-    for name, text in settings.derived.items():
-        derived[str(name)] = known[str(name)] = spec.quantity(text, known)
+    if loss.is_life:
+        usual = life_quantities(equation, loss.distribution)
+        derived = {name: spec.resolved(node) for name, node in usual.items()}
+    for name, text in (settings.derived or {}).items():
+        derived[str(name)] = spec.quantity(text, known | derived)
     return replace(spec, derived=derived)
 
 

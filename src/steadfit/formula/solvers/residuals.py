@@ -219,6 +219,18 @@ class Residuals:
         return self.working.measure(self.params)
 
     @cached_property
+    def scale_information(self) -> tuple[Array, Array]:
+        """The observed information of the log of the noise's scale, with the curve and alone.
+
+        The first, of shape (groups, p), is multiplied by the scale, as JᵀWJ is by its square.
+        """
+        found = self.loss.standardise(self.trial)
+        (score, _, curvature), rows = self.loss.influence(found), found.rows
+        cross = score + found.z * curvature
+        slopes = self.problem.on(rows).trial(self.params).derivatives[1:]
+        return rows.group_sum(slopes * rows.weighted(cross)).T, rows.group_sum(found.z * cross)
+
+    @cached_property
     def is_certain(self) -> Array:
         """A mask of the counts that the curve fixes whatever its parameters, as at a dose of 0."""
         batch, fitted, counts = self.problem.batch, self.trial.fitted, self.loss.independent_counts
