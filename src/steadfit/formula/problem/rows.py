@@ -127,6 +127,8 @@ def _factorise(column: pd.Series) -> tuple[Array, pd.Index]:
         values = column.to_numpy()
         starts = np.append(0, np.flatnonzero(values[1:] != values[:-1]) + 1)
         codes, distinct = pd.factorize(column.take(starts), sort=True)
+        # Narrow codes spare a long table the time that fresh memory takes.
+        codes = codes.astype(np.min_scalar_type(-len(distinct) - 1))
         return np.repeat(codes, np.diff(starts, append=len(values))), distinct
     return pd.factorize(column, sort=not isinstance(column.dtype, pd.StringDtype))
 
