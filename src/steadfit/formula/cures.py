@@ -6,7 +6,6 @@ A missing term is only suggested, as the formula is the user's own.
 from collections.abc import Callable
 from functools import partial
 
-from steadfit.core.findings import note
 from steadfit.formula.attempt import Attempt, deviance_of, solve, solve_again
 from steadfit.formula.checks.context import Flag
 from steadfit.formula.checks.convergence import fit_budget
@@ -99,7 +98,8 @@ def _with_remedies(attempt: Attempt, seed: int) -> Attempt | None:
         if flag.finding.code in codes and not fit_budget(spec).expired():
             samples = rows.samples_of(spec, flag.groups[0], seed)
             own = found.fits.params[flag.groups[:1]]
-            if remedy := find_remedy(flag.finding, spec, samples, own, seed, solution.is_joint):
+            along = flag.finding.columns
+            if remedy := find_remedy(along, spec, samples, own, seed, refit=solution.is_joint):
                 flags[position], is_remedied = flag._replace(finding=remedy), True
     return attempt.with_flags(flags) if is_remedied else None
 
@@ -114,6 +114,6 @@ def _with_term_for_uneven_noise(attempt: Attempt, seed: int) -> Attempt:
     is_doubtful = is_doubtful and found.sums.cost[0] > SLIGHT**2 * found.sums.constant_cost[0]
     if not is_doubtful or attempt.flags("residual_pattern") or fit_budget(spec).expired():
         return attempt
-    seen = note("uneven_noise", "The residuals grow with the curve.", columns=spec.curve.columns)
-    remedy = find_remedy(seen, spec, rows.samples_of(spec, 0, seed), found.fits.params, seed, False)
+    samples, params = rows.samples_of(spec, 0, seed), found.fits.params
+    remedy = find_remedy(spec.curve.columns, spec, samples, params, seed, seems_uneven=True)
     return attempt.with_flags([Flag(remedy, rows.groups), *found.flags]) if remedy else attempt

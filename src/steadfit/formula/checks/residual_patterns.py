@@ -25,6 +25,8 @@ from steadfit.formula.solvers.least_squares import covariance_roots
 from steadfit.formula.solvers.records import select_groups
 from steadfit.formula.solvers.residuals import Residuals, SerialStats
 
+#: The findings, warnings or notes, that say that a pattern is left in the residuals.
+PATTERN_CODES = ("residual_pattern", "slight_pattern", "correlated_noise", "lack_of_fit")
 _SIGNIFICANCE = 0.002
 SLIGHT = 0.005  # Residuals below this share of the data's spread matter little.
 _POOR = 0.02  # Only a fit that leaves this share of the variance is tested for rarer patterns.

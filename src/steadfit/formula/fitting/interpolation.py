@@ -15,6 +15,7 @@ from steadfit.core.data.cells import matrix
 from steadfit.core.findings import Finding, note
 from steadfit.core.text import quoted
 from steadfit.core.types import Array
+from steadfit.formula.checks.residual_patterns import PATTERN_CODES
 from steadfit.formula.fitting.batch import BatchFit
 from steadfit.formula.language.processes import INTERPOLATIONS, columns_in
 from steadfit.formula.language.statements import interpolation_text
@@ -33,13 +34,6 @@ _STEPPED_SHARE = 0.75  # Of all its movement, a staircase makes at least this sh
 _PROMISING_GAIN, _CLEAR_GAIN = 2.0, 6.0
 _TRIAL_STEPS = 3
 _VISIBLE_SHIFT = 1.0  # A curve that moves by less, in residual variances, makes no clear gain.
-_PATTERNS = (
-    "residual_pattern",
-    "slight_pattern",
-    "correlated_noise",
-    "lack_of_fit",
-    "influential_outlier",
-)
 _WORDS = {"previous": "until the next row", "next": "since the row before"}
 
 
@@ -137,7 +131,8 @@ def is_clear_gain(gain: float, found: BatchFit) -> bool:
     A step also delays or advances an input, and so can make up for part of a wrong formula. Where a
     pattern or an outlier remains in the residuals, the gain must be large for each row too.
     """
-    patterned = [flag.groups for flag in found.flags if flag.finding.code in _PATTERNS]
+    codes = (*PATTERN_CODES, "influential_outlier")
+    patterned = [flag.groups for flag in found.flags if flag.finding.code in codes]
     n_rows = found.fits.quality.n_rows[np.unique(np.concatenate([[], *patterned])).astype(int)]
     return bool(gain > max(_CLEAR_GAIN, n_rows.sum()))
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from steadfit.core.findings import Finding, warning
 from steadfit.core.messages import REPORT
 from steadfit.core.text import listed
 from steadfit.core.types import Array
+from steadfit.formula.checks.residual_patterns import PATTERN_CODES
 from steadfit.formula.curves.curve import TapeCurve
 from steadfit.formula.fitting.batch import examine, minimise
 from steadfit.formula.language.equation import parse_equation
@@ -35,7 +36,6 @@ _MOST_PARAMETERS, _MOST_COLUMNS, _MOST_TERMS, _MOST_CHECKED, _ROWS = 24, 3, 2, 2
 _QUICK_SEARCH = SearchBudget(starts=8, draws=16, steps=30, patience=0, doubt_patience=0)
 _MIN_BIC_GAIN = 10.0  # The fall in the BIC that an addition must bring.
 _ROWS_EACH = 3  # With fewer rows for each parameter, a term can follow the noisiest rows.
-_PATTERN_NOTES = ("slight_pattern", "correlated_noise", "lack_of_fit")
 _TOKEN = re.compile(r"`(?:[^`]|``)+`|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|\w+|\S")
 
 
@@ -48,13 +48,20 @@ class Extension(NamedTuple):
 
 
 def find_remedy(
-    finding: Finding, spec: Specification, samples: Samples, params: Array, seed: int, refit: bool
+    along: Sequence[str],
+    spec: Specification,
+    samples: Samples,
+    params: Array,
+    seed: int,
+    *,
+    refit: bool = False,
+    seems_uneven: bool = False,
 ) -> Finding | None:
-    """Return a warning with a longer formula that removes the `finding`'s pattern, if one does.
+    """Return a warning with a longer formula that removes a pattern `along` some columns, or None.
 
     This is one step of forward selection by the BIC, on one group's rows and its `params` (1, p).
     Parameters from a joint fit need a `refit` to that group alone first, or the gain from merely
-    freeing them would be credited to the new term. If the finding is of uneven noise, the term must
+    freeing them would be credited to the new term. If the noise `seems_uneven`, the term must
     beat the likeliest such noise too.
     """
     if not _can_extend(spec):
@@ -64,22 +71,22 @@ def find_remedy(
     if problem.batch.ar_coefficient is not None:
         return None
     params = problem.solve(params).params if refit else params
-    columns = sorted(spec.curve.columns, key=lambda name: name not in finding.columns)
+    columns = sorted(spec.curve.columns, key=lambda name: name not in along)
     limit = _bic(problem.measure(params).cost[0], rows.n_rows, params.size) - _MIN_BIC_GAIN
     for additions in _linear_terms(spec, columns), _nonlinear_terms(spec, columns[0]):
         found = [_fit_extension(spec, *one, problem, params[0], seed) for one in additions]
         better = sorted((one for one in found if one and one.bic < limit), key=lambda one: one.bic)
-        if better and finding.code == "uneven_noise":
+        if better and seems_uneven:
             bar, most = limit - _gain_of_uneven_noise(problem, params), rows.n_rows / _ROWS_EACH
             better = [one for one in better if one.bic < bar and len(one.spec.start) <= most]
         for one in better[:_MOST_CHECKED]:
             if _is_healthy(one.spec, samples, seed):
                 message = (
-                    f"The residuals follow a pattern along {listed(finding.columns)}, so the "
+                    f"The residuals follow a pattern along {listed(along)}, so the "
                     "formula misses part of the shape (" + REPORT + "), and its values may be far "
                     f"off. With {one.what}, the pattern goes: {one.spec.equation.text}"
                 )
-                return warning("residual_pattern", message, columns=finding.columns)
+                return warning("residual_pattern", message, columns=along)
     return None
 
 
@@ -206,4 +213,4 @@ def _is_healthy(spec: Specification, samples: Samples, seed: int) -> bool:
         return False
     findings = [flag.finding for flag in found.flags]
     codes = {one.code for one in findings if one.severity == "warning"} - {"uneven_noise"}
-    return not codes and not any(one.code in _PATTERN_NOTES for one in findings)
+    return not codes and not any(one.code in PATTERN_CODES for one in findings)
