@@ -13,6 +13,7 @@ import pandas as pd
 from steadfit.cascade.budget import Budget, CountingWorkers, Resources
 from steadfit.cascade.data.dataset import dense, read_dataset
 from steadfit.cascade.data.features import sample_positions
+from steadfit.cascade.data.periods import Spelling
 from steadfit.cascade.data.repeats import Repeats
 from steadfit.cascade.evaluation.summary import summarise
 from steadfit.cascade.pipeline import train
@@ -68,7 +69,7 @@ class CascadeModel(Supervised, Estimator):
     random_state: Any = 0
     n_jobs: int | None = None
 
-    archive_version = 7
+    archive_version = 8
     default_level = 0.9
     _settings_class = CascadeSettings
     #: The name of the attribute that holds the training rows' out-of-fold predictions.
@@ -118,7 +119,7 @@ class CascadeModel(Supervised, Estimator):
         judged = judged[[*(own.name for own in settled.measures(data.time)), *settled.categories]]
         owners = result.repeats.owners if result.repeats else None
         self._learn_inputs(RangeDetector.of(judged, settled.categories), judged, owners)
-        self._labels = data.classes
+        self._labels, self._spelling = data.classes, data.spelling
         # Neither a model file nor a pickle holds these rows.
         some = sample_positions(len(data.y), MATCHED_ROWS)
         sample, repeats = data.frame[used].take(some), result.repeats and result.repeats.take(some)
@@ -214,7 +215,10 @@ class CascadeModel(Supervised, Estimator):
     def select_inputs(self, X: Any) -> pd.DataFrame:
         if is_one_row(X):
             X = pd.DataFrame([dict(X.items())], [X.name or 0] if isinstance(X, pd.Series) else None)
-        return super().select_inputs(dense(X))
+        frame = super().select_inputs(dense(X))
+        if self._spelling.has_labels and (time := self._record["time"]) in frame:
+            return frame.assign(**{time: self._spelling.read(frame[time])})
+        return frame
 
     def held_out_table(self, X: Any, level: float | None = None) -> pd.DataFrame:
         """Return `predict_table`, with each training row predicted by models that never saw it.
@@ -324,6 +328,7 @@ class CascadeModel(Supervised, Estimator):
         if "compact" not in self._record or base or fit.encoding.worded:
             fit = replace(fit, encoding=fit.encoding.sealed())
         own = {"account": self._record, "classes": self._labels}
+        own["spelling"] = to_state(self._spelling)
         return {"fit": to_state(fit), "bins": to_state(self.held_out_bins_), **own}
 
     def _is_attached(self, name: str) -> bool:
@@ -338,6 +343,7 @@ class CascadeModel(Supervised, Estimator):
     def _restore(self, state: State, version: int) -> None:
         fit, self._labels = from_state(state["fit"]), state.get("classes")
         self._typical = lambda: fit.typical
+        self._spelling = from_state(state.get("spelling")) or Spelling()
         if version < 5:  # It holds held-out rows, and its typical rows are real.
             pairs = checked_array(state["held_out"], (None, None))
             if real := fit.typical:

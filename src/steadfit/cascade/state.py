@@ -3,7 +3,7 @@
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from steadfit.cascade.data import encoding, features, subjects, ties, words, years
+from steadfit.cascade.data import encoding, features, periods, subjects, ties, words, years
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth
 from steadfit.cascade.nodes import forest, kernel, linear, network, season, subject_curves
 from steadfit.cascade.nodes.base import Cascade, CubeRoot, Layer, NodeEnsemble, NodeModel
@@ -24,6 +24,7 @@ _CLASSES: dict[str, type] = {
     "subject column": subjects.SubjectColumn,
     "year column": years.YearColumn,
     "date column": encoding.DateColumn,
+    "spelling": periods.Spelling,
     "mixed column": encoding.MixedColumn,
     "text column": words.TextColumn,
     "vocabulary": words.Vocabulary,

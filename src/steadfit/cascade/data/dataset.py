@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -22,6 +22,7 @@ from steadfit.cascade.data.folds import (
     make_folds,
     require_usable,
 )
+from steadfit.cascade.data.periods import Spelling
 from steadfit.cascade.data.words import text_size
 from steadfit.cascade.settings import LEAST_ROWS, CascadeSettings, as_list
 from steadfit.core.compute.threads import thread_count
@@ -88,6 +89,8 @@ class Dataset:
     monotone: dict[str, int]
     #: Every row of the user's table, if the base reads doses or inputs from other rows.
     whole: WholeTable | None = None
+    #: How the user writes times. In `frame`, labels of periods have become dates.
+    spelling: Spelling = field(default_factory=Spelling)
 
     @property
     def group(self) -> str | None:
@@ -141,6 +144,11 @@ def read_dataset(
         raise SteadfitError(f"{quoted(time)} cannot be both the time and {other}.", columns=[time])
 
     frame, positions, findings = _load_rows(table, settings)
+    spelling = Spelling.of(frame[time]) if time else Spelling()
+    if spelling.dtype and (settings.base is not None or time in monotone):
+        spelling = Spelling()  # These need the numbers themselves.
+    if time and spelling.has_labels:
+        frame = frame.assign(**{time: spelling.read(frame[time])})
     roles = (time, *keys, exposure, *categorical)
     coded = [n for n in inputs if n not in roles and is_coded(frame[n])]
     findings += [_coded_note(frame[name]) for name in coded]
@@ -192,6 +200,7 @@ def read_dataset(
         exposure,
         monotone,
         whole=WholeTable(table.collect()[inputs.columns], kept) if needs_all else None,
+        spelling=spelling,
     )
 
 

@@ -92,10 +92,10 @@ def _forecast_plot(
     model: CascadeRegressor, summary: Mapping[str, Any], table: pd.DataFrame, y: np.ndarray
 ) -> Iterator[Plot]:
     held_out = getattr(model, "oof_prediction_", ())  # a saved model has none
-    if len(held_out) != len(table) or summary["time"] not in table.columns:
+    if len(held_out) != len(table) or summary["time"] not in model.used_columns:
         return
     rows = drawing.sample_rows(y)
-    times = axis_positions(table[summary["time"]])[rows]
+    times = axis_positions(model.select_inputs(table)[summary["time"]])[rows]
     rows, times = rows[order := np.argsort(times, kind="stable")], times[order]
     figure, axes = new_figure(FULL, 3.0)
     draw_points(axes, times, y[rows], label="actual")
