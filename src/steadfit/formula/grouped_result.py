@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,13 +17,16 @@ from steadfit.core.messages import setting
 from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
 from steadfit.formula.groups.findings import UNFITTED
-from steadfit.formula.groups.population import Population
+from steadfit.formula.groups.population import Population, PopulationResult
+from steadfit.formula.groups.variance_components import random_effects
 from steadfit.formula.inference.bands import Prediction
 from steadfit.formula.inference.fits import Fits, Quantity, ratios
+from steadfit.formula.inference.noise_values import pooled_noise
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.problem.roles import DoseScale, ParameterRoles
 from steadfit.formula.problem.rows import Keys
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit, table_of
+from steadfit.formula.solvers.records import select_groups
 
 _UNKNOWN = "its group is not one of those fitted"
 
@@ -56,27 +59,79 @@ class GroupedFit(FormulaFit):
         return first if key is None else self.keys.position(key, "reference")
 
     def totals(self) -> dict[str, float]:
-        """Return the RSS, χ² and information criteria of all groups. A mixed fit has no AIC."""
+        """Return the RSS, χ² and information criteria of all groups."""
         spec, quality = self.spec, self.fits.quality
-        criteria = quality.criteria(spec, pooled=bool(self.roles.shared.any()))
         chi2 = float(quality.chi2[self.fits.fitted].sum())
         sums = {"rss": float(np.nansum(quality.rss)), spec.loss.statistic[0]: chi2}
-        return sums | (dict.fromkeys(criteria, np.nan) if self.population else criteria)
+        if self.population is None:
+            return sums | quality.criteria(spec, pooled=bool(self.roles.shared.any()))
+        # The marginal likelihood counts the means and the variances, and not the groups' values.
+        size, first = len(self._effects), self.fits.fitted.argmax(keepdims=True)
+        counted = len(spec.start) + (size * (size + 1) // 2 if self.is_correlated else size)
+        n_rows = quality.n_rows[self.fits.fitted].sum(keepdims=True)
+        whole = replace(
+            select_groups(quality, first),
+            n_rows=n_rows,
+            residual_dof=n_rows - counted,
+            deviance=np.array([self.population.deviance]),
+        )
+        return sums | whole.criteria(spec, pooled=True)
 
     def population_estimates(self, level: float = USUAL_LEVEL) -> dict[str, Quantity]:
         """Return the population's value of each random and shared parameter."""
+        names = [name for name in self.spec.equation.parameters if name not in self.spec.fixed]
+        return self._of_population(names, level)
+
+    def _of_population(self, names: Sequence[str], level: float) -> dict[str, Quantity]:
+        """Return those of these quantities that hold no parameter of each group's own."""
+        curve, population = self.spec.curve, self.population
+        return {
+            name: population.quantity(curve, self.roles, self.nodes[name], level)
+            for name in names
+            if population and not self.roles.own[curve.among(self.nodes[name].parameters)].any()
+        }
+
+    def population_result(self, level: float = USUAL_LEVEL) -> PopulationResult | None:
+        """Return all that a report says of the population, or None if this is no mixed fit."""
         if self.population is None:
-            return {}
-        return self.population.quantities(self.spec.curve, self.roles, level)
+            return None
+        derived = [name for name in self.nodes if name not in self.spec.equation.parameters]
+        return PopulationResult(
+            self.population_estimates(level),
+            self._of_population(derived, level),
+            self.between,
+            [name for name, at in self._effects.items() if self.roles.logs[at]],
+            self.between_correlation,
+            self.is_correlated,
+            pooled_noise(self.spec, self.fits),
+            -self.population.deviance / 2,
+            self.totals()["aic"],
+        )
+
+    @property
+    def _effects(self) -> dict[str, int]:
+        """Return each random effect's name, with the position of a parameter that it moves."""
+        effects = random_effects(self.spec.curve, self.roles.random)
+        return {name: int(moved.argmax()) for name, moved in effects.items()}
+
+    @property
+    def is_correlated(self) -> bool:
+        return self.population is not None and self.population.is_correlated
 
     @property
     def between(self) -> dict[str, float]:
         """Return each random parameter's standard deviation between groups."""
         if self.population is None:
             return {}
-        random = self.roles.random
-        spreads = self.population.between[random].tolist()
-        return dict(zip(self.spec.curve.named(random), spreads, strict=True))
+        return {name: float(self.population.between[at]) for name, at in self._effects.items()}
+
+    @property
+    def between_correlation(self) -> pd.DataFrame:
+        """Return the correlations of the random parameters between groups."""
+        if self.population is None:
+            return pd.DataFrame()
+        names, at = list(self._effects), list(self._effects.values())
+        return pd.DataFrame(self.population.correlation[np.ix_(at, at)], names, names)
 
     @cached_property
     def dose_scale(self) -> DoseScale | None:

@@ -42,6 +42,7 @@ _LOSSES = {
     "bisquare": "Wild outliers (bisquare)",
     "auto": "Choose it for me",
 }
+_EFFECTS = {"correlated": "Correlated", "independent": "Independent"}
 _SOLVERS = {"lm": "Levenberg–Marquardt", "gd": "Gradient descent", "adam": "Adam"}
 
 
@@ -302,6 +303,14 @@ class FormulaSettings(ModelSettings):
         "Parameters that vary between groups as a normal population does.",
         section=_GROUPS,
     )
+    effects: str | None = declare(
+        None,
+        Choice(_EFFECTS, metavar="correlated|independent"),
+        "Random effects",
+        "Whether the random parameters are correlated between groups. By default, the data decide.",
+        example="As the data shows",
+        section=_GROUPS,
+    )
     parallel: bool = declare(
         False,
         Switch(),
@@ -375,6 +384,8 @@ class FormulaSettings(ModelSettings):
             raise SteadfitError(
                 setting(of_descent[0]) + " needs " + setting("solver") + " to be 'gd' or 'adam'."
             )
+        if self.effects and not self.random:
+            raise SteadfitError(setting("effects") + " needs " + setting("random") + ".")
         if self.parallel and (self.shared or self.random):
             others = setting("shared") + " and " + setting("random")
             raise SteadfitError(

@@ -42,7 +42,8 @@ _QUALITY = (
 # Stored keys never change, so some differ from the fields that they hold.
 _FIELD = {key: key for key in (*_ERRORS, *_QUALITY)}
 _FIELD |= {"blind": "null_space", "spare": "residual_dof", "goodness": "chi2"}
-_POPULATION = {"params": 1, "root": 2, "between": 1, "dof": 1}  # The number of axes of each.
+# The number of axes of each of a population's arrays.
+_POPULATION = {"params": 1, "root": 2, "between": 1, "correlation": 2, "dof": 1}
 # The model stores every setting as it was given. These are also stored as they were resolved.
 _RESOLVED = ("formula", "start", "fixed", "bounds", "constraints", "fit_range", "loss")
 _RESOLVED_NOISE = ("x_sigma", "correlation", "censored", "event")
@@ -75,7 +76,7 @@ def fit_state(fit: FormulaFit) -> State:
     if not isinstance(fit, GroupedFit):
         return state
     population = fit.population and {
-        name: getattr(fit.population, name) for name in (*_POPULATION, "deviance")
+        name: getattr(fit.population, name) for name in (*_POPULATION, "is_correlated", "deviance")
     }
     return state | {
         "keys": fit.keys.to_state(),
@@ -112,9 +113,12 @@ def restore_fit(state: State, version: int, settings: FormulaSettings) -> Formul
     if len(fields["fits"]) != len(keys):
         raise ValueError("the fits do not match their groups")
     if saved := state.get("population"):
+        saved = {"correlation": np.eye(len(spec.start)), "is_correlated": False} | saved
         shapes = {name: spec.start.shape * axes for name, axes in _POPULATION.items()}
         arrays = {name: checked_array(saved[name], shape) for name, shape in shapes.items()}
-        population = Population(**arrays, deviance=float(saved["deviance"]))
+        population = Population(
+            **arrays, is_correlated=bool(saved["is_correlated"]), deviance=float(saved["deviance"])
+        )
     warned = state["warnings"]
     return GroupedFit(
         **fields,

@@ -184,6 +184,11 @@ class Curve(ABC):
         """Return every node of the expression, each after its arguments."""
         return [*self.expression.order, self.expression] if self.expression else []
 
+    @property
+    def differences(self) -> list[Node]:
+        """Return the subtractions whose sides might change places and keep the curve."""
+        return [node for node in self.nodes if node.op == "sub"]
+
     def among(self, names: Collection[str]) -> Array:
         """Return a mask of the parameters that have one of these names."""
         return np.array([name in names for name in self.parameters], bool)

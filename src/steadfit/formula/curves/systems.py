@@ -30,6 +30,7 @@ from steadfit.formula.language.processes import (
     Process,
     select_response,
 )
+from steadfit.formula.language.symmetry import rate_differences
 
 # On each of two continuation paths, the states move these shares of the way to their readings.
 _NUDGING_GAINS = ((1.0, 0.2), (0.4, 0.1))
@@ -93,6 +94,11 @@ class SystemCurve(CompiledCurve):
         if all(isinstance(stage, Convolutions) for stage in self.stages):
             return self._proxy or self._right
         return None
+
+    @property
+    def differences(self) -> list[Node]:
+        stage = self.trajectories
+        return rate_differences(stage.process, self._right) if stage else []
 
     def _pass(self, batch: Batch, by: tuple[str, ...], summed: bool) -> Pass:
         layouts = tuple(

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from steadfit.core.data.cells import numbers
 from steadfit.core.estimator import RegressionEstimator
 from steadfit.core.model import named_column
 from steadfit.formula.grouped_result import GroupedFit
-from steadfit.formula.inference.noise_values import named_noise
+from steadfit.formula.inference.noise_values import named_noise, pooled_noise
 from steadfit.formula.model import FormulaModel
 
 Formula = str | PathLike[str] | Callable[..., Any] | None
@@ -72,14 +71,9 @@ class FormulaEstimator(FormulaModel, RegressionEstimator):
     @property
     def noise_(self) -> dict[str, Any]:
         fit = self.fitted
-        named = named_noise(fit.spec, fit.fits)
         if isinstance(fit, GroupedFit) and fit.roles.own.all():
-            return named
-        # Groups that share their noise differ only in their weights, or in lacking a response.
-        known = {name: np.sort(one[fit.fits.fitted & pd.notna(one)]) for name, one in named.items()}
-        return {
-            name: one[len(one) // 2].item() if len(one) else np.nan for name, one in known.items()
-        }
+            return named_noise(fit.spec, fit.fits)
+        return pooled_noise(fit.spec, fit.fits)
 
     @property
     def loglik_(self) -> float:

@@ -30,6 +30,9 @@ class GroupFits(FormulaEstimator):
     random : list of str, optional
         The parameters whose values in the groups are drawn from a normal population. One that is
         named as ``"log(ka)"``, or has a lower bound of zero, is normal in its logarithm.
+    effects : {"correlated", "independent"}, optional
+        Whether the random parameters are correlated between groups. By default they are if that is
+        clearly likelier.
     parallel : bool
         Whether to fit parallel curves, for `potency`: all parameters are shared but the one that
         scales the dose.
@@ -53,6 +56,8 @@ class GroupFits(FormulaEstimator):
         With `random`, the population's value of each random and shared parameter, and its error.
     between : dict of float
         With `random`, each random parameter's standard deviation between groups.
+    between_correlation : DataFrame
+        With `random`, the correlations of the random parameters between groups.
     rss_, chi2_, aic_, aicc_, bic_ : float
         Of all groups together. χ² is NaN unless the noise is known.
     noise_ : dict
@@ -72,6 +77,7 @@ class GroupFits(FormulaEstimator):
     _: KW_ONLY
     shared: Sequence[str] | None = None
     random: Sequence[str] | None = None
+    effects: str | None = None
     parallel: bool = False
     reference: Any = None
 
@@ -188,6 +194,10 @@ class GroupFits(FormulaEstimator):
     @property
     def between(self) -> dict[str, float]:
         return self.fitted.between
+
+    @property
+    def between_correlation(self) -> pd.DataFrame:
+        return self.fitted.between_correlation
 
     @property
     def fitted(self) -> GroupedFit:

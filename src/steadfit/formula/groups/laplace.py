@@ -3,8 +3,8 @@
 A group's parameters are mean + scale·b, where the random effects b are standard normal in units of
 the noise. For given means and scales, each group's conditional mode of b is found by Gauss–Newton
 steps, and the Hessian there gives the integral over b. The means and the variances then take a step
-of Fisher scoring. A shared parameter is one whose scale is zero, and a group's own parameter has a
-flat prior.
+of Fisher scoring. The scale is a matrix, so the effects may be correlated. A shared parameter's row
+of it is zero, and a group's own parameter has a flat prior.
 """
 
 from dataclasses import dataclass
@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
+from steadfit.formula.groups.variance_components import random_effects, scoring_step, square_root
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.problem.roles import ParameterRoles
 from steadfit.formula.solvers.least_squares import LeastSquares, Solutions, covariance_roots
@@ -25,7 +27,6 @@ _INNER_STEPS, _HALVINGS = 60, 10
 _INNER_GAIN, CONVERGED_GAIN, ACCEPTABLE_GAIN = 1e-7, 1e-5, 0.05
 _FLAT_PRIOR = 1e-12  # A flat prior's precision. At zero, a Hessian could be singular.
 _DIFFERENCE_STEP = 1e-4  # The finite difference of a Hessian steps this many standard errors.
-_MOST_GROWTH = 10  # A variance that is not zero grows by at most this factor in one step.
 
 
 class Quadratics(NamedTuple):
@@ -37,12 +38,14 @@ class Quadratics(NamedTuple):
     score: Array  # (groups, p): Jᵀr, which is minus half the cost's gradient
 
 
-class Modes(NamedTuple):
+@dataclass(frozen=True)
+class Modes:
     """Each group's conditional mode, for one choice of the means and of the variances."""
 
     mean: Array  # (p,)
-    #: Each random parameter's variance over that of the noise, and the scale of each b.
+    #: The covariance (q, q) of the random effects, over the variance of the noise.
     variance_ratios: Array
+    #: How far each of the b moves each value (p, r). The groups' own parameters have the last b.
     scale: Array
     quadratics: Quadratics
     penalty: Array  # (groups,)
@@ -54,15 +57,15 @@ class Modes(NamedTuple):
         """Return the penalised sum of squares of all groups."""
         return float(self.quadratics.cost.sum() + self.penalty.sum())
 
-    @property
+    @cached_property
     def log_determinant(self) -> Array:
         """Return the logarithm of the determinant in each group's Laplace approximation."""
-        return _log_determinant(self.root)
+        return -2 * np.log(np.diagonal(self.root, axis1=1, axis2=2)).sum(axis=1)
 
-    @property
+    @cached_property
     def covariance(self) -> Array:
         """Return the conditional covariance of each group's values, given the means."""
-        root = self.scale[:, None] * self.root
+        root = self.scale @ self.root
         return root @ root.mT
 
     @property
@@ -70,18 +73,19 @@ class Modes(NamedTuple):
         """Return the degrees of freedom that each group's values take from its rows."""
         return np.einsum("gij,gji->g", self.covariance, self.quadratics.hessian)
 
-    @property
+    @cached_property
     def information(self) -> Array:
         """Return each group's Fisher information (groups, p, p) about the means."""
         hessian = self.quadratics.hessian
         return hessian - hessian @ self.covariance @ hessian
 
 
-class MixedEffectsFit(NamedTuple):
-    modes: Modes
-    variance: float
-    residuals: Residuals
-    converged: bool
+class Step(NamedTuple):
+    """A step in the means and in the variance ratios, and the fall in deviance that it promises."""
+
+    mean: Array
+    variance_ratios: Array
+    gain: float
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,18 @@ class MarginalLikelihood:
     given: float = 1.0
     #: The likelihood of the problem's rows, unless it is that of weighted least squares.
     loss: Loss | None = None
+    is_correlated: bool = False
+
+    @cached_property
+    def design(self) -> Array:
+        """Return the matrix (p, q) that takes the random effects to the values that they move."""
+        effects = random_effects(self.problem.curve, self.roles.random)
+        return np.column_stack([*effects.values()]).astype(float)
+
+    @property
+    def log_units(self) -> float:
+        """Return what the `units`, which differ between starts, add to the log-determinants."""
+        return float(2 * len(self.problem.batch) * np.log(self.units[self.roles.own]).sum())
 
     def variance(self, modes: Modes) -> float:
         if self.n_rows is None:
@@ -110,7 +126,8 @@ class MarginalLikelihood:
         """Return minus twice the log-likelihood, up to a constant."""
         variance = self.variance(modes)
         misfit = modes.total / variance if self.n_rows is None else self.n_rows * np.log(variance)
-        return float(np.nan_to_num(misfit + modes.log_determinant.sum(), nan=np.inf))
+        deviance = float(misfit + modes.log_determinant.sum() - self.log_units)
+        return np.inf if np.isnan(deviance) else deviance
 
     def quadratics(self, values: Array, groups: Array | None = None) -> Quadratics:
         params = self.roles.params(values)
@@ -133,12 +150,14 @@ class MarginalLikelihood:
 
     def roots(self, scale: Array, hessian: Array) -> Array:
         """Return a square root of the conditional covariance of each group's random effects."""
-        penalised = hessian * scale * scale[:, None] + np.diag(self._prior_precision)
-        return covariance_roots(penalised, np.ones(hessian.shape[:2], bool))[0]
+        size = scale.shape[1]
+        of_b = hessian.reshape(len(hessian), -1) @ np.kron(scale, scale)
+        penalised = of_b.reshape(-1, size, size) + np.diag(self._prior_precision)
+        return covariance_roots(penalised, np.ones(penalised.shape[:2], bool))[0]
 
-    @property
+    @cached_property
     def _prior_precision(self) -> Array:
-        return np.where(self.roles.own, _FLAT_PRIOR, 1.0)
+        return np.repeat([1.0, _FLAT_PRIOR], [self.design.shape[1], self.roles.own.sum()])
 
     def modes(
         self, mean: Array, variance_ratios: Array, near: Quadratics, variance: float
@@ -150,7 +169,8 @@ class MarginalLikelihood:
         the minimum that the quadratic approximations `near` predict. If the cost there is far too
         high, the centre of `near` and the population's mean are tried too.
         """
-        scale = np.where(self.roles.own, self.units, np.sqrt(variance_ratios))
+        own = np.diag(self.units)[:, self.roles.own]
+        scale = np.hstack([self.design @ square_root(variance_ratios), own])
         precision = self._prior_precision
 
         def gauss_newton_step(quadratics: Quadratics, gradient: Array) -> Array:
@@ -161,7 +181,7 @@ class MarginalLikelihood:
             return quadratics.cost + b**2 @ precision
 
         def accept_if_better(groups: Array, new: Array) -> Array:
-            fresh = self.quadratics(mean + scale * new, groups)
+            fresh = self.quadratics(mean + new @ scale.T, groups)
             better = totals(fresh, new) < totals(quadratics, b)[groups]
             for values, others in zip((*quadratics, b), (*fresh, new), strict=True):
                 values[groups[better]] = others[better]
@@ -169,14 +189,15 @@ class MarginalLikelihood:
 
         offsets = near.values - mean
         score_at_mean = near.score + np.einsum("gij,gj->gi", near.hessian, offsets)
-        b = gauss_newton_step(near, scale * score_at_mean)
-        quadratics = self.quadratics(mean + scale * b)
+        b = gauss_newton_step(near, score_at_mean @ scale)
+        quadratics = self.quadratics(mean + b @ scale.T)
         active, trust = np.arange(len(b)), np.ones(len(b))
         if len(diverged := np.flatnonzero(~(quadratics.cost < 2 * near.cost + variance))):
-            accept_if_better(diverged, np.where(scale > 0, offsets[diverged] / scale, 0))
+            nearest = np.linalg.pinv(scale / self.units[:, None]) / self.units
+            accept_if_better(diverged, offsets[diverged] @ nearest.T)
             accept_if_better(diverged, 0 * b[diverged])
         for _ in range(_INNER_STEPS):
-            gradient = scale * quadratics.score[active] - precision * b[active]
+            gradient = quadratics.score[active] @ scale - precision * b[active]
             step = gauss_newton_step(select_groups(quadratics, active), gradient)
             going = (step * gradient).sum(axis=1) * trust[active] > _INNER_GAIN * variance
             if len(active := active[going]) == 0:
@@ -186,30 +207,28 @@ class MarginalLikelihood:
         root = self.roots(scale, quadratics.hessian)
         return Modes(mean, variance_ratios, scale, quadratics, b**2 @ precision, root)
 
-    def _scoring_step(self, modes: Modes) -> tuple[Array, Array, float]:
-        """Return Fisher scoring's steps in the means and variance ratios, and the predicted gain.
-
-        Each is a Newton step on the deviance, with the expected information in place of the
-        Hessian. The gain is the fall in deviance.
-        """
-        variance, information = self.variance(modes), modes.information
-        score, ratios = modes.quadratics.score, modes.variance_ratios
+    def scoring_step(self, modes: Modes) -> Step:
+        """Return a Newton step on the deviance, with the expected information for its Hessian."""
+        variance, information, design = self.variance(modes), modes.information, self.design
+        score, total = modes.quadratics.score, information.sum(axis=0)
         # The determinant changes as a group's values follow the means and the ratios.
         slopes = self._log_determinant_gradient(modes, variance)
-        slopes -= np.einsum("gi,gij->gj", slopes, modes.covariance @ modes.quadratics.hessian)
+        followed = np.einsum("gi,gij->gj", slopes, modes.covariance)
+        slopes -= np.einsum("gi,gij->gj", followed, modes.quadratics.hessian)
         gradient = (slopes - 2 * score / variance).sum(axis=0)
         curve = self.problem.curve
         params = self.roles.params(modes.mean)
         blocked = np.where(gradient > 0, params <= curve.lower, params >= curve.upper)
-        free = ~self.roles.own & ~blocked
-        mean_step = _newton_step(2 * information.sum(axis=0) / variance, gradient, free)
-        gain, diagonal = -mean_step @ gradient, np.einsum("gii->i", information)
-        gradient = diagonal + (slopes * score - score**2 / variance).sum(axis=0)
-        of_noise_variance = np.outer(diagonal, diagonal) / (self.n_rows or np.inf)
-        fisher = (information**2).sum(axis=0) - of_noise_variance
-        step = _newton_step(fisher, gradient, self.roles.random & ((ratios > 0) | (gradient < 0)))
-        ratio_step = np.clip(step, -ratios, np.where(ratios > 0, _MOST_GROWTH * ratios, np.inf))
-        return mean_step, ratio_step, float(gain + abs(ratio_step @ gradient)) / 2
+        mean_step = _newton_step(2 * total / variance, gradient, ~self.roles.own & ~blocked)
+        of_ratios = design.T @ (total + (slopes - score / variance).T @ score) @ design
+        ratio_step, gain = scoring_step(
+            modes.variance_ratios,
+            (of_ratios + of_ratios.T) / 2,
+            design.T @ information @ design,
+            self.n_rows or np.inf,
+            self.is_correlated,
+        )
+        return Step(mean_step, ratio_step, gain - float(mean_step @ gradient) / 2)
 
     def scoring_update(self, modes: Modes) -> tuple[Modes, float]:
         """Update the population's means and variances by one step of Fisher scoring.
@@ -219,7 +238,7 @@ class MarginalLikelihood:
         """
         curve, roles, variance = self.problem.curve, self.roles, self.variance(modes)
         lower, upper = np.where(roles.logs, -np.inf, curve.lower), roles.values(curve.upper)
-        mean_step, ratio_step, gain = self._scoring_step(modes)
+        mean_step, ratio_step, gain = self.scoring_step(modes)
         halvings = 0 if gain < CONVERGED_GAIN else 2 if gain < ACCEPTABLE_GAIN else _HALVINGS
         for share in 0.5 ** np.arange(halvings):
             mean = np.clip(modes.mean + share * mean_step, lower, upper)
@@ -230,21 +249,27 @@ class MarginalLikelihood:
         return modes, gain
 
     def _log_determinant_gradient(self, modes: Modes, variance: float) -> Array:
-        """Return the log-determinant's gradient (groups, p), by finite differences."""
+        """Return the log-determinant's gradient (groups, p), by differences of the Hessians."""
         quadratics, size = modes.quadratics, len(modes.mean)
         slopes = np.zeros_like(quadratics.values)
         for index in range(size):
             diagonal = quadratics.hessian[:, index, index]
             step = _DIFFERENCE_STEP * np.sqrt(variance / (diagonal + diagonal.mean()))
             moved = self.quadratics(quadratics.values + np.outer(step, np.arange(size) == index))
-            root = self.roots(modes.scale, moved.hessian)
-            change = _log_determinant(root) - modes.log_determinant
+            change = np.einsum("gij,gij->g", modes.covariance, moved.hessian - quadratics.hessian)
             slopes[:, index] = np.where(np.isfinite(moved.cost * change / step), change / step, 0)
         return slopes
 
 
-def _log_determinant(root: Array) -> Array:
-    return -2 * np.log(np.diagonal(root, axis1=1, axis2=2)).sum(axis=1)
+class MixedEffectsFit(NamedTuple):
+    marginal: MarginalLikelihood
+    modes: Modes
+    residuals: Residuals
+    converged: bool
+
+    @property
+    def variance(self) -> float:
+        return self.marginal.variance(self.modes)
 
 
 def _newton_step(hessian: Array, gradient: Array, free: Array) -> Array:

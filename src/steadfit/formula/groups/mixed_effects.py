@@ -1,17 +1,16 @@
 """Fitting a nonlinear mixed-effects model by maximum likelihood, with no starting values."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from operator import attrgetter
-from typing import NamedTuple
+from math import comb
 
 import numpy as np
+from scipy import special
 
 from steadfit.core.compute.threads import threads
 from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import Finding
 from steadfit.core.messages import setting
 from steadfit.core.progress import task
-from steadfit.core.types import Array
 from steadfit.formula.fitting.batch import BatchMinima, examine
 from steadfit.formula.groups.laplace import (
     ACCEPTABLE_GAIN,
@@ -19,54 +18,38 @@ from steadfit.formula.groups.laplace import (
     MarginalLikelihood,
     MixedEffectsFit,
     Modes,
-    Quadratics,
 )
-from steadfit.formula.groups.population import Population, population_coupling, spread_findings
+from steadfit.formula.groups.population import (
+    Population,
+    branch_findings,
+    marginal_deviance,
+    population_coupling,
+    spread_findings,
+)
+from steadfit.formula.groups.population_starts import TIE, Start, count_reversals, population_starts
 from steadfit.formula.groups.separate import Solution
-from steadfit.formula.groups.shared import fit_pooled_curve, search_sample
 from steadfit.formula.inference.goodness import Totals, noise_variance
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.problem.roles import ParameterRoles
 from steadfit.formula.problem.rows import FitRows
-from steadfit.formula.search.equivalents import Equivalents
 from steadfit.formula.search.samples import Samples
-from steadfit.formula.search.strategy import SearchResult, find_minima
+from steadfit.formula.search.strategy import SearchResult
 from steadfit.formula.solvers.batched_lm import Status
 from steadfit.formula.solvers.irls import Minima
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.noise_levels import ResponseCells, weight_by_noise
-from steadfit.formula.solvers.records import replace_groups, select_groups
-from steadfit.formula.solvers.residuals import Residuals, lower_median
+from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.specification import Specification
 
-_PILOTS, _STEPS = 16, 300
-_POOR = 4  # A group with this many times the pilots' variance may be in another minimum.
-_WELL_DETERMINED = 3  # With more rows for each parameter, the pilots' own fits can be trusted.
-_TRIAL_STEPS = 4  # Starts with like terms exchanged are compared after this many steps.
-_TIE, _DEVIANCE = 0.1, attrgetter("deviance")
+_STEPS = 300
+_TRIAL_STEPS = 4  # Another branch that is still far behind after this many steps is given up.
+# A branch must be likelier by this deviance, which is odds of twenty to one, to overturn the usual.
+_CLEAR_GAIN = 6
+_SIGNIFICANCE = 0.05
+# Correlations are fitted if a scoring step promises this share of their price. It underrates them.
+_PROMISING = 0.25
 _SETTLED_NOISE = 1e-4  # The noise has converged when its values change by less than this share.
 _NOISE_LEVEL_REFITS = 2  # The number of refits, each with new noise levels for the responses.
-
-
-class _Start(NamedTuple):
-    marginal: MarginalLikelihood
-    modes: Modes
-
-    @property
-    def deviance(self) -> float:
-        """Return minus twice the marginal log-likelihood, by which the starts are ranked.
-
-        Each start scales the per-group parameters by its own `units`, so that term is removed.
-        """
-        units = self.marginal.units[self.marginal.roles.own]
-        in_units = 2 * len(self.modes.penalty) * np.log(units).sum()
-        return float(self.marginal.deviance(self.modes) - in_units)
-
-    def after_trial_steps(self) -> "_Start":
-        modes = self.modes
-        for _ in range(_TRIAL_STEPS):
-            modes = self.marginal.scoring_update(modes)[0]
-        return self._replace(modes=modes)
 
 
 def fit_mixed_effects(
@@ -83,30 +66,77 @@ def fit_mixed_effects(
     spec.check_sizes(batch)
     with threads(spec.n_jobs) as pool, task("Fitting the population"):
         problem = LeastSquares(spec.curve, batch, pool, spec.settings.deadline)
-        fit = _maximise_likelihood(spec, problem, roles, seed)
+        fit, findings = _fit_branches(spec, problem, roles, seed)
         for _ in range(_NOISE_LEVEL_REFITS * spec.has_own_levels):
             cells = ResponseCells(batch, len(spec.responses), True)
             batch = weight_by_noise(fit.residuals, cells, population_coupling(fit, roles).prior)
             problem = problem.on(batch)
-            fit = _maximise_likelihood(spec, problem, roles, seed)
+            fit, findings = _fit_branches(spec, problem, roles, seed)
         status = np.full(len(batch), Status.CONVERGED if fit.converged else Status.STEP_LIMIT)
         result = SearchResult.of(Minima.of(fit.residuals.params, status))
         result, coupling = result._replace(residuals=fit.residuals), population_coupling(fit, roles)
         found = examine(BatchMinima(spec, Samples(batch, batch), problem, result, 0, coupling))
         population = Population.of(spec, fit, roles)
     assert found is not None
-    findings = spread_findings(spec.curve, fit, roles)
+    findings += spread_findings(spec.curve, fit, roles)
     return Solution([found.among(rows.groups)], findings, population=population)
 
 
-def _maximise_likelihood(
+def _fit_branches(
     spec: Specification, problem: LeastSquares, roles: ParameterRoles, seed: int
+) -> tuple[MixedEffectsFit, list[Finding]]:
+    """Return the fit on the likeliest branch, and a note of another that the data cannot reject.
+
+    A flip-flop, in which ka and CL/V change places, is taken only if it is clearly likelier.
+    """
+    first, *others = population_starts(spec, problem, roles, seed)
+    fits = [_choose_correlations(spec, _maximise_likelihood(spec, problem, first))]
+    for marginal, modes in others:
+        for _ in range(_TRIAL_STEPS):
+            modes, gain = marginal.scoring_update(modes)
+        # Weights that follow the curve leave the start's deviance on another scale.
+        lag = marginal.deviance(modes) - fits[0].marginal.deviance(fits[0].modes)
+        if not spec.loss.is_plain or lag < 2 * (_CLEAR_GAIN + gain):
+            fit = _maximise_likelihood(spec, problem, Start(marginal, modes))
+            fits.append(_choose_correlations(spec, fit))
+    if len(fits) == 1:
+        return fits[0], []
+    deviances = np.array([marginal_deviance(spec, fit) + _price(fit.marginal) for fit in fits])
+    reversals = np.array([count_reversals(fit.marginal, fit.modes) > 0 for fit in fits])
+    handicaps = _CLEAR_GAIN * reversals + TIE * np.arange(len(fits))
+    best = int(np.nan_to_num(deviances + handicaps, nan=np.inf).argmin())
+    close = np.flatnonzero(deviances < deviances[best] + _CLEAR_GAIN)
+    return fits[best], branch_findings(spec, fits[best], [fits[at] for at in close])
+
+
+def _choose_correlations(spec: Specification, fit: MixedEffectsFit) -> MixedEffectsFit:
+    """Return the fit with correlated effects if they are asked for or earn their price."""
+    marginal, asked = replace(fit.marginal, is_correlated=True), spec.settings.effects
+    if asked == "independent" or not (price := _price(marginal)):
+        return fit
+    if not asked and marginal.scoring_step(fit.modes).gain < _PROMISING * price:
+        return fit
+    full = _maximise_likelihood(spec, fit.residuals.problem, Start(marginal, fit.modes))
+    gain = marginal_deviance(spec, fit) - marginal_deviance(spec, full)
+    return full if asked or gain > price else fit
+
+
+def _price(marginal: MarginalLikelihood) -> float:
+    """Return the deviance that the correlations must gain: to be significant, and to lower BIC."""
+    if not (count := comb(marginal.design.shape[1], 2) * marginal.is_correlated):
+        return 0.0
+    by_bic = count * np.log(len(marginal.problem.batch))
+    return float(max(special.chdtri(count, _SIGNIFICANCE), by_bic))
+
+
+def _maximise_likelihood(
+    spec: Specification, problem: LeastSquares, start: Start
 ) -> MixedEffectsFit:
     """Maximise the Laplace approximation of the marginal likelihood by Fisher scoring.
 
     A loss other than least squares is iteratively reweighted at each group's own curve.
     """
-    marginal, modes = _choose_start(spec, problem, roles, seed)
+    (marginal, modes), roles = start, start.marginal.roles
     loss, curve, gain = spec.loss, problem.curve, np.inf
     for _ in range(_STEPS):
         held = loss.values
@@ -120,7 +150,7 @@ def _maximise_likelihood(
             break
     params = np.clip(roles.params(modes.quadratics.values), curve.lower, curve.upper)
     residuals = Residuals(problem, loss, problem.trial(params))
-    return MixedEffectsFit(modes, marginal.variance(modes), residuals, gain < ACCEPTABLE_GAIN)
+    return MixedEffectsFit(marginal, modes, residuals, gain < ACCEPTABLE_GAIN)
 
 
 def _reweight(
@@ -133,7 +163,7 @@ def _reweight(
     """
     roles, variance, batch = marginal.roles, marginal.variance(modes), problem.batch
     trial = problem.trial(roles.params(modes.quadratics.values))
-    root = (roles.slopes(trial.params) * modes.scale)[..., None] * modes.root[..., ~roles.shared]
+    root = roles.slopes(trial.params)[..., None] * (modes.scale @ modes.root)
     spread = np.einsum("pn,npq->qn", trial.derivatives[1:], batch.per_row(root)) * variance**0.5
     at_fit = Residuals(problem, spec.loss.adapt(trial, np.nan_to_num(spread)), trial)
     marginal, ratios = replace(marginal, problem=at_fit.working), modes.variance_ratios
@@ -147,97 +177,3 @@ def _reweight(
         variance = given
     quadratics = marginal.quadratics(modes.quadratics.values)
     return at_fit.loss, marginal, marginal.modes(modes.mean, ratios, quadratics, variance)
-
-
-def _choose_start(
-    spec: Specification, problem: LeastSquares, roles: ParameterRoles, seed: int
-) -> _Start:
-    """Return the start for the population that has the least deviance.
-
-    The candidates are the median of separate fits to a few pilot groups and, if groups have few
-    rows, one curve through all rows. Like terms, such as two exponentials, are also tried
-    exchanged, since their order matters when only one of them has random effects.
-    """
-    batch, size = problem.batch, len(spec.start)
-    n_rows = None if spec.variance_known else batch.n_rows - roles.own.sum() * len(batch)
-    working = problem.on(spec.loss.initial_working(batch))
-    marginal = MarginalLikelihood(working, roles, np.ones(size), n_rows)
-    pilot_fits, exchanged, poor = np.empty((0, size)), list[Array](), 0.0
-    if len(large := np.flatnonzero(batch.sizes > size)):
-        chosen = large[:: len(large) // _PILOTS + 1]
-        own, pilots = problem.take(chosen), working.take(chosen)
-        # One group says little of the noise's drift, and to estimate it there is slow.
-        alone = replace(spec, loss=replace(spec.loss, correlation=None))
-        pilot_fits = find_minima(alone, search_sample(own, seed), own, seed, True).fits.params
-        poor = _POOR * lower_median(pilots.measure(pilot_fits).cost / (pilots.batch.sizes - size))
-        exchanged = [] if spec.has_start else [*_permuted_fits(pilots, pilot_fits)]
-    means = [_median_fit(pilot_fits)] if len(pilot_fits) else []
-    if np.median(batch.sizes) <= _WELL_DETERMINED * size or poor == np.inf or not means:
-        means += fit_pooled_curve(spec, problem, seed)
-    tries = [
-        _start_at(marginal, mean, pilot_fits, poor)
-        for mean in means or [np.nan_to_num(spec.start, nan=1.0)]
-    ]
-    best = min(tries, key=_DEVIANCE)
-    if best.deviance == np.inf:
-        cause = "No population was found for which the formula is finite in every group."
-        advice = " Set " + setting("start") + ", or fit without " + setting("random") + "."
-        raise SteadfitError(cause + advice)
-    rivals = [best]
-    for others in exchanged:
-        other = _start_at(marginal, _median_fit(others), others, poor)
-        # An exchange between parameters that vary alike changes only the names.
-        if all(_TIE < abs(other.deviance - one.deviance) < np.inf for one in rivals):
-            rivals.append(other)
-    if len(rivals) == 1:
-        return best
-    best, *rivals = (one.after_trial_steps() for one in rivals)
-    better = [one for one in rivals if one.deviance < best.deviance - _TIE]
-    return min(better, key=_DEVIANCE, default=best)
-
-
-def _permuted_fits(pilots: LeastSquares, pilot_fits: Array) -> Iterator[Array]:
-    """Yield the pilot groups' fits with like terms, such as two exponentials, exchanged.
-
-    An exchange is yielded only if it is possible in at least half of those groups.
-    """
-    solved = pilots.solve(pilot_fits)
-    for _, groups, moved in Equivalents(pilots).alternatives(solved.params, solved.cost):
-        if 2 * len(groups) >= len(pilot_fits):
-            yield moved
-
-
-def _median_fit(pilot_fits: Array) -> Array:
-    return np.quantile(pilot_fits, 0.5, axis=0, method="lower")
-
-
-def _start_at(
-    marginal: MarginalLikelihood, params: Array, pilot_fits: Array, poor: float
-) -> _Start:
-    """Return a start whose population means are `params`, with wide variances between groups.
-
-    A group whose mean squared residual stays above `poor` also tries the fit of each pilot group.
-    """
-    roles, sizes = marginal.roles, marginal.problem.batch.sizes
-    mean = roles.values(params)
-    quadratics = marginal.quadratics(np.tile(mean, (len(sizes), 1)))
-    hessian_diagonal = np.einsum("gii->i", quadratics.hessian) / len(sizes) + 1e-300
-    variance = 1.0 if marginal.n_rows is None else lower_median(quadratics.cost / sizes)
-    marginal = replace(marginal, units=hessian_diagonal**-0.5)
-
-    def near(quadratics: Quadratics) -> Modes:
-        """Return each group's conditional mode, with between-group variances set very wide."""
-        reach = np.median((quadratics.values - mean) ** 2, axis=0) / variance
-        variance_ratios = np.maximum(100 / hessian_diagonal, reach) * roles.random
-        return marginal.modes(mean, variance_ratios, quadratics, variance)
-
-    modes = near(quadratics)
-    quadratics, diverged = modes.quadratics, np.flatnonzero(~(modes.quadratics.cost < poor * sizes))
-    others = np.where(roles.shared, mean, roles.values(pilot_fits))
-    for values in others[np.isfinite(others).all(axis=1)] if len(diverged) else ():
-        proposed = marginal.quadratics(np.tile(values, (len(diverged), 1)), diverged)
-        # A pilot's values must do clearly better, as they may be poorly determined.
-        if len(better := np.flatnonzero(proposed.cost < quadratics.cost[diverged] / 2)):
-            proposed = select_groups(proposed, better)
-            quadratics = replace_groups(diverged[better], quadratics, proposed)
-    return _Start(marginal, modes if quadratics is modes.quadratics else near(quadratics))

@@ -1,21 +1,27 @@
 """The population of a mixed-effects model: its fixed effects and its variance components."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from steadfit.core.findings import Finding, note
-from steadfit.core.text import listed
+from steadfit.core.messages import setting
+from steadfit.core.text import listed, number
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import Curve
 from steadfit.formula.fitting.batch import Coupling
 from steadfit.formula.groups.laplace import MixedEffectsFit
+from steadfit.formula.groups.variance_components import correlations, random_effects, square_root
 from steadfit.formula.inference.covariance import lengths
 from steadfit.formula.inference.fits import Fits, Quantity
 from steadfit.formula.inference.goodness import Totals
+from steadfit.formula.language.automatic_differentiation import gradient
+from steadfit.formula.language.expression import Node, evaluate, walk
 from steadfit.formula.noise.losses import Likelihood
 from steadfit.formula.problem.roles import ParameterRoles
 from steadfit.formula.solvers.least_squares import covariance_roots
@@ -23,7 +29,27 @@ from steadfit.formula.solvers.records import assemble_groups, select_groups
 from steadfit.formula.specification import Specification
 
 _MOST_INFLATION = 1e11  # Beyond this variance inflation factor, the means are not determined.
+_PRODUCTS = ("parameter", "mul", "div", "neg", "pow", "sqrt")
+_DISTANT = 3  # Another branch lies this many standard errors away, in some parameter.
 _NO_SPREAD = 1e-4  # A spread below this share of one group's standard error is none.
+
+
+class PopulationResult(NamedTuple):
+    """What a summary or a paper's table says of a population."""
+
+    #: The typical values of the random and shared parameters, and what is derived from them.
+    estimates: dict[str, Quantity]
+    derived: dict[str, Quantity]
+    #: Each random parameter's standard deviation between groups: in the logarithm, for the `logs`.
+    between: dict[str, float]
+    logs: list[str]
+    #: The correlations between groups, and whether they were estimated or taken as zero.
+    correlation: pd.DataFrame
+    is_correlated: bool
+    noise: dict[str, Any]
+    #: These are NaN if each group has a parameter of its own.
+    loglik: float
+    aic: float
 
 
 @dataclass(frozen=True)
@@ -39,6 +65,9 @@ class Population:
     root: Array
     #: The standard deviation between groups: of the logarithm, for a log-normal parameter.
     between: Array
+    #: The correlations (p, p) between groups, and whether they were estimated or taken as zero.
+    correlation: Array
+    is_correlated: bool
     dof: Array
     #: Minus twice the log-likelihood, or NaN if each group has a parameter of its own.
     deviance: float
@@ -46,34 +75,42 @@ class Population:
     @classmethod
     def of(cls, spec: Specification, fit: MixedEffectsFit, roles: ParameterRoles) -> Self:
         """Return the fixed effects with their covariance, the spreads and the deviance of a fit."""
-        modes, own, at_fit = fit.modes, roles.own, fit.residuals
+        modes, own, at_fit, design = fit.modes, roles.own, fit.residuals, fit.marginal.design
         root, inflation = covariance_roots(modes.information.sum(axis=0)[None], ~own[None])
         params = np.where(own, np.median(at_fit.params, axis=0), roles.params(modes.mean))
         root = roles.slopes(params)[:, None] * root[0] * np.sqrt(fit.variance)
-        spreads = np.sqrt(modes.variance_ratios * fit.variance)
-        between = np.where(own, at_fit.params.std(axis=0), spreads)
+        covariance = design @ modes.variance_ratios @ design.T * fit.variance
+        between = np.where(own, at_fit.params.std(axis=0), np.sqrt(np.diag(covariance)))
         count, n_rows = len(at_fit.params), at_fit.problem.batch.n_rows
-        within = max(n_rows - count * (~roles.shared).sum(), count - 1)
-        dof = np.where(between > 0, count - 1, within)
-        deviance = math.nan if own.any() else _marginal_deviance(spec, fit)
+        within = max(n_rows - count * modes.scale.shape[1], count - 1)
+        dof = np.where(between > 0, count - 1.0, within)
+        deviance = math.nan if own.any() else marginal_deviance(spec, fit)
         root = root if inflation[0] < _MOST_INFLATION else root * np.nan
-        return cls(params, root, between, dof * 1.0, deviance)
+        is_correlated = fit.marginal.is_correlated
+        return cls(params, root, between, correlations(covariance), is_correlated, dof, deviance)
 
-    def quantities(self, curve: Curve, roles: ParameterRoles, level: float) -> dict[str, Quantity]:
-        """Return each random and shared parameter with its error and interval."""
-        stderr = lengths(self.root)
-        reach = np.outer(special.stdtrit(self.dof, (1 + level) / 2) * stderr, [-1, 1])
-        value = self.params[:, None]
-        with np.errstate(all="ignore"):
-            ends = np.where(roles.logs[:, None], value * np.exp(reach / value), value + reach)
-        rows = np.column_stack([self.params, stderr, ends])[~roles.own].tolist()
-        return dict(zip(curve.named(~roles.own), map(Quantity._make, rows), strict=True))
+    @np.errstate(all="ignore")
+    def quantity(self, curve: Curve, roles: ParameterRoles, node: Node, level: float) -> Quantity:
+        """Return an expression of the population's values, with its error by the delta method.
+
+        The interval is symmetric in the logarithm for a product or ratio of log-normal parameters.
+        """
+        named, used = curve.by_name(self.params[None]), curve.among(node.parameters)
+        nodes = node, *gradient(node, curve.named(used))
+        value, *slopes = (np.asarray(evaluate(one, named, {})).item() for one in nodes)
+        stderr = float(lengths(np.array([slopes]) @ self.root[used])[0])
+        dof = self.dof[used].min(initial=np.inf)
+        reach = special.stdtrit(dof, (1 + level) / 2) * stderr * np.array([-1, 1])
+        is_product = all(one.op in _PRODUCTS for one in walk([node]) if one.parameters)
+        is_factor = is_product and roles.logs[used].any()
+        ends = np.sort(value * np.exp(reach / value)) if is_factor else value + reach
+        return Quantity(value, stderr, *ends.tolist())
 
     def with_new_group(self, fits: Fits, roles: ParameterRoles) -> Fits:
         """Return the groups' fits, followed by that of a new group drawn from the population."""
         fitted, count = np.flatnonzero(fits.fitted), len(fits)
         new = select_groups(fits, fitted[:1])
-        spread = np.diag(self.between * roles.slopes(self.params))
+        spread = (self.between * roles.slopes(self.params))[:, None] * square_root(self.correlation)
         root = np.linalg.qr(np.hstack([np.nan_to_num(self.root), spread]).T).R.T
         low, high = fits.ranges[fitted].T
         ranges = np.column_stack([low.min(axis=1), high.max(axis=1)])
@@ -82,13 +119,17 @@ class Population:
         return assemble_groups(count + 1, [(np.arange(count), fits), (np.array([count]), new)])
 
 
-def _marginal_deviance(spec: Specification, fit: MixedEffectsFit) -> float:
-    """Return minus twice the Laplace approximation of the marginal log-likelihood."""
+def marginal_deviance(spec: Specification, fit: MixedEffectsFit) -> float:
+    """Return minus twice the Laplace approximation of the marginal log-likelihood.
+
+    If groups have parameters of their own, it holds a constant that only differences cancel.
+    """
     loss, totals = fit.residuals.loss, Totals.of(spec, fit.residuals)
     penalty = fit.modes.penalty.sum()
     cost, squares = totals.cost.sum() + penalty, totals.squares.sum() + penalty
     sums = Likelihood(totals.n_rows.sum(), cost, squares, totals.log_factors.sum())
     deviance = loss.deviance(sums, spec.variance_known) + fit.modes.log_determinant.sum()
+    deviance -= fit.marginal.log_units
     return float(deviance if loss.is_gaussian else deviance + penalty / fit.variance)
 
 
@@ -100,20 +141,41 @@ def population_coupling(fit: MixedEffectsFit, roles: ParameterRoles) -> Coupling
     modes, batch = fit.modes, fit.residuals.problem.batch
     known = ~roles.own
     others = (modes.information.sum(axis=0) - modes.information) * known * known[:, None]
-    scale = modes.scale * roles.random
-    penalised = others * scale * scale[:, None] + np.eye(len(scale))
-    root = scale[:, None] * covariance_roots(penalised, np.ones(others.shape[:2], bool))[0]
+    scale = modes.scale[:, : len(modes.variance_ratios)]
+    root = scale @ covariance_roots(scale.T @ others @ scale + np.eye(scale.shape[1]))[0]
     prior = others - others @ root @ root.mT @ others
     slopes = roles.slopes(fit.residuals.params)
     prior = prior / slopes[:, None] / slopes[..., None]
     return Coupling(roles.shared, prior, roles.random, fit.variance, batch.sizes - modes.used_dof)
 
 
+def branch_findings(
+    spec: Specification, fit: MixedEffectsFit, others: Sequence[MixedEffectsFit]
+) -> list[Finding]:
+    """Return a note on the first of these fits, all about as likely, that has distant values."""
+    roles = fit.marginal.roles
+    ours = Population.of(spec, fit, roles)
+    for other in others:
+        theirs = roles.params(other.modes.mean)
+        distant = ~roles.own & (np.abs(theirs - ours.params) > _DISTANT * lengths(ours.root))
+        if distant.any():
+            pairs = zip(spec.curve.named(distant), theirs[distant], strict=True)
+            values = listed((f"{name} = {number(value)}" for name, value in pairs), quote=False)
+            gain = (marginal_deviance(spec, fit) - marginal_deviance(spec, other)) / 2
+            message = (
+                f"A population with {values} gives much the same curves, and the data cannot "
+                f"choose between the two (its log-likelihood differs by {gain:+.1f}). If that one "
+                "is meant, give it in " + setting("start") + "."
+            )
+            return [note("equivalent_solutions", message)]
+    return []
+
+
 def spread_findings(curve: Curve, fit: MixedEffectsFit, roles: ParameterRoles) -> list[Finding]:
     """Return a note on random parameters whose variance is estimated as zero (a singular fit)."""
     hessian_diagonal = np.einsum("gii->gi", fit.modes.quadratics.hessian).max(axis=0)
-    is_zero = fit.modes.variance_ratios * hessian_diagonal < _NO_SPREAD**2
-    if not (names := curve.named(roles.random & is_zero)):
+    is_zero = (fit.modes.scale**2).sum(axis=1) * hessian_diagonal < _NO_SPREAD**2
+    if not (names := list(random_effects(curve, roles.random & is_zero))):
         return []
     message = (
         f"The spread of {listed(names)} between groups collapses to zero: the groups differ in it "

@@ -1,6 +1,9 @@
 """The fitted values of the noise by name, in the readings' units."""
 
+from typing import Any
+
 import numpy as np
+import pandas as pd
 
 from steadfit.core.types import Array
 from steadfit.formula.inference.fits import Fits
@@ -49,3 +52,11 @@ def named_noise(spec: Specification, fits: Fits) -> dict[str, Array]:
         name: np.where(has, own, np.nan) for name, (has, own) in optional.items() if np.any(has)
     }
     return named | loss.named_estimates(fits.quality.nuisance)
+
+
+def pooled_noise(spec: Specification, fits: Fits) -> dict[str, Any]:
+    """Return the values of the noise of a single fit, or of groups that share their noise."""
+    # Such groups differ only in their weights, or in lacking a response.
+    named = named_noise(spec, fits)
+    known = {name: np.sort(one[fits.fitted & pd.notna(one)]) for name, one in named.items()}
+    return {name: one[len(one) // 2].item() if len(one) else np.nan for name, one in known.items()}

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterable
+from itertools import permutations
 from typing import NamedTuple
 
 from steadfit.formula.language.automatic_differentiation import gradient
-from steadfit.formula.language.expression import ZERO, Node, parameter, walk
+from steadfit.formula.language.expression import ZERO, Node, apply, parameter, walk
 from steadfit.formula.language.inverses import solve_for
+from steadfit.formula.language.processes import OdeSystem
 
 PERIODIC = ("sin", "cos", "tan")
 
@@ -39,6 +41,24 @@ def differences(nodes: Iterable[Node]) -> list[Node]:
     """Return the subtractions with parameters on both sides and no column, such as ka − CL/V."""
     uniform = (node for node in nodes if node.op == "sub" and not node.varies)
     return [node for node in uniform if all(arg.parameters for arg in node.args)]
+
+
+def rate_differences(system: OdeSystem, read: Node) -> list[Node]:
+    """Return the rate at which each unseen state empties, less that of each state that it feeds.
+
+    The solution of linear equations holds these differences, as one of an oral dose holds
+    ka − CL/V, and their sides can change places (a flip-flop). `read` is what the rows measure.
+    """
+    states, seen = system.outputs, set(walk([read]))
+    slopes = [gradient(rate, states) for rate in system.rates]
+    if not set(states).isdisjoint(walk([slope for row in slopes for slope in row])):
+        return []
+    return [
+        apply("sub", -slopes[source][source], -slopes[fed][fed])
+        for source, fed in permutations(range(len(states)), 2)
+        if states[source] not in seen
+        if slopes[fed][source] is not ZERO and slopes[source][fed] is ZERO
+    ]
 
 
 def swap_sides(difference: Node) -> dict[str, Node]:

@@ -1,5 +1,6 @@
 """The part of a summary that describes groups and compares them."""
 
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section
 from steadfit.core.text import counted, listed, number, quoted
 from steadfit.core.types import Array
 from steadfit.formula.grouped_result import GroupedFit
+from steadfit.formula.groups.population import PopulationResult
 from steadfit.formula.inference.fits import Estimates, Quantity
 from steadfit.formula.noise.losses import SQUARED
 from steadfit.formula.result import USUAL_LEVEL
@@ -42,12 +44,14 @@ def describe_groups(fitted: GroupedFit) -> tuple[str, dict[str, Any], list[Secti
         "groups": fitted.full_table(USUAL_LEVEL).to_dict("records"),
     }
     sections: list[Section] = [estimates_grid("In all groups", common, spec)]
-    if fitted.population:
-        found = fitted.population_estimates()
-        data["population"] = {name: one._asdict() for name, one in found.items()}
-        data |= {"random": list(fitted.between), "between": fitted.between}
-        data["log_likelihood"] = -fitted.population.deviance / 2
-        sections = _population_sections(fitted, found)
+    if result := fitted.population_result():
+        data["population"] = {name: one._asdict() for name, one in result.estimates.items()}
+        data["derived"] = {name: one._asdict() for name, one in result.derived.items()}
+        data |= {"random": list(result.between), "between": result.between, "noise": result.noise}
+        data["effects"] = "correlated" if result.is_correlated else "independent"
+        data["between_correlation"] = result.correlation.to_dict()
+        data["log_likelihood"] = result.loglik
+        sections = _population_sections(fitted, result)
     if len(keys) > _SCREEN_GROUPS:
         sections.append(_spread_grid(fitted))
     sections += [_groups_grid(fitted), Facts("Fit", _facts(fitted, data), workings=True)]
@@ -154,19 +158,31 @@ def _common_estimates(fitted: GroupedFit) -> dict[str, Quantity]:
     return common
 
 
-def _population_sections(fitted: GroupedFit, found: dict[str, Quantity]) -> list[Section]:
-    logs = fitted.spec.curve.named(fitted.roles.logs)
-    spreads = {
-        name: number(spread, 3) + " in the logarithm" * (name in logs)
-        for name, spread in fitted.between.items()
+def _population_sections(fitted: GroupedFit, result: PopulationResult) -> list[Section]:
+    spec = fitted.spec
+    fixed = {name: fitted.quantity(fitted.nodes[name], USUAL_LEVEL) for name in spec.fixed}
+    sections: list[Section] = [estimates_grid("Population", result.estimates | fixed, spec)]
+    if result.derived:
+        sections.append(estimates_grid("Derived for the population", result.derived, spec))
+    spreads: dict[str, Cell] = {
+        name: number(spread, 3) + " in the logarithm" * (name in result.logs)
+        for name, spread in result.between.items()
     }
-    noise = {"noise": number(float(np.nanmax(fitted.fits.quality.noise)), 3)}
-    fixed = {name: fitted.quantity(fitted.nodes[name], USUAL_LEVEL) for name in fitted.spec.fixed}
-    return [
-        estimates_grid("Population", found | fixed, fitted.spec),
-        Facts("Standard deviation between groups", spreads),
-        Facts("Within a group", noise),
-    ]
+    sections.append(Facts("Standard deviation between groups", spreads))
+    if pairs := list(combinations(result.between, 2)):
+        why = "as asked" if spec.settings.effects else "as the data show none"
+        each = {f"{a} with {b}": f"{result.correlation.loc[a, b]:.2f}" for a, b in pairs}
+        facts = each if result.is_correlated else {"taken as zero": why}
+        sections.append(Facts("Correlation between groups", facts))
+    noise = {
+        name: value if isinstance(value, str) else number(value, 3)
+        for name, value in result.noise.items()
+    }
+    sections.append(Facts("Noise within a group", noise))
+    if np.isfinite(result.loglik):
+        facts = {"log-likelihood": f"{result.loglik:,.2f}", "AIC": f"{result.aic:,.1f}"}
+        sections.append(Facts("Likelihood", facts))
+    return sections
 
 
 def _spread_grid(fitted: GroupedFit) -> Grid:
@@ -222,7 +238,7 @@ def _facts(fitted: GroupedFit, data: dict[str, Any]) -> dict[str, Cell]:
     if fitted.spec.variance_known:
         facts[word.removeprefix("the ")] = data[statistic]
         facts["degrees of freedom"] = data["dof"]
-    if np.isfinite(data["aic"]):
+    if np.isfinite(data["aic"]) and not fitted.population:
         facts["AIC"] = f"{data['aic']:,.1f}"
     if fitted.spec.loss.name != SQUARED.name:
         facts["loss"] = fitted.spec.loss.name

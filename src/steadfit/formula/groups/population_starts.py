@@ -1,0 +1,166 @@
+"""Starting values for a mixed-effects model, from fits to a few groups or to all rows together."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
+from steadfit.core.types import Array
+from steadfit.formula.curves.batch import Batch
+from steadfit.formula.groups.laplace import MarginalLikelihood, Modes, Quadratics
+from steadfit.formula.groups.shared import search_sample
+from steadfit.formula.language.expression import column, constant, evaluate, substitute
+from steadfit.formula.language.symmetry import differences
+from steadfit.formula.noise.losses import SQUARED
+from steadfit.formula.problem.roles import ParameterRoles
+from steadfit.formula.search.equivalents import Equivalents
+from steadfit.formula.search.selection import search_minima, thorough_budget
+from steadfit.formula.search.strategy import canonicalise, find_minima
+from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
+from steadfit.formula.solvers.records import replace_groups, select_groups
+from steadfit.formula.solvers.residuals import Residuals, lower_median
+from steadfit.formula.specification import Specification
+
+_PILOTS, _POOLED_GROUPS = 16, 32
+_POOR = 4  # A group with this many times the pilots' variance may be in another minimum.
+_WELL_DETERMINED = 3  # With more rows for each parameter, the pilots' own fits can be trusted.
+_MOST_INFLATION = 1e10  # Beyond this variance inflation factor, one group determines no fit.
+TIE = 0.1  # Deviances that differ by less are equal.
+
+
+class Start(NamedTuple):
+    marginal: MarginalLikelihood
+    modes: Modes
+
+    @property
+    def deviance(self) -> float:
+        return self.marginal.deviance(self.modes)
+
+
+def population_starts(
+    spec: Specification, problem: LeastSquares, roles: ParameterRoles, seed: int
+) -> list[Start]:
+    """Return the start that has the least deviance, followed by those on other branches.
+
+    The candidates are the median of separate fits to a few pilot groups and, if one group does not
+    determine a fit, one curve through all rows. Another branch gives the same curves, as two
+    exponentials do when exchanged. But it is another model, since other things vary in it.
+    """
+    batch, size = problem.batch, len(spec.start)
+    n_rows = None if spec.variance_known else batch.n_rows - roles.own.sum() * len(batch)
+    working = problem.on(spec.loss.initial_working(batch))
+    marginal = MarginalLikelihood(working, roles, np.ones(size), n_rows)
+    pilot_fits, exchanged, poor, is_determined = np.empty((0, size)), list[Array](), 0.0, False
+    if len(large := np.flatnonzero(batch.sizes > size)):
+        chosen = large[:: len(large) // _PILOTS + 1]
+        own, pilots = problem.take(chosen), working.take(chosen)
+        # One group says little of the noise's drift, and to estimate it there is slow.
+        alone = replace(spec, loss=replace(spec.loss, correlation=None))
+        pilot_fits = find_minima(alone, search_sample(own, seed), own, seed, True).fits.params
+        found = pilots.measure(pilot_fits)
+        poor = _POOR * lower_median(found.cost / (pilots.batch.sizes - size))
+        free = np.tile(~spec.curve.given, (len(chosen), 1))
+        is_determined = np.median(covariance_roots(found.curvature, free)[1]) < _MOST_INFLATION
+        exchanged = [*_permuted_fits(pilots, pilot_fits)]
+    tries = [_start_at(marginal, _median(pilot_fits), pilot_fits, poor)] if len(pilot_fits) else []
+    others = [(_median(fits), fits) for fits in exchanged]
+    is_sparse = np.median(batch.sizes) <= _WELL_DETERMINED * size and spec.curve.pointwise
+    if is_sparse or poor == np.inf or not is_determined:
+        pooled, *minima = _pooled_minima(spec, working, seed)
+        tries.append(_start_at(marginal, pooled, pilot_fits, poor))
+        if not is_determined:
+            others += [(params, pilot_fits[:0]) for params in minima]
+    starts = [min(tries, key=attrgetter("deviance"))]
+    if starts[0].deviance == np.inf:
+        cause = "No population was found for which the formula is finite in every group."
+        advice = " Set " + setting("start") + ", or fit without " + setting("random") + "."
+        raise SteadfitError(cause + advice)
+    for params, fits in () if spec.has_start else others:
+        other = _start_at(marginal, params, fits, poor)
+        # An exchange between parameters that vary alike changes only the names.
+        if all(TIE < abs(other.deviance - one.deviance) < np.inf for one in starts):
+            starts.append(other)
+    return sorted(starts, key=lambda one: count_reversals(one.marginal, one.modes))
+
+
+def count_reversals(marginal: MarginalLikelihood, modes: Modes) -> int:
+    """Return how many differences such as ka − CL/V are negative in a typical group.
+
+    By convention none is, so that a drug is absorbed faster than it is eliminated.
+    """
+    curve, (low, high) = marginal.problem.curve, marginal.problem.batch.ranges.T
+    covariates = {
+        column(name): constant(float(np.median(least)))
+        for name, least, most in zip(curve.columns, low, high, strict=True)
+        if np.array_equal(least, most)
+    }
+    named = curve.by_name(marginal.roles.params(np.median(modes.quadratics.values, axis=0)))
+    gaps = differences(substitute(node, covariates) for node in curve.differences)
+    return sum(bool(evaluate(node, named, {}) < 0) for node in gaps)
+
+
+def _pooled_minima(spec: Specification, working: LeastSquares, seed: int) -> Array:
+    """Return the best values (k, p) for one curve through all groups, and any about as good."""
+    if working.curve.pointwise:
+        rows = working.batch
+        pooled = search_sample(working.on(Batch.of(rows.x, rows.y, rows.weight)), seed)
+        fits = search_minima(pooled, SQUARED, seed, thorough_budget(spec), spec.start)
+        fits = canonicalise(spec, Residuals.at(pooled, SQUARED, fits.params), fits)
+    else:
+        from steadfit.formula.search.joint import joint_problem  # A plain formula never needs it.
+
+        few = np.arange(0, len(working.batch), len(working.batch) // _POOLED_GROUPS + 1)
+        sample = search_sample(working.take(few), seed)
+        pooled = joint_problem(sample, np.ones(len(spec.start), bool))[1]
+        fits = search_minima(pooled, SQUARED, seed, thorough_budget(spec, len(few)), spec.start)
+    others = fits.others[0]
+    return np.vstack([fits.params, others[np.isfinite(others).all(axis=1)]])
+
+
+def _permuted_fits(pilots: LeastSquares, pilot_fits: Array) -> Iterator[Array]:
+    """Yield the pilot groups' fits with like terms, such as two exponentials, exchanged.
+
+    An exchange is yielded only if it is possible in at least half of those groups.
+    """
+    solved = pilots.solve(pilot_fits)
+    for _, groups, moved in Equivalents(pilots).alternatives(solved.params, solved.cost):
+        if 2 * len(groups) >= len(pilot_fits):
+            yield moved
+
+
+def _median(pilot_fits: Array) -> Array:
+    return np.quantile(pilot_fits, 0.5, axis=0, method="lower")
+
+
+def _start_at(marginal: MarginalLikelihood, params: Array, pilot_fits: Array, poor: float) -> Start:
+    """Return a start whose population means are `params`, with wide variances between groups.
+
+    A group whose mean squared residual stays above `poor` also tries the fit of each pilot group.
+    """
+    roles, sizes = marginal.roles, marginal.problem.batch.sizes
+    mean = roles.values(params)
+    quadratics = marginal.quadratics(np.tile(mean, (len(sizes), 1)))
+    hessian_diagonal = np.einsum("gii->i", quadratics.hessian) / len(sizes) + 1e-300
+    variance = 1.0 if marginal.n_rows is None else lower_median(quadratics.cost / sizes)
+    marginal = replace(marginal, units=hessian_diagonal**-0.5)
+
+    def near(quadratics: Quadratics) -> Modes:
+        """Return each group's conditional mode, with between-group variances set very wide."""
+        reach = np.median((quadratics.values - mean) ** 2, axis=0) / variance
+        each = np.maximum(100 / hessian_diagonal, reach)[:, None] * marginal.design
+        return marginal.modes(mean, np.diag(np.nan_to_num(each).max(axis=0)), quadratics, variance)
+
+    modes = near(quadratics)
+    quadratics, diverged = modes.quadratics, np.flatnonzero(~(modes.quadratics.cost < poor * sizes))
+    others = np.where(roles.shared, mean, roles.values(pilot_fits))
+    for values in others[np.isfinite(others).all(axis=1)] if len(diverged) else ():
+        proposed = marginal.quadratics(np.tile(values, (len(diverged), 1)), diverged)
+        # A pilot's values must do clearly better, as they may be poorly determined.
+        if len(better := np.flatnonzero(proposed.cost < quadratics.cost[diverged] / 2)):
+            proposed = select_groups(proposed, better)
+            quadratics = replace_groups(diverged[better], quadratics, proposed)
+    return Start(marginal, modes if quadratics is modes.quadratics else near(quadratics))

@@ -1,0 +1,81 @@
+"""The covariance of the random effects: which there are, its square root, and its scoring step."""
+
+import numpy as np
+
+from steadfit.core.types import Array
+from steadfit.formula.curves.curve import Curve
+from steadfit.formula.solvers.least_squares import covariance_roots
+
+_MOST_GROWTH = 11  # A variance that is not zero grows by at most this factor in one step.
+_RIDGE = 1e-9  # This keeps the information positive definite where two effects act alike.
+_PROJECTIONS, _SETTLED = 200, 1e-6
+
+
+def random_effects(curve: Curve, random: Array) -> dict[str, Array]:
+    """Return each random effect by name, with a mask (p,) of the parameters that it moves.
+
+    The levels of a treatment, such as CL[male] and CL[female], have one effect between them.
+    """
+    stems = np.array([name.partition("[")[0] for name in curve.parameters])
+    return {str(stem): random & (stems == stem) for stem in stems[random]}
+
+
+def square_root(covariance: Array) -> Array:
+    """Return L with L·Lᵀ the covariance, which may be singular, and of any mixture of units."""
+    spreads = np.sqrt(np.diag(covariance))
+    values, vectors = np.linalg.eigh(correlations(covariance))
+    return np.asarray(spreads[:, None] * vectors * np.sqrt(np.maximum(values, 0)))
+
+
+def correlations(covariance: Array) -> Array:
+    """Return the correlation matrix. An effect that has no spread is correlated with no other."""
+    spreads = np.sqrt(np.diag(covariance))
+    spreads = np.where(spreads > 0, spreads, 1)
+    found = np.clip(covariance / spreads / spreads[:, None], -1, 1)
+    return np.where(np.eye(len(found), dtype=bool), 1.0, found)
+
+
+def scoring_step(
+    ratios: Array, gradient: Array, information: Array, n_rows: float, is_correlated: bool
+) -> tuple[Array, float]:
+    """Return Fisher scoring's step in the effects' covariance, and the fall in deviance from it.
+
+    `ratios` (q, q) is that covariance over the noise's variance, which `n_rows` rows estimate.
+    `information` (groups, q, q) is each group's about the effects' means. The step is found in
+    units in which the groups' total information is the identity, so that it is well conditioned.
+    """
+    size = len(ratios)
+    pattern = np.ones((size, size)) if is_correlated else np.eye(size)
+    total = information.sum(axis=0) * (pattern + _RIDGE * np.eye(size))
+    unit = np.nan_to_num(covariance_roots(total[None])[0][0])
+    current, slope = unit.T @ total @ ratios @ total @ unit, unit.T @ gradient @ unit * pattern
+    each = information.reshape(-1, size**2) @ np.kron(unit, unit)
+    fisher = (each.T @ each).reshape((size,) * 4).swapaxes(1, 2).reshape(size**2, -1)
+    fisher -= np.outer(each.sum(axis=0), each.sum(axis=0)) / n_rows
+    fisher *= np.outer(pattern, pattern)
+    if not np.isfinite(fisher + slope.ravel()).all():
+        return 0 * ratios, np.inf
+    target = unit @ _least_in_cone(current, slope, fisher) @ unit.T * pattern
+    before, after = np.diag(ratios), np.diag(target)
+    is_leap = (before > 0) & (after > _MOST_GROWTH * before)
+    shrink = np.sqrt(np.where(is_leap, _MOST_GROWTH * before / after, 1))
+    step = target * shrink * shrink[:, None] - ratios
+    return step, abs(float((step * gradient).sum())) / 2
+
+
+def _least_in_cone(current: Array, slope: Array, hessian: Array) -> Array:
+    """Return the positive semidefinite matrix at which a quadratic about `current` is least.
+
+    If Newton's step leaves that cone, gradient steps are projected back onto it.
+    """
+    step = np.linalg.lstsq(hessian, slope.ravel(), rcond=1e-12)[0].reshape(slope.shape)
+    if np.linalg.eigvalsh(current - step).min() >= 0:
+        return np.asarray(current - step)
+    point, rate = current, 1 / np.linalg.norm(hessian, 2)
+    for _ in range(_PROJECTIONS):
+        gradient = slope + (hessian @ (point - current).ravel()).reshape(slope.shape)
+        values, vectors = np.linalg.eigh(point - rate * gradient)
+        point, before = vectors * np.maximum(values, 0) @ vectors.T, point
+        if np.abs(point - before).max() <= _SETTLED * np.abs(point - current).max():
+            break
+    return point
