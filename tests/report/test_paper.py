@@ -39,12 +39,12 @@ def test_the_figure_has_the_curve_over_its_residuals(assay):
 
 def test_an_axis_or_a_crowd_that_cannot_be_drawn_is_refused():
     table = pd.DataFrame({"x": np.tile([-1.0, 1, 2, 3], 11), "g": np.repeat(range(11), 4)})
-    table["y"] = table["x"] + np.sin(table.index)
+    table = table.assign(y=table["x"] + np.sin(table.index), h=table["x"] > 1)
     with pytest.raises(SteadfitError, match="'x' cannot be logarithmic") as refusal:
         report.paper_figure(FormulaRegressor("y = a*x").fit(table), table, log_x=True)
     assert refusal.value.columns == ("x",)
-    with pytest.raises(SteadfitError, match="up to 10 curves") as refusal:
-        report.paper_figure(fit_groups("y = a*x", table, "g"), table)
+    with pytest.raises(SteadfitError, match="panels of 10 curves") as refusal:
+        report.paper_figure(fit_groups("y = a[g]*x", table, "h"), table)
     assert list(refusal.value.settings) == ["where", "response"]
 
 

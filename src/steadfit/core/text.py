@@ -80,10 +80,10 @@ def with_uncertainty(value: float, error: float) -> str:
     """Return `value ± error`, both rounded at the error's second significant digit."""
     if not (math.isfinite(value) and math.isfinite(error) and error > 0):
         return f"{number(value, 6)} ± {number(error, 2)}"
-    # A value that its error dwarfs would be rounded to 0. A far smaller one is only rounding error.
-    if 1e4 < error / (abs(value) or math.inf) < 1e10:
-        return f"{value:.2g} ± {error:.2g}"
     last_place = math.floor(math.log10(float(f"{error:.1e}"))) - 1
+    # A value that its error dwarfs would be rounded away. A far smaller one is only rounding error.
+    if 1e-10 * error < abs(value) < 10.0**last_place:
+        return " ± ".join(f"{float(f'{part:.2g}'):.4g}" for part in (value, error))
     first_place = math.floor(math.log10(max(abs(value), error)))
     # An exact fit has an error at the level of rounding, and no use for 17 digits.
     if first_place - last_place > 10 or abs(first_place) > 290:

@@ -1,9 +1,10 @@
 """The numbers that a formula's plots need: readings, curves, bands and groups. Nothing draws."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import compress, product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,7 +13,11 @@ import pandas as pd
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.cells import numbers
 from steadfit.core.data.censoring import censored_numbers
+from steadfit.core.data.chunks import sample_indices
+from steadfit.core.data.columns import find_column
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
+from steadfit.core.text import listed, number, quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.grouped_result import GroupedFit
@@ -23,9 +28,14 @@ from steadfit.formula.language.processes import ImplicitRoot, columns_in
 from steadfit.formula.language.statements import statement_texts
 from steadfit.formula.model import FormulaModel
 from steadfit.formula.noise.values import NoiseValues
+from steadfit.formula.problem.rows import Keys
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit
 
 _INSTANT = 1e-6  # Within this share of the time axis, a jump is drawn as upright.
+_ROUNDING = 1e-12  # A residual below this share of its reading is drawn as zero.
+# Columns beside x split the rows into curves if they make so few, with so many points on each.
+_MAX_CONDITIONS, _MIN_POINTS = 8, 3
+_ROWS_FOR_LAYOUT = 5000  # These many rows show the design of a table.
 
 
 @dataclass(frozen=True)
@@ -43,6 +53,7 @@ class Readings:
     sigma: Array
     x_sigma: Array
     outlying: Array
+    groups: Array
     #: What the residuals are called where an axis has little room.
     short_residual_name: str = ""
 
@@ -51,7 +62,8 @@ class Readings:
         """Return readings that have no fit. `censored` gives the words that stand for limits."""
         values, sides = censored_numbers(y, censored)
         unknown, outlying = np.full(len(y), np.nan), np.zeros(len(y), bool)
-        return cls(inputs, values, sides, unknown, unknown, unknown, unknown, outlying)
+        groups = np.zeros(len(y), int)
+        return cls(inputs, values, sides, unknown, unknown, unknown, unknown, outlying, groups)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -88,7 +100,7 @@ def _fitted_readings(
     spec = fit.spec
     if table is None or not len(table) or (y is None and spec.observed not in table.columns):
         return NO_READINGS, ""
-    inputs, observed = model.select_inputs(table), table[spec.observed] if y is None else y
+    inputs, observed = _select_inputs(model, table), table[spec.observed] if y is None else y
     curve = fit.forecast(inputs)
     x_sigma: Any = spec.settings.x_sigma.get(column or "", np.nan)
     if isinstance(x_sigma, str):
@@ -101,6 +113,7 @@ def _fitted_readings(
         sigma=np.full(len(table), spec.noise.of_new_rows(table)),
         x_sigma=np.full(len(table), x_sigma, float),
         outlying=table.index.isin(fit.outliers),
+        groups=_groups_of(fit, inputs),
     )
     with np.errstate(all="ignore"):
         if counts := spec.loss.counts:
@@ -120,10 +133,11 @@ def _fitted_readings(
 def _scaled_residuals(fit: FormulaFit, readings: Readings) -> tuple[Array, str, str]:
     """Return residuals scaled to equal variance, their axis label, and a suffix for long labels."""
     equation, residuals = fit.spec.equation, readings.y - readings.fitted
+    residuals[np.abs(residuals) < _ROUNDING * np.abs(readings.y)] = 0
     if np.isfinite(readings.sigma).any():
         return residuals / readings.sigma, "residual / σ", ""
     if equation.transformed:
-        columns = {name: readings.x(name) for name in fit.spec.curve.columns}
+        columns = _as_numbers(fit, readings.inputs)
         observed, fitted = (
             evaluate(equation.left, {}, columns | {equation.target: values})
             for values in (readings.y, readings.fitted)
@@ -139,6 +153,65 @@ def _noise_values(fit: FormulaFit, readings: Readings) -> NoiseValues:
     return NoiseValues.of(fit.curves.quality.nuisance[fit.groups_of(readings.inputs)])
 
 
+def _as_numbers(fit: FormulaFit, inputs: pd.DataFrame) -> dict[str, Array]:
+    names = fit.spec.curve.columns
+    return dict(zip(names, fit.spec.matrix(inputs, names).T, strict=True))
+
+
+def _groups_of(fit: FormulaFit, inputs: pd.DataFrame) -> Array:
+    return fit.keys.find(inputs) if isinstance(fit, GroupedFit) else np.zeros(len(inputs), int)
+
+
+def _treatments(fit: FormulaFit) -> list[str]:
+    return [one.column for one in fit.spec.equation.treatments]
+
+
+def _select_inputs(model: FormulaModel, table: pd.DataFrame) -> pd.DataFrame:
+    """Return the model's columns, with each treatment's levels as the fit has them."""
+    inputs = model.select_inputs(table)
+    levels = {
+        one.column: pd.Categorical.from_codes(one.positions(inputs[one.column]), one.levels)
+        for one in model.fitted.spec.equation.treatments
+    }
+    return inputs.assign(**levels) if levels else inputs
+
+
+def _axis_choices(fit: FormulaFit) -> list[str]:
+    """Return the columns that a response can be drawn against: its time, or any of numbers."""
+    equation = fit.spec.equation
+    times = [one.along for one in equation.processes if not isinstance(one, ImplicitRoot)]
+    return [n for n in dict.fromkeys(times or equation.own_columns) if n not in _treatments(fit)]
+
+
+def x_choices(model: FormulaModel) -> list[str]:
+    """Return the columns that any of a model's responses can be drawn against."""
+    return list(dict.fromkeys(name for one in model.fitted.each for name in _axis_choices(one)))
+
+
+def _layout(
+    fit: FormulaFit, inputs: pd.DataFrame | None, x: str | None
+) -> tuple[str | None, list[str] | None]:
+    """Return the column along the axis, and the other numbers that split a group into curves.
+
+    If they vary too freely for that, the second is None and the first is `x`.
+    """
+    names = _axis_choices(fit)
+    if len(names) < 2:
+        return next(iter(names), None), []
+    if inputs is None or inputs.empty:
+        spans = dict(zip(fit.spec.curve.columns, np.ptp(fit.fits.ranges, axis=2).T, strict=True))
+        varying = [name for name in names if (spans[name] > 0).any()]
+        return (varying[0], []) if len(varying) == 1 else (x, None)
+    inputs = inputs.take(sample_indices(len(inputs), _ROWS_FOR_LAYOUT, 0))
+    cells = [_groups_of(fit, inputs), *(inputs[name] for name in _treatments(fit))]
+    counts = inputs.groupby(cells)[names].nunique()
+    column = x or str(counts.max().idxmax())
+    others = [name for name in names if name != column and counts[name].max() > 1]
+    points = inputs.groupby([*cells, *(inputs[name] for name in others)])[column].nunique()
+    is_design = len(points) <= _MAX_CONDITIONS * len(counts) and points.mean() >= _MIN_POINTS
+    return (column, others) if is_design or (not others and points.max() > 1) else (x, None)
+
+
 class Trace(NamedTuple):
     """A curve at n increasing values of one column, with its 95% bands of shape (n, 2)."""
 
@@ -147,18 +220,43 @@ class Trace(NamedTuple):
     confidence: Array
     prediction: Array
 
+    @classmethod
+    def plain(cls, x: Array, y: Array) -> Self:
+        """Return a curve that has no bands."""
+        return cls(x, y, *np.full((2, len(x), 2), np.nan))
+
+
+class Group(NamedTuple):
+    """One group of a fit. A single fit is one group that has no name."""
+
+    number: int = 0
+    name: str = ""
+    #: The codes of its warnings, as one text.
+    warnings: str = ""
+    r2: float = np.nan
+
+
+class Stratum(NamedTuple):
+    """The readings that share one curve: those of a group under one condition."""
+
+    group: Group
+    readings: Readings
+    #: The condition, as its value in each of the response's `conditions` and as one text.
+    values: Mapping[str, Any] = {}
+    name: str = ""
+
 
 @dataclass(frozen=True)
 class Response:
-    """One response of a fit, ready to plot. Methods take a group's number, 0 for a single fit."""
+    """One response of a fit, ready to plot."""
 
     name: str
-    columns: tuple[str, ...]
-    #: The column on the horizontal axis, or None unless the curve depends on just one.
+    #: The columns that it can be drawn against.
+    columns: list[str]
+    #: The column on the horizontal axis, or None if several vary freely.
     column: str | None
-    #: Whether it is one of several responses, or follows a rate equation or a convolution.
-    is_system: bool
-    has_peaks: bool
+    #: The columns that tell a group's curves apart, such as a treatment.
+    conditions: list[str]
     readings: Readings
     residual_name: str
     _model: FormulaModel
@@ -169,35 +267,79 @@ class Response:
 
     @classmethod
     def of(
-        cls, model: FormulaModel, fit: FormulaFit, table: pd.DataFrame | None, y: Array | None
+        cls,
+        model: FormulaModel,
+        fit: FormulaFit,
+        table: pd.DataFrame | None,
+        y: Array | None,
+        x: str | None = None,
     ) -> Self:
         """Return the plot data of one response. `fit` is that response's entry in `fitted.each`."""
-        spec, equation = fit.spec, fit.spec.equation
-        times = {one.along for one in equation.processes if not isinstance(one, ImplicitRoot)}
-        axes = times or set(equation.own_columns)
-        column = next(iter(axes)) if len(axes) == 1 else None
-        is_system, has_peaks = bool(model.fitted.spec.responses or times), bool(peaks_of(spec))
+        equation, columns = fit.spec.equation, _axis_choices(fit)
+        inputs = None if table is None else _select_inputs(model, table)
+        column, others = _layout(fit, inputs, x if x in columns else None)
         readings, residual_name = _fitted_readings(model, fit, table, y, column)
         name = f"proportion {equation.target}" if equation.trials else equation.target
-        facts = name, spec.curve.columns, column, is_system, has_peaks
-        return cls(*facts, readings, residual_name, model, fit, table)
+        layout = columns, column, [*_treatments(fit), *(others or ())]
+        response = cls(name, *layout, readings, residual_name, model, fit, table)
+        return response.partial_effect(column) if column and others is None else response
+
+    @property
+    def is_course(self) -> bool:
+        """Return whether it follows a rate equation or a convolution."""
+        return any(not isinstance(one, ImplicitRoot) for one in self._fit.spec.equation.processes)
+
+    @property
+    def is_system(self) -> bool:
+        return self.is_course or bool(self._model.fitted.spec.responses)
+
+    @property
+    def has_peaks(self) -> bool:
+        """Return whether it is one curve of one column, with peaks that can be drawn alone."""
+        return bool(peaks_of(self._fit.spec)) and len(self._fit.spec.curve.columns) == 1
+
+    @property
+    def complex_parts(self) -> Collection[str]:
+        return self._fit.spec.equation.complex_parts
+
+    @property
+    def by(self) -> list[str]:
+        return self._fit.keys.by if isinstance(self._fit, GroupedFit) else []
+
+    @property
+    def axis_name(self) -> str:
+        """Return its name and, for a partial effect, where the other columns are held."""
+        held = [f"{name} = {number(value, 3)}" for name, value in self._held.items()]
+        return f"{self.name}, adjusted to {listed(held, 2, quote=False)}" if held else self.name
 
     def left_out_readings(self, rows: pd.DataFrame | None) -> Readings:
         """Return the readings in rows that were not fitted."""
         # A row may have been left out for the very reason that it holds no number to draw.
         with suppress(SteadfitError):
-            return _fitted_readings(self._model, self._fit, rows, None, self.column)[0]
+            readings = _fitted_readings(self._model, self._fit, rows, None, self.column)[0]
+            return self._adjusted(readings, self._held)
         return NO_READINGS
 
-    def readings_of(self, group: int) -> Readings:
-        return self.readings.take(self._groups == group) if self.readings else self.readings
+    def strata(self, group: Group) -> Iterator[Stratum]:
+        """Yield the readings of each of a group's curves."""
+        own = self.readings.groups == group.number
+        if not own.any():
+            yield from self._strata_of_levels(group)
+            return
+        if not self.conditions:
+            yield Stratum(group, self.readings.take(own))
+            return
+        keys, codes = self._condition_keys
+        for code in np.unique(codes[own & (codes >= 0)]):
+            (values,), (name,) = keys.frame.iloc[[code]].to_dict("records"), keys.names([code])
+            yield Stratum(group, self.readings.take(own & (codes == code)), values, name)
 
     def fitted_range(self, group: int, column: str) -> Array:
         """Return the least and the greatest value of a column that a group was fitted to."""
-        return np.asarray(self._fit.fits.ranges[group, self.columns.index(column)])
+        return np.asarray(self._fit.fits.ranges[group, self._fit.spec.curve.columns.index(column)])
 
     def partial_effect(self, column: str) -> Self:
-        """Return the partial effect of one column in an ungrouped fit, with partial residuals.
+        """Return the partial effect of one column, with partial residuals.
 
         The other columns are held at their medians or, without a table, at mid-range. Each reading
         becomes that curve's value plus the reading's residual.
@@ -208,22 +350,28 @@ class Response:
             for name in self.columns
             if name != column
         }
-        if readings:
-            curve = self._fit.forecast(readings.inputs.assign(**held)).values()
-            readings = replace(readings, y=curve + readings.y - readings.fitted)
+        readings = self._adjusted(readings, held)
         return replace(self, column=column, readings=readings, _table=None, _held=held)
 
-    def trace(self, group: int, grid: Array) -> Trace | None:
-        """Return a group's curve and bands on the grid, or on the table's rows if it needs them."""
+    def traces(self, stratum: Stratum, grid: Array) -> tuple[Trace | None, Trace | None]:
+        """Return a curve with its bands and, in a mixed model, the population's for the same rows.
+
+        They lie on the grid, or on the table's rows if they need those.
+        """
         fit, column = self._fit, self.column
-        if column is None or not fit.fits.fitted[group]:
-            return None
-        if (rows := self._trace_rows(group, column, grid)) is None:
-            return None
+        if column is None or not fit.fits.fitted[stratum.group.number]:
+            return None, None
+        if (rows := self._trace_rows(stratum, column, grid)) is None:
+            return None, None
         x, curve = numbers(rows[column]), fit.forecast(rows)
         confidence = curve.confidence_band(USUAL_LEVEL)
         prediction = curve.prediction_band(USUAL_LEVEL, fit.spec.noise.of_new_rows(rows))
-        return Trace(*(one[x.argsort()] for one in (x, curve.values(), confidence, prediction)))
+        order = x.argsort()
+        own = Trace(*(one[order] for one in (x, curve.values(), confidence, prediction)))
+        if not (isinstance(fit, GroupedFit) and fit.population):
+            return own, None
+        typical = replace(curve, groups=np.full(len(x), len(fit.keys))).values()
+        return own, Trace.plain(own.x, typical[order])
 
     def peaks(self, x: Array) -> tuple[Array, list[Array]]:
         """Return a single fit's baseline at `x`, and each peak alone on top of that baseline."""
@@ -235,31 +383,55 @@ class Response:
         return spec.in_target_units(baseline, x[None]), tops
 
     @cached_property
-    def _groups(self) -> Array:
-        fit, inputs = self._fit, self.readings.inputs
-        return fit.keys.find(inputs) if isinstance(fit, GroupedFit) else np.zeros(len(inputs))
+    def _condition_keys(self) -> tuple[Keys, Array]:
+        return Keys.of(self.readings.inputs, self.conditions)
 
-    def _trace_rows(self, group: int, column: str, grid: Array) -> pd.DataFrame | None:
+    def _strata_of_levels(self, group: Group) -> Iterator[Stratum]:
+        """Yield a stratum with no readings for each level of the treatments that a group had."""
+        treatments, levels = self._fit.spec.equation.treatments, []
+        for one in treatments:
+            low, high = self.fitted_range(group.number, one.column)
+            levels.append(compress(one.levels, ~((one.codes < low) | (one.codes > high))))
+        for own in product(*levels):
+            values = dict(zip(_treatments(self._fit), own, strict=True))
+            yield Stratum(group, NO_READINGS, values, "/".join(own))
+
+    def _adjusted(self, readings: Readings, held: Mapping[str, Any]) -> Readings:
+        if not (readings and held):
+            return readings
+        inputs = readings.inputs.assign(**held)
+        curve = self._fit.forecast(inputs).values()
+        return replace(readings, inputs=inputs, y=curve + readings.y - readings.fitted)
+
+    def _trace_rows(self, stratum: Stratum, column: str, grid: Array) -> pd.DataFrame | None:
         """Return the rows at which to draw a curve, or None if that needs a table and none is here.
 
         They are the points of `grid`. A curve with doses or input columns needs the table's own
         rows too, and a convolution has only those.
         """
-        fit, equation = self._fit, self._fit.spec.equation
-        on_grid = pd.DataFrame({**self._held, column: grid})
-        if isinstance(fit, GroupedFit):
-            (key,) = fit.keys.frame.iloc[[group]].to_dict("records")
-            on_grid = pd.DataFrame({**key, column: grid})
-        if self.is_system and equation.own_columns == (column,):
-            unused = [name for name in self.columns if name not in on_grid]
-            return on_grid.assign(**{name: self.fitted_range(group, name)[0] for name in unused})
-        if fit.spec.curve.pointwise or self._table is None or not self.readings_of(group):
-            return None if self.is_system else on_grid
-        rows = self._model.select_inputs(self._table)
-        rows = rows[(fit.groups_of(rows) == group) & rows[column].notna().to_numpy()]
-        if not self.is_system:
-            params, batch = fit.fits.params[[group]], Batch.at(numbers(rows[column])[None])
-            return on_grid if fit.spec.curve.acts_pointwise(params, batch) else rows
+        fit, equation, group = self._fit, self._fit.spec.equation, stratum.group.number
+        keys = fit.keys.frame.iloc[[group]].to_dict("records") if self.by else [{}]
+        on_grid = pd.DataFrame({**keys[0], **stratum.values, **self._held, column: grid})
+        constants = {
+            name: np.fmax.reduce(
+                stratum.readings.x(name) if stratum.readings else self.fitted_range(group, name)
+            )
+            for name in fit.spec.curve.columns
+            if name not in on_grid
+        }
+        reads_no_more = self.is_system and constants.keys().isdisjoint(equation.own_columns)
+        if fit.spec.curve.pointwise or reads_no_more:
+            return on_grid.assign(**constants)
+        if self._table is None or not stratum.readings:
+            return None if self.is_course else on_grid.assign(**constants)
+        rows = _select_inputs(self._model, self._table)
+        rows = rows[(_groups_of(fit, rows) == group) & rows[column].notna().to_numpy()]
+        for name, value in stratum.values.items():
+            rows = rows[rows[name].isna() | (rows[name] == value)]
+        if not self.is_course:
+            params, batch = fit.fits.params[[group]], Batch.at(fit.spec.inputs(rows).T)
+            is_pointwise = fit.spec.curve.acts_pointwise(params, batch)
+            return on_grid.assign(**constants) if is_pointwise else rows
         return self._with_rows_between(rows, on_grid, column) if equation.rates else rows
 
     def _with_rows_between(
@@ -270,7 +442,7 @@ class Response:
         A column that the response reads, such as a body weight, is interpolated linearly.
         """
         spec, rows = self._fit.spec, rows.iloc[numbers(rows[column]).argsort(kind="stable")]
-        columns = {name: numbers(rows[name]) for name in self.columns}
+        columns = _as_numbers(self._fit, rows)
         time, dependence = columns[column], dependence_of(spec)
         times = [on_grid[column], np.linspace(time.min(), time.max(), len(on_grid))]
         doses = dependence.doses if dependence else ()
@@ -279,26 +451,17 @@ class Response:
             times.append(before[before > time.min()])
         grid = np.unique(np.concatenate(times))
         between = on_grid.iloc[np.zeros(len(grid), int)].assign(**{column: grid})
-        both = pd.concat([rows.assign(**columns), between], ignore_index=True)
+        variables = {name: columns[name] for name in spec.equation.variables}
+        both = pd.concat([rows.assign(**variables), between], ignore_index=True)
         read = columns_in(*filter(None, [spec.equation.left, spec.equation.right]))
         inputs = spec.equation.rates.inputs if spec.equation.rates else ()
-        for name in (columns.keys() & read).difference(inputs):  # The curve fills those itself.
+        for name in (variables.keys() & read).difference(inputs):  # The curve fills those itself.
             known = ~np.isnan(values := columns[name])
             # A value in a column that gives doses by itself would be one more dose.
             if known.any() and (name,) not in doses:
                 filled = np.interp(both[column], time[known], values[known])
                 both[name] = both[name].fillna(pd.Series(filled))
         return both
-
-
-class Group(NamedTuple):
-    """One group of a fit. A single fit is one group that has no name."""
-
-    number: int = 0
-    name: str = ""
-    #: The codes of its warnings, as one text.
-    warnings: str = ""
-    r2: float = np.nan
 
 
 @dataclass(frozen=True)
@@ -313,10 +476,22 @@ class FitView:
     _fit: FormulaFit
 
     @classmethod
-    def of(cls, model: FormulaModel, table: pd.DataFrame | None, y: Array | None) -> Self:
+    def of(
+        cls, model: FormulaModel, table: pd.DataFrame | None, y: Array | None, x: str | None = None
+    ) -> Self:
+        """Return the view of a fitted model. `x` chooses the column on the horizontal axis."""
         fit = model.fitted
-        responses = [Response.of(model, one, table, y) for one in fit.each]
+        if x is not None:
+            choices = x_choices(model)
+            if (x := find_column(x, choices if table is None else table, "along x")) not in choices:
+                message = f"The curve has no axis {quoted(x)}. Its axes, for " + setting("x")
+                raise SteadfitError(message + f", are {listed(choices) or 'none'}.", columns=[x])
+        responses = [Response.of(model, one, table, y, x) for one in fit.each]
         return cls(responses, len(fit.fits), isinstance(fit, GroupedFit), fit.history, fit)
+
+    @property
+    def has_population(self) -> bool:
+        return isinstance(self._fit, GroupedFit) and self._fit.population is not None
 
     @property
     def fixed(self) -> Collection[str]:
@@ -330,6 +505,11 @@ class FitView:
         """Return up to `most` groups: first those with a warning, and then the worst fits."""
         order = self._fit.worst_first if isinstance(self._fit, GroupedFit) else [0]
         return self._groups(order[:most])
+
+    def typical_groups(self, most: int) -> list[Group]:
+        """Return up to `most` groups, evenly spaced from the worst fit to the best."""
+        order = self._fit.worst_first if isinstance(self._fit, GroupedFit) else np.zeros(1, int)
+        return self._groups(order[np.linspace(0, len(order) - 1, min(most, len(order)), dtype=int)])
 
     def estimates(self) -> dict[str, Array]:
         """Return each free parameter's value or, by group, each quantity that differs by group."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,13 @@ from steadfit.core.data.columns import find_column
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
 from steadfit.formula.plotting import FitView, Group, Readings, Response, Trace
-from steadfit.report.scales import READINGS_RATIO, Scale
+from steadfit.report.scales import READINGS_RATIO, Scale, is_dilution_series
 from steadfit.report.style import BLUE, INK, colour
 
 #: The most curves that can be told apart by their colours.
 MAX_SERIES = 10
+#: The most panels that are legible on a journal's page.
+MAX_PANELS = 64
 # The points that a chart's curves share, enough for a narrow peak, and the fewest for one curve.
 _CURVE_POINTS, _MIN_CURVE_POINTS = 600, 150
 # A longer list of groups is of no use to choose from.
@@ -31,6 +33,11 @@ class Series:
     trace: Trace | None = None
     colour: str = INK
     curve_colour: str = BLUE
+    #: The population's curve for the same doses and covariates, in a mixed model.
+    population: Trace | None = None
+    group: Group = Group()  # noqa: RUF009 (It is a tuple.)
+    #: Its name without the group's: the response, if there are several, and the condition.
+    key: str = ""
 
 
 @dataclass(frozen=True)
@@ -47,9 +54,19 @@ class Chart:
     left_out: Sequence[Readings] = ()
     #: What the residuals are called. It is empty if there is no fit.
     residual_name: str = ""
-    #: How many series the fit has. Beyond `MAX_SERIES`, only the worst groups are in `series`.
+    #: The columns whose values name the series: those of the groups, and those of the conditions.
+    by: Sequence[str] = ()
+    conditions: Sequence[str] = ()
+    #: How many series the fit has, of which `series` may hold only some.
     n_series: int = 1
+    n_groups: int = 1
     group_names: list[str] = field(default_factory=list)
+    #: The columns that `x` can choose.
+    x_choices: Sequence[str] = ()
+    #: Only a "curve" has a column that the formula reads on its horizontal axis.
+    kind: Literal["curve", "nyquist"] = "curve"
+    #: For another kind: the chart of the curves, which has the residuals.
+    curves: "Chart | None" = None
 
     @classmethod
     def of(
@@ -58,25 +75,35 @@ class Chart:
         table: pd.DataFrame | None,
         y: np.ndarray | None = None,
         *,
+        x: str | None = None,
         response: str | None = None,
         left_out: pd.DataFrame | None = None,
         log_x: bool | None = None,
         log_y: bool | None = None,
+        for_panels: bool = False,
     ) -> Self:
-        """Return the chart of a fitted formula, with a series for each response and group."""
-        fit = FitView.of(model, table, y)
+        """Return the chart of a fitted formula: a series for each response, group and condition.
+
+        Of many groups it has the worst few or, `for_panels`, a fair sample.
+        """
+        fit = FitView.of(model, table, y, x)
         named = {one.name: one for one in fit.responses}
         names = [find_column(response, named, "among the responses")] if response else named
         if not (responses := [named[name] for name in names if named[name].readings]):
             message = "A figure needs the readings, in the table or as " + setting("y") + "."
             raise SteadfitError(message)
-        groups = sorted(fit.worst_groups(max(MAX_SERIES // len(responses), 1)))
+        most = max(MAX_SERIES // len(responses), 1)
+        groups = sorted(fit.typical_groups(MAX_PANELS) if for_panels else fit.worst_groups(most))
         excluded = list(filter(None, (one.left_out_readings(left_out) for one in responses)))
-        return replace(
-            cls.of_responses(responses[:MAX_SERIES], groups, excluded, log_x=log_x, log_y=log_y),
-            n_series=len(responses) * fit.n_groups,
+        chart = cls.of_responses(responses, groups, excluded, log_x=log_x, log_y=log_y)
+        chart = replace(
+            chart,
+            series=chart.series if for_panels else chart.series[:MAX_SERIES],
+            n_series=len(chart.series) + len(responses) * (fit.n_groups - len(groups)),
+            n_groups=fit.n_groups,
             group_names=[one.name for one in fit.first_groups(_MAX_GROUP_NAMES) if fit.is_grouped],
         )
+        return chart if x else chart.as_nyquist(responses) or chart
 
     @classmethod
     def of_responses(
@@ -89,32 +116,44 @@ class Chart:
         log_y: bool | None = None,
         n_points: int = _CURVE_POINTS,
     ) -> Self:
-        """Chart each response in each group as a series. `n_points` sets the curves' resolution."""
-        first = responses[0]
+        """Chart each curve of these responses and groups. `n_points` sets the resolution."""
+        first, several = responses[0], len(responses) > 1
         column = first.column if all(one.column == first.column for one in responses) else None
-        parts = [
-            (one, group, one.readings_of(group.number)) for one in responses for group in groups
-        ]
-        x_scale, y_scale = _scales([*(part[2] for part in parts), *left_out], column, log_x, log_y)
+        parts = [(one, own) for one in responses for group in groups for own in one.strata(group)]
+        readings = [stratum.readings for _, stratum in parts]
+        if log_x is None and column and not first.is_course:
+            log_x = is_dilution_series([one.x(column) for one in readings]) or None
+        x_scale, y_scale = _scales([*readings, *left_out], column, log_x, log_y)
         # A time course may jump at each dose, which a coarse grid would blur.
         size = n_points if first.is_system else max(n_points // len(groups), _MIN_CURVE_POINTS)
         series = []
-        for number, (response, group, readings) in enumerate(parts):
-            name = ", ".join(filter(None, [response.name * (len(responses) > 1), group.name]))
-            colours = (colour(number),) * 2 if len(parts) > 1 else (INK, BLUE)
-            trace = None
+        for response, stratum in parts:
+            group, own, traces = stratum.group, stratum.readings, (None, None)
             if column:
-                x = readings.x(column) if readings else response.fitted_range(group.number, column)
-                trace = response.trace(group.number, Scale.of(x, x_scale.is_log).grid(size))
-            series.append(Series(name, readings, trace, *colours))
-        y_name = ", ".join(one.name for one in responses)
-        return cls(column, y_name, x_scale, y_scale, series, left_out, first.residual_name)
+                x = own.x(column) if own else response.fitted_range(group.number, column)
+                traces = response.traces(stratum, Scale.of(x, x_scale.is_log).grid(size))
+            key = _joined(response.name * several, stratum.name)
+            name = _joined(response.name * several, group.name, stratum.name)
+            series.append(Series(name, own, traces[0], population=traces[1], group=group, key=key))
+        return cls(
+            column,
+            _joined(*(one.name for one in responses)) if several else first.axis_name,
+            x_scale,
+            y_scale,
+            _coloured(series, [one.name for one in series]),
+            left_out,
+            first.residual_name,
+            first.by,
+            first.conditions,
+            x_choices=list(dict.fromkeys(name for one in responses for name in one.columns)),
+        )
 
     @classmethod
     def of_residuals(cls, response: Response) -> Self:
         """Return the chart for a residual plot: all the response's rows as one series, no curve."""
         column, readings = response.column, response.readings
-        scales, series = _scales([readings], column), [Series("", readings)]
+        log_x = bool(column) and is_dilution_series([readings.x(column)])
+        scales, series = _scales([readings], column, log_x or None), [Series("", readings)]
         return cls(column, response.name, *scales, series, residual_name=response.residual_name)
 
     @classmethod
@@ -134,6 +173,54 @@ class Chart:
         kept, *excluded = (one.take(~np.isnan(one.x(x) + one.y)) for one in both)
         return cls(x, y, *_scales([kept, *excluded], x, log_x, log_y), [Series("", kept)], excluded)
 
+    def panels(self) -> dict[str, Self]:
+        """Return a chart for each group, by its name, or for each series if there are no groups."""
+        if not self.by:
+            return {one.name: replace(self, series=_coloured([one], [""])) for one in self.series}
+        named = [replace(one, name=one.key) for one in map(_without_bands, self.series)]
+        series, panels = _coloured(named, [one.key for one in named]), {}
+        for number, name in dict(one.group[:2] for one in series).items():
+            own = [one for one in series if one.group.number == number]
+            left_out = [one.take(one.groups == number) for one in self.left_out]
+            panels[name] = replace(self, series=own, left_out=left_out, by=())
+        return panels
+
+    def as_nyquist(self, responses: Sequence[Response]) -> Self | None:
+        """Return the imaginary response against the real one, or None if they are not such a pair.
+
+        An imaginary part that is mostly negative, as an impedance's is, is drawn negated.
+        """
+        parts = {"".join(one.complex_parts): one for one in responses}
+        if len(responses) != 2 or parts.keys() != {"real", "imag"} or self.column is None:
+            return None
+        real, imag = parts["real"], parts["imag"]
+        sign, series = -1 if np.median(imag.readings.y) < 0 else 1, []
+        named = {one.name: one for one in self.series}
+        for name, up in named.items():
+            rest = name.removeprefix(imag.name)
+            if rest == name or not (across := named.get(real.name + rest)):
+                continue
+            rows = across.readings.inputs.index.get_indexer_for(up.readings.inputs.index)
+            both, x = up.readings.take(rows >= 0), across.readings.y[rows[rows >= 0]]
+            both = replace(both, inputs=both.inputs.assign(**{real.name: x}), y=sign * both.y)
+            trace = None
+            if across.trace and up.trace:
+                y = np.interp(across.trace.x, up.trace.x, up.trace.y, np.nan, np.nan)
+                trace = Trace.plain(across.trace.y, sign * y)
+            key = up.key.removeprefix(imag.name).removeprefix(", ")
+            series.append(Series(rest.removeprefix(", "), both, trace, group=up.group, key=key))
+        if not any(one.readings for one in series):
+            return None
+        x_scale, y_scale = _scales([one.readings for one in series], real.name, False, False)
+        series = _coloured(series, [one.name for one in series])
+        axes = real.name, "−" * (sign < 0) + imag.name, x_scale, y_scale
+        same = self.by, self.conditions, self.n_series // 2, self.n_groups, self.group_names
+        return type(self)(*axes, series, (), "", *same, self.x_choices, "nyquist", self)
+
+    @property
+    def legend_title(self) -> str:
+        return _joined("/".join(self.by), "/".join(self.conditions))
+
     @property
     def x_name(self) -> str:
         return self.column or f"fitted {self.y_name}"
@@ -141,6 +228,25 @@ class Chart:
     @property
     def n_readings(self) -> int:
         return sum(len(one.readings) for one in self.series)
+
+
+def _without_bands(series: Series) -> Series:
+    """Return a subject's series without the bands that would hide its population's curve."""
+    if series.population and series.trace:
+        return replace(series, trace=Trace.plain(series.trace.x, series.trace.y))
+    return series
+
+
+def _joined(*names: str) -> str:
+    return ", ".join(filter(None, names))
+
+
+def _coloured(series: Sequence[Series], keys: Sequence[str]) -> list[Series]:
+    """Return the series with a colour for each distinct key, or in ink if there is only one."""
+    distinct = list(dict.fromkeys(keys))
+    hues = [(colour(distinct.index(key)),) * 2 if distinct[1:] else (INK, BLUE) for key in keys]
+    pairs = zip(series, hues, strict=True)
+    return [replace(one, colour=points, curve_colour=curve) for one, (points, curve) in pairs]
 
 
 def _scales(

@@ -55,15 +55,22 @@ def new_figure(width: float = FULL, height: float = 3.4) -> tuple[Figure, Axes]:
 
 
 def new_panels(
-    count: int, across: int = 3, height: float = 2.2, share_y: bool = False, width: float = FULL
+    count: int,
+    across: int = 3,
+    height: float = 2.2,
+    share_y: bool = False,
+    width: float = FULL,
+    share_x: bool = False,
 ) -> tuple[Figure, list[Axes]]:
     """Return a figure and its `count` panels, in rows that are `height` inches high."""
     rows = math.ceil(count / across)
     across = math.ceil(count / rows)
     figure = Figure((width, rows * height + 0.2), layout="constrained")
-    grid = figure.subplots(rows, across, sharey=share_y, squeeze=False).ravel()
+    grid = figure.subplots(rows, across, sharex=share_x, sharey=share_y, squeeze=False).ravel()
     for unused in grid[count:]:
         unused.remove()
+    for axes in grid[max(count - across, 0) : count]:  # No panel lies below these.
+        axes.tick_params(labelbottom=True)
     if across > 1 or width < FULL:
         for axes in grid[:count]:
             axes.locator_params(nbins=5, steps=[1, 2, 5, 10])

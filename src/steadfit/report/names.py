@@ -17,6 +17,7 @@ PlotName = Literal[
     "importance",
     "layers",
     "nodes",
+    "nyquist",
     "others",
     "parameters",
     "predicted",

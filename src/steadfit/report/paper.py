@@ -1,6 +1,7 @@
 """One figure and one table of a formula's fit, for a paper."""
 
 import html
+import math
 import re
 import textwrap
 import unicodedata
@@ -8,6 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from steadfit.core.errors import SteadfitError
@@ -17,15 +19,19 @@ from steadfit.core.settings import check_choice
 from steadfit.core.summary import Cell, Estimate, Grid, cell_text
 from steadfit.core.text import folded, quoted
 from steadfit.formula.plotting import FitView
-from steadfit.report.chart import MAX_SERIES, Chart
+from steadfit.report.chart import MAX_PANELS, MAX_SERIES, Chart
 from steadfit.report.contents import ReportContents
-from steadfit.report.drawing import Plot
+from steadfit.report.drawing import Plot, new_panels
 from steadfit.report.renderers.matplotlib import draw_fit, draw_residuals, legend_keys
 from steadfit.report.rendering import render_plot
 from steadfit.report.style import LONGEST_AXIS_LABEL, label, plot_style
 
 # The figure's size in inches, at which its text stays legible in one column of a journal.
 _SIZE = (4.6, 4.0)
+# The width of both columns, which a figure of many panels takes, and the most in a row of it.
+_PAGE_WIDTH, _MAX_ACROSS = 7.2, 7
+# Panels share an axis if most of them reach this far along it.
+_LEAST_REACH = 0.4
 _FORMATS = {".tex": "latex", ".html": "html"}
 _EXPONENT = re.compile(r"(?<=[\d)])e\+?(-?)0*(\d+)")
 _LATEX = {
@@ -52,6 +58,7 @@ def paper_figure(
     path: PathLike | None = None,
     *,
     y: Any = None,
+    x: str | None = None,
     response: str | None = None,
     x_label: str | None = None,
     y_label: str | None = None,
@@ -61,17 +68,22 @@ def paper_figure(
 ) -> Figure:
     """Draw a formula's readings, curve and 95% confidence band, over its residuals.
 
+    A population, or a fit of more than 10 curves, has a panel for each group. A complex response
+    has a Nyquist plot, and life data a probability plot, unless `x` is given.
+
     Parameters
     ----------
     model : FormulaRegressor or GroupFits
-        A fitted formula, of up to 10 curves. With several input columns, the readings are drawn
-        against the fitted values.
+        A fitted formula.
     table : DataFrame or array-like
         The rows that it was fitted to.
     path : str or path-like, optional
         A file to write, ending in .png, .svg or .pdf.
     y : array-like, optional
         The target, if it is not a column of `table`.
+    x : str, optional
+        The column along the horizontal axis. By default, the one that varies within each group or
+        condition. If several vary freely, the default is the fitted values.
     response : str, optional
         The one response to draw, of a model that has several. By default, all of them.
     x_label, y_label : str, optional
@@ -91,10 +103,13 @@ def paper_figure(
     if not contents.is_formula:
         raise SteadfitError("A figure for a paper needs a fitted formula.")
     options = {"response": response, "left_out": left_out, "log_x": log_x, "log_y": log_y}
-    chart = Chart.of(model, contents.table, contents.y, **options)
+    chart = Chart.of(model, contents.table, contents.y, x=x, for_panels=True, **options)
     _check_drawable(chart, log_x, log_y)
     with plot_style({"axes.grid": False}):
-        figure = _draw_figure(chart, x_label or chart.x_name, y_label or chart.y_name)
+        x_label, y_label = x_label or chart.x_name, y_label or chart.y_name
+        is_crowded = len(chart.series) > MAX_SERIES or any(one.population for one in chart.series)
+        draw = _draw_panels if is_crowded else _draw_figure
+        figure = draw(chart, label(x_label, LONGEST_AXIS_LABEL), label(y_label, LONGEST_AXIS_LABEL))
         plot = Plot("fit", "", "", figure)
     if path is not None and format:
         with atomic_write(path) as draft:
@@ -113,11 +128,14 @@ def figure_format(path: PathLike) -> str:
 
 
 def _check_drawable(chart: Chart, log_x: bool | None, log_y: bool | None) -> None:
-    if chart.n_series > MAX_SERIES:
+    panels = chart.panels().values()
+    if len(panels) > MAX_PANELS or any(len(one.series) > MAX_SERIES for one in panels):
         raise SteadfitError(
-            f"A figure holds up to {MAX_SERIES} curves, but there are {chart.n_series:,}. Choose "
-            "some groups with " + WHERE + ", or one response with " + setting("response") + "."
+            f"A figure holds up to {MAX_PANELS} panels of {MAX_SERIES} curves. Choose some rows "
+            "with " + WHERE + ", or one response with " + setting("response") + "."
         )
+    if chart.kind != "curve":
+        return
     axes = (chart.x_name, log_x, chart.x_scale), (chart.y_name, log_y, chart.y_scale)
     for name, log, scale in axes:
         if log and not scale.is_log:
@@ -129,19 +147,67 @@ def _check_drawable(chart: Chart, log_x: bool | None, log_y: bool | None) -> Non
 
 
 def _draw_figure(chart: Chart, x_label: str, y_label: str) -> Figure:
-    figure = Figure(_SIZE, layout="constrained")
-    above, below = figure.subplots(2, sharex=True, height_ratios=[3, 1])
+    figure, curves = Figure(_SIZE, layout="constrained"), chart.curves or chart
+    height = 3.0
+    if chart.kind == "nyquist":  # Its scales are equal, so a flat arc needs less room.
+        spans = [scale.high - scale.low for scale in (chart.x_scale, chart.y_scale)]
+        height = float(np.clip(5 * spans[1] / (spans[0] or 1), 1.8, 4.4))
+        figure.set_figheight(1.7 + 0.75 * height)
+    above, below = figure.subplots(2, sharex=curves is chart, height_ratios=[height, 1])
     draw_fit(above, chart, max_ticks=7, prediction_band=False)
-    draw_residuals(below, chart, max_ticks=7, markersize=2.5)
-    above.set(xlabel="", ylabel=label(y_label, LONGEST_AXIS_LABEL))
-    below.set_xlabel(label(x_label, LONGEST_AXIS_LABEL))
+    draw_residuals(below, curves, max_ticks=7, markersize=2.5)
+    above.set(xlabel="", ylabel=y_label)
+    (below if curves is chart else above).set_xlabel(x_label)
     below.set_ylabel(textwrap.fill(label(chart.series[0].readings.short_residual_name, 32), 16))
     below.locator_params("y", nbins=4)
-    handles, names = legend_keys(chart)
-    if handles:
-        above.legend(handles, names, ncols=1 + (len(handles) > 5))
+    if keys := legend_keys(chart):
+        above.legend(**keys, ncols=1 + (len(keys["labels"]) > 5))
+    if curves is not chart:
+        below.legend(**legend_keys(curves), loc="center left", bbox_to_anchor=(1, 0.5))
     figure.align_ylabels()
     return figure
+
+
+def _draw_panels(chart: Chart, x_label: str, y_label: str) -> Figure:
+    """Draw a panel for each group, on the same axes unless that would flatten most of them."""
+    panels = chart.panels()
+    across = min(max(math.ceil(math.sqrt(len(panels))), min(len(panels), 3)), _MAX_ACROSS)
+    height = min(0.85 * _PAGE_WIDTH / across, 2.2)
+    share_x, share_y = _can_share_axes(panels.values())
+    figure, grid = new_panels(len(panels), across, height, share_y, _PAGE_WIDTH, share_x)
+    figure.set_figheight(figure.get_figheight() + 0.5)
+    figure.set_layout_engine("constrained", w_pad=0.02, h_pad=0.02, wspace=0, hspace=0)
+    look: dict[str, Any] = {"crowd": chart.n_readings, "curve_width": 1.1, "max_ticks": 4}
+    for axes, (name, panel) in zip(grid, panels.items(), strict=True):
+        axes.locator_params(nbins=3 if across > 5 else 5)
+        draw_fit(axes, panel, prediction_band=False, **look)
+        axes.set(xlabel="", ylabel="")
+        title = f"{chart.by[0]} {name}" if name.isdigit() and across < 7 and chart.by else name
+        axes.set_title(label(title, 100 // across), size=8, pad=2)
+        axes.tick_params(labelsize=7, length=2, pad=1.5)
+    figure.supxlabel(x_label, size=9)
+    figure.supylabel(y_label, size=9)
+    if chart.by and (keys := legend_keys(*panels.values())):
+        figure.legend(**keys, loc="outside upper right", ncols=6)
+    if len(panels) < chart.n_groups:
+        note = f"{len(panels)} of {chart.n_groups:,} groups, evenly from the best fit to the worst"
+        figure.suptitle(note, x=0.01, ha="left", size=8.5)
+    return figure
+
+
+def _can_share_axes(panels: Collection[Chart]) -> list[bool]:
+    """Return for x and for y whether the panels' readings are alike enough to share that axis."""
+    reaches = [
+        [
+            np.nanmax(scale.fractions(np.concatenate(values)), initial=0)
+            for scale, values in [
+                (panel.x_scale, [one.readings.x(panel.column) for one in panel.series]),
+                (panel.y_scale, [one.readings.y for one in panel.series]),
+            ]
+        ]
+        for panel in panels
+    ]
+    return list(map(bool, np.median(reaches, axis=0) > _LEAST_REACH))
 
 
 def paper_table(model: Any, format: str = "latex") -> str:

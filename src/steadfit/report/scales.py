@@ -1,12 +1,15 @@
 """A linear axis, or a logarithmic one for values that span decades, with zero still on it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator, FuncFormatter, NullFormatter
+
+from steadfit.report.style import MUTED
 
 #: An axis is logarithmic only if its largest value is this many times its smallest. The ratio is
 #: higher for a response than for an input, as a response's noise usually suits a linear axis.
@@ -15,6 +18,9 @@ COLUMN_RATIO, READINGS_RATIO = 100, 1000
 _CROWDED = 0.12
 # The tail of a peak spans hundreds of decades, and none of them is of interest.
 _MAX_RATIO = 1e15
+# A dilution series spans this factor in at least so many steps. On a log axis its longest step is
+# at most `_UNEVEN` times its shortest, which allows 1, 2, 5, 10.
+_DILUTION_SPAN, _DILUTION_STEPS, _UNEVEN = 10, 3, 1.4
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
@@ -75,20 +81,43 @@ class Scale:
         step = math.ceil((last - first + 1) / max_ticks)
         ticks = [10.0**power for power in range(first, last + 1, step)]
         between = [digit * tick for tick in ticks for digit in range(2, 10)] if step == 1 else []
-        if 2 * len(ticks) <= max_ticks:
+        if 2 * len(ticks) <= max_ticks or self.high / self.least < 10 ** ((max_ticks - 2) / 2):
             ticks = sorted(ticks + [3 * tick for tick in ticks])
         if self.low:
             set_scale("log")
             # A fitted curve may fall below the least reading.
             ticks = [10.0 ** (first - step * below) for below in range(max_ticks, 0, -1)] + ticks
-        else:  # The axis is linear between zero and the first decade.
-            set_scale("symlog", linthresh=ticks[0], linscale=0.6 * step)
-            ticks.insert(0, 0)
+        else:  # Zero stands apart, beyond a break. The axis is linear from there to `edge`.
+            edge, gap = self.least / 1.5, 0.1 * max(math.log10(self.high / self.least), 1)
+            set_scale("symlog", linthresh=edge, linscale=gap)
+            ticks = [0, *(tick for tick in ticks if tick >= edge)]
+            between = [tick for tick in between if tick >= edge]
+            _mark_break(axes, which, 0.6 * edge)
         axis = axes.xaxis if which == "x" else axes.yaxis
         axis.set_major_locator(FixedLocator(ticks))
         axis.set_major_formatter(FuncFormatter(_tick_label))
         axis.set_minor_locator(FixedLocator(between))
         axis.set_minor_formatter(NullFormatter())
+
+
+def is_dilution_series(curves: Sequence[np.ndarray]) -> bool:
+    """Return whether the positive doses of most curves rise by an even factor."""
+    found = []
+    for doses in filter(len, curves):
+        steps = np.diff(np.log(np.unique(doses[doses > 0])))
+        is_long = len(steps) >= _DILUTION_STEPS and steps.sum() > math.log(0.99 * _DILUTION_SPAN)
+        found.append(is_long and steps.max() <= _UNEVEN * steps.min())
+    return 2 * sum(found) > len(found)
+
+
+def _mark_break(axes: Axes, which: Literal["x", "y"], at: float) -> None:
+    """Cut an axis with two slashes, at a value on it."""
+    if which == "x":
+        place, coordinates, turn = (at, 0), axes.get_xaxis_transform(), 0
+    else:
+        place, coordinates, turn = (0, at), axes.get_yaxis_transform(), 90
+    look = {"color": MUTED, "ha": "center", "va": "center", "rotation": turn, "in_layout": False}
+    axes.text(*place, "//", transform=coordinates, bbox={"fc": "white", "lw": 0, "pad": 0}, **look)
 
 
 def _is_crowded(distinct: np.ndarray) -> bool:

@@ -22,7 +22,7 @@ from steadfit.workflow.files import (
 OUTPUT = "Output"
 _CHOOSING, _GROUPS, _PAPER = "Choosing the data", "Groups", "For a paper"
 #: The settings of `Outputs` that are passed on to `paper_figure` unchanged.
-FIGURE_OPTIONS = ("response", "x_label", "y_label", "log_x", "log_y")
+FIGURE_OPTIONS = ("x", "response", "x_label", "y_label", "log_x", "log_y")
 
 
 class Level(Number):
@@ -168,6 +168,13 @@ class Outputs(Settings):
         FigureFile(),
         "Figure",
         "Draw the curve over its residuals, as .png, .svg or .pdf.",
+        section=_PAPER,
+    )
+    x: str | None = declare(
+        None,
+        Text(metavar="COLUMN"),
+        "Along x",
+        "Draw the curve against this column.",
         section=_PAPER,
     )
     response: str | None = declare(

@@ -13,6 +13,7 @@ from steadfit.core.compute.threads import thread_count
 from steadfit.core.findings import quietly
 from steadfit.formula.language.equation import parse_equation
 from steadfit.formula.language.shapes import SHAPES
+from steadfit.formula.plotting import x_choices
 from steadfit.report.chart import Chart
 from steadfit.report.renderers.browser import chart_view
 from steadfit.workflow.fit import Outcome, fit_formula
@@ -63,6 +64,8 @@ def fit(request: Request, context: Context) -> dict[str, Any]:
     assert outcome.data and outcome.left_out
     if request.get("response") in context.known["responses"]:
         look["response"] = request["response"]
+    if request.get("x") in x_choices(outcome.model):  # The choice may be from an earlier formula.
+        look["x"] = request["x"]
     with quietly():
         chart = Chart.of(
             outcome.model, outcome.data.table.head, left_out=outcome.left_out.rows, **look

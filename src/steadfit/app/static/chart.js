@@ -15,20 +15,23 @@ function axis({ name, low, high, least }, label) {
   if (least == null)
     return { layout: { ...layout, type: "linear", range: padded(low, high) }, at: (values) => values };
   const first = Math.floor(Math.log10(least));
-  const zero = 10 ** (first - 0.5);
+  // The axis is linear from zero to `edge`, and broken there.
+  const edge = least / 1.5;
+  const zero = edge / Math.max(high / least, 10) ** 0.1;
+  const nearZero = (value) => (low ? Math.max(value, low / 1e3) : zero * (edge / zero) ** (Math.max(value, 0) / edge));
   const range = padded(Math.log10(low || zero), Math.log10(high));
   const step = Math.ceil((range[1] - first) / 8);
   const digits = range[1] - range[0] < 3 ? [1, 2, 5] : [1];
   const ticks = [];
   for (let power = first; power <= range[1]; power += step)
-    ticks.push(...digits.map((digit) => Number(`${digit}e${power}`)));
+    ticks.push(...digits.map((digit) => Number(`${digit}e${power}`)).filter((tick) => tick >= edge));
   const ticktext = ticks.map((tick) => (tick < 1e-3 || tick > 1e5 ? tick.toExponential() : String(tick)));
   const marks = low
     ? { tickvals: ticks, ticktext }
-    : { tickvals: [zero, ...ticks], ticktext: ["0", ...ticktext] };
+    : { tickvals: [zero, nearZero(0.6 * edge), ...ticks], ticktext: ["0", "//", ...ticktext] };
   return {
     layout: { ...layout, type: "log", range, ...(range[1] - range[0] > 0.7 ? marks : {}) },
-    at: (values) => values.map((value) => (value == null ? null : Math.max(value, low ? low / 1e3 : zero))),
+    at: (values) => values.map((value) => (value == null || value >= edge ? value : nearZero(value))),
     zero: low ? 0 : zero,
   };
 }
@@ -132,6 +135,18 @@ function marks(chart, across, up) {
   for (const one of chart.series) {
     const points = placed(one, across, up);
     if (one.curve) curves.push(...curveTraces(one.curve, across, up, chart.series.length));
+    if (one.population)
+      curves.push({
+        type: "scatter",
+        mode: "lines",
+        x: across.at(one.population.x),
+        y: up.at(one.population.y),
+        name: "population",
+        showlegend: one === chart.series.findLast((other) => other.population),
+        legendrank: 2000,
+        line: { color: MUTED, width: 1, dash: "dash" },
+        hoverinfo: "skip",
+      });
     if (!alone)
       curves.push({
         type: "scatter",
@@ -186,7 +201,7 @@ export function chartIn(element, on) {
       margin: { l: 68, r: 14, t: 30, b: 50 },
       font: { family: getComputedStyle(element).fontFamily, size: 12, color: "#3b4754" },
       xaxis: { ...across.layout, anchor: below ? "y2" : "y" },
-      yaxis: { ...up.layout, domain: [below ? 0.27 : 0, 1] },
+      yaxis: { ...up.layout, domain: [below ? 0.27 : 0, 1], ...(chart.kind === "nyquist" && { scaleanchor: "x" }) },
       yaxis2: {
         ...look(),
         domain: [0, 0.21],
@@ -196,8 +211,16 @@ export function chartIn(element, on) {
         nticks: 4,
         visible: below,
       },
-      legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemclick: false, itemdoubleclick: false },
-      dragmode: dragging === "zoom" || chart.column == null ? "zoom" : "select",
+      legend: {
+        title: { text: chart.series.length > 1 ? escaped(chart.legend_title) : "" },
+        orientation: "h",
+        x: 0,
+        y: 1,
+        yanchor: "bottom",
+        itemclick: false,
+        itemdoubleclick: false,
+      },
+      dragmode: dragging === "zoom" || chart.column == null || chart.kind !== "curve" ? "zoom" : "select",
       selectdirection: "h",
       hovermode: "closest",
       // The user's zoom stays while these do.

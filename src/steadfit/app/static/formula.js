@@ -38,6 +38,7 @@ export function formulaView(table) {
 
   const request = () => ({ source, settings: essentials(settings) });
   const response = () => (good.known.responses.includes(look.response) ? look.response : undefined);
+  const along = () => (good.result.chart.x_choices.includes(look.x) ? look.x : undefined);
   const isLog = (axis) => good.result?.chart[axis].least != null;
   const logBoxes = ["x", "y"].map((axis) =>
     checkBox(
@@ -51,13 +52,14 @@ export function formulaView(table) {
       worker: "formula",
       request: request(),
       result: fit.result,
-      axes: { log_x: isLog("x"), log_y: isLog("y"), response: response() },
+      axes: { log_x: isLog("x"), log_y: isLog("y"), response: response(), x: along() },
     }),
   );
-  const responses = h("span");
+  const [responses, columnsOfX] = [h("span"), h("span")];
   const tools = h(
     ".tools",
     responses,
+    columnsOfX,
     logBoxes,
     menu(
       look,
@@ -90,6 +92,7 @@ export function formulaView(table) {
       log_x: look.log_x,
       log_y: look.log_y,
       response: look.response,
+      x: look.x,
     });
     const { error, known } = fit.settled;
     if (fit.settled.result && good !== fit.settled) {
@@ -123,6 +126,13 @@ export function formulaView(table) {
     paint(responses, several, () =>
       menu(look, "response", [none("All responses"), ...several], { "aria-label": "Response" }),
     );
+    const choices = view?.x_choices ?? [];
+    columnsOfX.hidden = !choices.length || (choices.length < 2 && view.kind === "curve" && !along());
+    paint(columnsOfX, choices, () =>
+      menu(look, "x", [none("Usual plot"), ...choices.map((name) => [name, `Against ${name}`])], {
+        "aria-label": "Along x",
+      }),
+    );
     status.textContent = fit.busy ? `${fit.report.doing ?? "Fitting"}…` : "";
     take.disabled = !fit.result?.summary;
     element.classList.toggle("outdated", Boolean(error));
@@ -132,7 +142,7 @@ export function formulaView(table) {
       chart.draw(view, look, look.dragging);
       plot.setAttribute("aria-label", `${view.y.name} against ${view.x.name}`);
       caption.textContent = captionOf(view);
-      logBoxes.forEach((label, i) => (label.control.disabled = view["xy"[i]].low < 0));
+      logBoxes.forEach((label, i) => (label.control.disabled = view.kind !== "curve" || view["xy"[i]].low < 0));
     }
   }
 
@@ -181,12 +191,14 @@ function rangeTest(column, low, high) {
   return `${rounded(low)} <= ${spelt(column)} <= ${rounded(high)}`;
 }
 
-function captionOf({ series, n_series, n_points }) {
+function captionOf({ kind, series, n_series, n_points }) {
   const shown = series.reduce((sum, one) => sum + one.x.length, 0);
   const bands =
-    series.length === 1 ? "Bands: 95% for the curve, and for a new reading." : "Bands: 95% for each curve.";
+    series.length === 1 && kind === "curve"
+      ? "Bands: 95% for the curve, and for a new reading."
+      : "Bands: 95% for each curve.";
   return [
-    series.some((one) => one.curve) && bands,
+    series.some((one) => one.curve?.confidence[0].some((end) => end != null)) && bands,
     n_series > series.length && `Shown: the worst ${series.length} of ${counted(n_series, "curve")}.`,
     shown < n_points &&
       `Shown: ${shown.toLocaleString("en")} of ${counted(n_points, "point")}, with those that stand apart.`,

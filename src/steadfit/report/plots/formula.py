@@ -14,7 +14,7 @@ from matplotlib.ticker import PercentFormatter
 from steadfit.core.text import counted
 from steadfit.formula.plotting import FitView, Group, Response
 from steadfit.report import drawing
-from steadfit.report.chart import Chart
+from steadfit.report.chart import MAX_SERIES, Chart
 from steadfit.report.drawing import FULL, HALF, Plot, add_legend_above, new_figure, sampling_note
 from steadfit.report.renderers.matplotlib import (
     draw_fit,
@@ -48,15 +48,16 @@ def formula_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) 
             for one in fit.responses[:_MAX_RESPONSES]
         ]
         yield from _fit_plot(fit, charts)
+        yield from _nyquist_plot(fit, groups)
     else:
         charts = [Chart.of_residuals(first if first.columns else _by_row(first))]
         if first.columns and not fit.is_grouped:
             yield _partial_effects_plot(first)
             yield from _agreement_plot(charts[0])
-    if fit.is_grouped and not first.is_system and (first.column or first.readings):
+    if fit.is_grouped and (first.readings or (first.column and not first.is_system)):
         yield _group_panels_plot(fit)
     if charts := [chart for chart in charts if chart.n_readings]:
-        is_half = len(first.columns) > 1 and not first.is_system
+        is_half = first.column is None and len(first.columns) > 1 and not first.is_system
         yield _residual_plot(charts, is_half)
     if len(fit.cost_history):
         yield _cost_plot(fit.cost_history)
@@ -73,8 +74,8 @@ def _fit_plot(fit: FitView, charts: Sequence[Chart]) -> Iterator[Plot]:
         draw_fit(axes, chart, max_ticks=6 if charts[1:] else 9)
     series = charts[0].series
     if len(series) > 1:
-        figure.legend(*legend_keys(charts[0]), loc="outside right upper")
-        caption = "Each group's curve, with its 95% confidence band."
+        figure.legend(**legend_keys(charts[0]), loc="outside right upper")
+        caption = "Each curve, with its 95% confidence band."
         keys = zip(*grid[0].get_legend_handles_labels(), strict=True)
         if errors := [text for handle, text in keys if isinstance(handle, ErrorbarContainer)]:
             caption += f" Error bars: {errors[0]}."
@@ -90,11 +91,23 @@ def _fit_plot(fit: FitView, charts: Sequence[Chart]) -> Iterator[Plot]:
     if first.has_peaks and trace and not (fit.is_grouped or first.is_system):
         _draw_peaks(grid[0], trace.x, *first.peaks(trace.x))
         caption += " Each peak is drawn alone on the dashed baseline, and numbered as in the table."
-    if len(series) < fit.n_groups:
-        caption += f" These are the worst {len(series)} groups."
+    if fit.n_groups > _MAX_GROUPS:
+        caption += f" These are the worst {_MAX_GROUPS} groups."
     if len(fit.responses) > _MAX_RESPONSES:
         caption += f" These are the first {_MAX_RESPONSES} responses."
     yield Plot("fit", "The fits" if fit.is_grouped else "The fit", caption, figure)
+
+
+def _nyquist_plot(fit: FitView, groups: Sequence[Group]) -> Iterator[Plot]:
+    if not all(one.complex_parts and one.readings for one in fit.responses):
+        return
+    if chart := Chart.of_responses(fit.responses, groups).as_nyquist(fit.responses):
+        figure, axes = new_figure(FULL, 4.1)
+        draw_fit(axes, chart)
+        if keys := legend_keys(chart):
+            figure.legend(**keys, loc="outside right upper")
+        caption = "The imaginary part against the real part, on equal scales."
+        yield Plot("nyquist", "Nyquist plot", caption, figure)
 
 
 def _draw_peaks(axes: Axes, x: np.ndarray, baseline: np.ndarray, tops: list[np.ndarray]) -> None:
@@ -119,6 +132,8 @@ def _partial_effects_plot(response: Response) -> Plot:
         draw_fit(axes, chart, max_ticks=4, crowd=crowd, error_bars=False, prediction_band=False)
         axes.set(xlabel=label(name, 28), ylabel="")
     figure.supylabel(label(response.name), size=9)
+    if keys := legend_keys(chart):
+        figure.legend(**keys, loc="outside right upper")
     caption = "The curve and its 95% confidence band along each column, with the others at "
     if response.readings:
         caption += "their medians. Each point is the curve plus one row's residual."
@@ -152,7 +167,7 @@ def _residual_plot(charts: Sequence[Chart], is_half: bool) -> Plot:
         if charts[1:]:
             axes.set_title(label(chart.y_name, 28))
     if len(charts[0].series) > 1:
-        figure.legend(*legend_keys(charts[0]), loc="outside right upper")
+        figure.legend(**legend_keys(charts[0]), loc="outside right upper")
     caption = (
         "They should scatter evenly about zero. A wave or a bend means that the formula lacks "
         "something, and a funnel that the noise is not constant."
@@ -194,19 +209,21 @@ def _parameter_plot(fit: FitView) -> Iterator[Plot]:
 def _group_panels_plot(fit: FitView) -> Plot:
     """Plot the worst-fitting groups, a panel each: those with warnings come first."""
     groups = fit.worst_groups(_MAX_PANELS)
-    charts = [Chart.of_responses(fit.responses, [one], n_points=_PANEL_POINTS) for one in groups]
+    whole = Chart.of_responses(fit.responses[:MAX_SERIES], groups, n_points=_PANEL_POINTS)
+    charts = list(whole.panels().values())
     figure, grid = drawing.new_panels(len(groups), across=4, height=1.85 if groups[4:] else 2.3)
-    crowd = sum(chart.n_readings for chart in charts)
     for axes, group, chart in zip(grid, groups, charts, strict=True):
-        if group.warnings:
+        if group.warnings and chart.series[0].colour == INK:
             chart = replace(chart, series=[replace(chart.series[0], curve_colour=RED)])
-        draw_fit(axes, chart, max_ticks=4, crowd=crowd)
+        draw_fit(axes, chart, max_ticks=4, crowd=whole.n_readings)
         title = f"{label(group.name, 22)}\n{label(group.warnings, 26) or f'R² {group.r2:.4f}'}"
         axes.set_title(title, color=RED if group.warnings else INK, size=8.5)
         axes.set(xlabel="", ylabel="")
         axes.tick_params(labelsize=7.5)
     figure.supxlabel(label(charts[0].x_name), size=9)
     figure.supylabel(label(charts[0].y_name), size=9)
+    if keys := legend_keys(*charts):
+        figure.legend(**keys, loc="outside upper right", ncols=6)
     caption = "Groups with a warning come first, and then those that fit worst."
     if len(groups) < fit.n_groups:
         caption += f" These are the worst {len(groups)} of {counted(fit.n_groups, 'group')}."

@@ -19,7 +19,11 @@ _MAX_POINTS, _CELLS = 2000, 40
 def chart_view(chart: Chart, causes: pd.Series) -> dict[str, Any]:
     """Return a chart in JSON's types. `causes` codes why each row was left out, by row label."""
     view = {
+        "kind": chart.kind,
         "column": chart.column,
+        "x_choices": list(chart.x_choices),
+        "legend_title": label(chart.legend_title),
+        "n_series": chart.n_series,
         "x": {"name": label(chart.x_name, LONGEST_AXIS_LABEL), **vars(chart.x_scale)},
         "y": {"name": label(chart.y_name, LONGEST_AXIS_LABEL), **vars(chart.y_scale)},
         "series": [_series_view(chart, one) for one in chart.series],
@@ -31,7 +35,7 @@ def chart_view(chart: Chart, causes: pd.Series) -> dict[str, Any]:
         points["cause"] = causes.loc[points.index].to_numpy()
         view["left_out"] = _points_view(chart, points, _MAX_POINTS)
     if chart.residual_name:
-        view |= {"residual_name": label(chart.residual_name), "n_series": chart.n_series}
+        view["residual_name"] = label(chart.residual_name)
     return view
 
 
@@ -45,6 +49,8 @@ def _series_view(chart: Chart, series: Series) -> dict[str, Any]:
     if series.trace:
         curve = {name: _json_list(values.T) for name, values in series.trace._asdict().items()}
         view["curve"] = curve | {"colour": series.curve_colour}
+    if typical := series.population:
+        view["population"] = {"x": _json_list(typical.x), "y": _json_list(typical.y)}
     return view | {"name": label(series.name), "colour": series.colour}
 
 

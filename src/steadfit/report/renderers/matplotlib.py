@@ -19,6 +19,7 @@ _MAX_BARS = 150
 # A band may stretch the axis by this share of the range of the readings and curves.
 _BAND_ROOM = 0.35
 _CROSS: dict[str, Any] = {"marker": "x", "color": MUTED, "markersize": 4, "mew": 0.8, "ls": ""}
+_POPULATION: dict[str, Any] = {"color": MUTED, "linewidth": 1, "linestyle": (0, (3.5, 2))}
 
 
 def draw_fit(
@@ -29,6 +30,7 @@ def draw_fit(
     crowd: int = 0,
     error_bars: bool = True,
     prediction_band: bool = True,
+    curve_width: float = 1.6,
 ) -> None:
     """Draw a chart's readings, curves and bands. Only a lone curve gets a prediction band.
 
@@ -40,7 +42,7 @@ def draw_fit(
     for series in filter(lambda one: one.readings, chart.series):
         shown = sample_readings(series.readings)
         x, exact = shown.x(chart.column), shown.sides == 0
-        if error_bars and chart.column:
+        if error_bars and chart.column and chart.kind == "curve":
             _draw_with_error_bars(axes, x[exact], shown.take(exact), series.colour, crowd)
         else:
             draw_points(axes, x[exact], shown.y[exact], series.colour, crowd, label="readings")
@@ -50,8 +52,10 @@ def draw_fit(
     if chart.column is None and chart.n_readings:
         identity = chart.x_scale.grid(50)
         axes.plot(identity, identity, color=BLUE, linewidth=1.2)
-    _draw_curves(axes, chart, prediction_band and len(chart.series) == 1)
+    _draw_curves(axes, chart, prediction_band and len(chart.series) == 1, curve_width)
     axes.set(xlabel=label(chart.x_name), ylabel=label(chart.y_name))
+    if chart.kind == "nyquist":  # An arc must look round.
+        axes.set_aspect("equal", adjustable="datalim")
 
 
 def draw_residuals(axes: Axes, chart: Chart, *, max_ticks: int = 9, **style: Any) -> None:
@@ -66,14 +70,26 @@ def draw_residuals(axes: Axes, chart: Chart, *, max_ticks: int = 9, **style: Any
     axes.set(xlabel=label(chart.x_name), ylabel=label(chart.residual_name))
 
 
-def legend_keys(chart: Chart) -> tuple[list[Line2D], list[str]]:
-    """Return the legend's handles and labels: each series if several, and the rows left out."""
-    named = chart.series if len(chart.series) > 1 else []
-    keys = [Line2D([], [], color=one.colour, marker="o") for one in named]
-    names = [label(one.name, 20) for one in named]
-    if chart.left_out:
-        return [*keys, Line2D([], [], **_CROSS)], [*names, "left out"]
-    return keys, names
+def legend_keys(*charts: Chart) -> dict[str, Any]:
+    """Return the arguments for a legend of these charts, or none if it would be empty.
+
+    It has each series if there are several, the population's curve, and the rows left out.
+    """
+    series = {one.name: one for chart in charts for one in chart.series}
+    named = list(series.values()) if len(series) > 1 else []
+    keys = [(label(one.name, 24), {"color": one.colour, "marker": "o", "ms": 4}) for one in named]
+    if any(one.population for one in series.values()):
+        keys += [] if named else [("individual", {"color": BLUE})]
+        keys.append(("population", _POPULATION))
+    if any(len(one) for chart in charts for one in chart.left_out):
+        keys.append(("left out", _CROSS))
+    arguments = {
+        "handles": [Line2D([], [], **look) for _, look in keys],
+        "labels": [text for text, _ in keys],
+        "title": label(charts[0].legend_title, 28) if named else None,
+        "alignment": "left",
+    }
+    return arguments if keys else {}
 
 
 def sample_readings(readings: Readings) -> Readings:
@@ -111,19 +127,27 @@ def _mark_censored_and_outliers(
         draw_rings(axes, x[readings.outlying], y[readings.outlying], RED, "outliers")
 
 
-def _draw_curves(axes: Axes, chart: Chart, prediction_band: bool) -> None:
-    """Draw the curves and their bands, which are clipped a little beyond the points and curves."""
+def _draw_curves(axes: Axes, chart: Chart, prediction_band: bool, width: float) -> None:
+    """Draw the curves and their bands, which run off the plot if they are very wide."""
     curves = [(one.trace, one.curve_colour) for one in chart.series if one.trace]
+    for trace in filter(None, (one.population for one in chart.series)):
+        axes.plot(trace.x, trace.y, label="population", zorder=2.4, **_POPULATION)
     for trace, color in curves:
-        axes.plot(trace.x, trace.y, color=color, linewidth=1.6, label="fitted curve", zorder=2.5)
+        axes.plot(trace.x, trace.y, color=color, lw=width, label="fitted curve", zorder=2.5)
     low, high = axes.dataLim.intervaly
     if not np.isfinite([low, high]).all():
         return
     room = _BAND_ROOM * (high - low) or np.inf
-    limits = (max(low, 0) / 2, high * 2) if chart.y_scale.is_log else (low - room, high + room)
+    near, far = (low - room, high + room), (low - 1e3 * room, high + 1e3 * room)
+    if chart.y_scale.is_log:
+        near, far = (max(low, 0) / 2, high * 2), (max(low, 0) / 1e6, high * 1e6)
     for trace, color in curves:
         bands = [(trace.confidence, 0.25, "confidence"), (trace.prediction, 0.1, "prediction")]
         for band, opacity, kind in bands if prediction_band else bands[:1]:
-            lower, upper = np.clip(band, *limits).T
+            if np.isnan(band).all():
+                continue
             shade, text = to_rgba(color, opacity), f"95% {kind} band"
+            in_view, lower, upper = axes.dataLim.frozen(), *np.clip(band, *far).T
             axes.fill_between(trace.x, lower, upper, color=shade, lw=0, label=text, zorder=1)
+            axes.dataLim.set(in_view)
+            axes.update_datalim(np.column_stack([trace.x.repeat(2), np.clip(band, *near).ravel()]))

@@ -1,0 +1,112 @@
+"""The figures and tables of whole studies, against the laws that made their rows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from steadfit import FormulaRegressor, SteadfitError, fit_groups, report
+from steadfit.report.chart import Chart
+from steadfit.report.scales import is_dilution_series
+
+pytestmark = pytest.mark.filterwarnings("error", "ignore::steadfit.FitWarning")
+
+
+def noisy(values, sd):
+    return values + np.random.default_rng(0).normal(0, sd, len(values))
+
+
+def lines(axes, name):
+    return [one.get_data() for one in axes.lines if one.get_label() == name]
+
+
+def legend_of(legend):
+    return legend.get_title().get_text(), [text.get_text() for text in legend.get_texts()]
+
+
+DOSES = pd.DataFrame({"x": np.tile([0, 1, 2, 4, 8, 16.0], 2), "drug": np.repeat(["B", "A"], 6)})
+DOSES = DOSES.assign(z=np.repeat([3.0, 5], 6), y=lambda t: noisy(t["z"] * t["x"], 0.1))
+
+
+@pytest.mark.parametrize(
+    ("formula", "title", "names"),
+    [("y = a[drug]*x", "drug", ["B", "A"]), ("y = (a + b*z)*x", "z", ["3", "5"])],
+)
+def test_each_level_has_its_curve_on_the_log_axis_of_a_dilution_series(formula, title, names):
+    axes = report.paper_figure(FormulaRegressor(formula).fit(DOSES), DOSES).axes[0]
+    assert legend_of(axes.get_legend()) == (title, names)
+    assert axes.get_xscale() == "symlog"
+    for (x, y), own in zip(lines(axes, "fitted curve"), (DOSES[:6], DOSES[6:]), strict=True):
+        np.testing.assert_allclose(y, x * (own["x"] @ own["y"]) / (own["x"] @ own["x"]), atol=1e-6)
+
+
+def test_a_model_without_its_table_still_has_a_curve_for_each_level():
+    model = FormulaRegressor("y = a[drug]*x").fit(DOSES)
+    curves = lines(report.figures(model)["fit"].axes[0], "fitted curve")
+    assert [y[-1] / x[-1] for x, y in curves] == pytest.approx([3, 5], abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("doses", "is_series"),
+    [
+        ([0, 10, 20, 40, 80, 160], True),
+        ([1, 2, 5, 10, 20], True),
+        ([0.5, 1, 2, 4, 8, 12, 24], False),
+        (range(20), False),
+        ([1, 30], False),
+    ],
+)
+def test_a_dilution_series_rises_by_an_even_factor(doses, is_series):
+    assert is_dilution_series([np.array(doses, float)]) == is_series
+
+
+def test_x_chooses_among_columns_that_vary_freely_and_says_where_the_others_are_held():
+    table = pd.DataFrame(np.random.default_rng(1).normal(size=(31, 3)), columns=["u", "v", "w"])
+    table["y"] = noisy(2 * table["u"] + 3 * table["v"], 0.1)
+    model = FormulaRegressor("y = a*u + b*v").fit(table)
+    (a, _), middle = np.linalg.lstsq(table[["u", "v"]], table["y"])[0], table["u"].median()
+    chart = Chart.of(model, table, x="v")
+    assert (Chart.of(model, table).column, chart.column) == (None, "v")
+    assert chart.y_name == f"y, adjusted to u = {middle:.3g}"
+    np.testing.assert_allclose(chart.series[0].readings.y, table["y"] - a * (table["u"] - middle))
+    with pytest.raises(SteadfitError, match=r"no axis 'w'.*'u' and 'v'"):
+        Chart.of(model, table, x="w")
+
+
+def subjects(count):
+    table = pd.DataFrame({"id": np.repeat(range(count), 4), "t": np.tile([1.0, 2, 3, 4], count)})
+    table["dose"] = 1 + table["id"] / count
+    table["y"] = noisy(table["dose"] * table["t"] * (2 + np.sin(table["id"]) / 3), 0.05)
+    return table
+
+
+def test_each_subject_has_a_panel_with_the_populations_curve_for_its_dose():
+    table = subjects(12)
+    model = fit_groups("y = a*dose*t", table, "id", random=["a"])
+    typical, panels = model.summary()["population"]["a"]["value"], report.paper_figure(model, table)
+    assert [axes.get_title("left") for axes in panels.axes] == [f"id {n}" for n in range(12)]
+    for axes, a, dose in zip(panels.axes, model.table["a"], table["dose"][::4], strict=True):
+        for name, slope in [("fitted curve", a), ("population", typical)]:
+            ((t, y),) = lines(axes, name)
+            np.testing.assert_allclose(y, slope * dose * t)
+
+
+def test_of_more_groups_than_a_page_holds_the_panels_run_from_the_best_to_the_worst():
+    table = subjects(100)
+    model = fit_groups("y = a*t", table, "id")
+    panels, r2 = Chart.of(model, table, for_panels=True).panels(), model.parameter_table()["r2"]
+    assert len(panels) == 64
+    assert {str(r2.idxmin()), str(r2.idxmax())} <= panels.keys()
+
+
+@pytest.mark.parametrize("sign", ["", "-"])
+def test_a_complex_response_is_a_round_arc_above_the_axis(sign):
+    z = 20 + 1 / (1j * (w := np.logspace(0, 4, 20)) * 1e-4 + 1 / 100)
+    table = pd.DataFrame({"w": w, "p": noisy(z.real, 0.01), "q": float(f"{sign}1") * z.imag})
+    text = f"Z = 20 + 1/(1j*w*1e-4 + 1/R); q = {sign}imag(Z); p = real(Z)"
+    model = FormulaRegressor(text).fit(table)
+    axes = report.paper_figure(model, table).axes[0]
+    ((x, y),) = lines(axes, "fitted curve")
+    np.testing.assert_allclose(np.hypot(x - 70, y), 50, rtol=1e-3)
+    np.testing.assert_allclose(lines(axes, "readings")[0], [table["p"], -z.imag])
+    assert (axes.get_aspect(), axes.get_ylabel()) == (1, "q" if sign else "−q")
+    assert Chart.of(model, table, x="w").kind == "curve"
