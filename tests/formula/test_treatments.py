@@ -33,3 +33,15 @@ def test_a_saved_model_knows_its_levels_and_refuses_others(herbicides, alba, tmp
     np.testing.assert_array_equal(loaded.predict(rows), herbicides.predict(alba)[::-1])
     with pytest.raises(SteadfitError, match="Did you mean 'Bentazone'"):
         loaded.predict(rows.assign(Herbicide="Bentazon"))
+
+
+def test_the_summary_tests_one_value_for_all_levels(herbicides, tmp_path):
+    # R's anova of the nls fits with one b and with two.
+    herbicides.save(tmp_path / "model.steadfit")
+    for model in (herbicides, load(tmp_path / "model.steadfit")):
+        kind, *figures = model.fitted.level_tests["b"]
+        assert kind == "F"
+        assert figures == pytest.approx([7.1618, 1, 62, 0.009515], rel=1e-4)
+        assert "F(1, 62) = 7.16, p = 0.0095" in model.summary().text()
+        ratio = model.summary()["derived"]["ec50[Bentazone]/ec50[Glyphosate]"]
+        assert ratio["value"] == pytest.approx(28.638 / 66.933, rel=1e-4)

@@ -26,6 +26,7 @@ from steadfit.formula.grouped_result import GroupedFit
 from steadfit.formula.groups.findings import locate_finding, warned_groups
 from steadfit.formula.groups.separate import Solution
 from steadfit.formula.inference.goodness import MOST_OUTLIERS
+from steadfit.formula.level_tests import level_tests
 from steadfit.formula.problem.inputs import FitInputs
 from steadfit.formula.problem.roles import assign_roles
 from steadfit.formula.problem.rows import FitRows
@@ -52,7 +53,7 @@ def fit_formula(inputs: FitInputs) -> tuple[FormulaFit, list[Finding], Array]:
     if is_eulers_number(attempt.spec, attempt.found.fits):
         fixed = {**(attempt.spec.settings.fixed or {}), "e": np.e}
         return fit_formula(with_settings(inputs, EULERS_NUMBER, fixed=fixed))
-    inputs, spec, rows, solution, found = with_faults_cured(attempt, roles, seed)
+    inputs, spec, rows, solution, found = attempt = with_faults_cured(attempt, roles, seed)
     fits, flags = found.fits, [_with_rows(flag, solution, rows) for flag in found.flags]
     outliers = rows.index_labels(found.outliers if rows.keys else found.outliers[:MOST_OUTLIERS])
     head, others = inputs.table.head, [name for name in inputs.given if name not in inputs.by]
@@ -81,7 +82,7 @@ def fit_formula(inputs: FitInputs) -> tuple[FormulaFit, list[Finding], Array]:
     else:
         errors = None if kept else percentile_errors(spec, rows.batch, fits.params)
         fit = FormulaFit(*common, history=solution.history, saved_percentiles=errors)
-    fit, late = _within_time_limit(fit)
+    fit, late = _within_time_limit(replace(fit, level_tests=level_tests(attempt, seed)))
     if not any(finding.code == "time_limit" for finding in findings):
         findings += late
     seen = rows.batch.context or rows.batch

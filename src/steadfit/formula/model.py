@@ -50,6 +50,7 @@ class FormulaModel(Regressor):
     """
 
     default_level = USUAL_LEVEL
+    archive_version = 8
 
     _fit: FormulaFit
 

@@ -21,8 +21,10 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Evaluation
 from steadfit.formula.inference.bands import Prediction
+from steadfit.formula.inference.contrasts import level_contrasts
 from steadfit.formula.inference.fits import Estimates, Fits, Quantity
 from steadfit.formula.inference.goodness import OF_RESPONSE
+from steadfit.formula.inference.nested_tests import NestedTest
 from steadfit.formula.inference.profiles import ProfileLikelihood, linear_model_interval
 from steadfit.formula.inference.rate_bounds import bounded_specifications, positive_rates
 from steadfit.formula.inference.shape_measures import doses, peaks_of, shape_quantities, widths
@@ -59,6 +61,8 @@ class FormulaFit:
     saved_percentiles: tuple[float, ...] | None = ()
     #: The intervals (groups, 2) of a saved model's derived quantities, by name.
     saved_derived: Mapping[str, Array] = field(default_factory=dict)
+    #: The test of one value for all levels, for each parameter such as Vm[state] by its plain name.
+    level_tests: Mapping[str, NestedTest] = field(default_factory=dict)
     _intervals: dict[tuple[Node, float], Array] = field(default_factory=dict, repr=False)
 
     @cached_property
@@ -81,7 +85,9 @@ class FormulaFit:
     def derived(self) -> dict[str, Node]:
         spec = self.spec
         defined = {name: spec.resolved(node) for name, node in spec.equation.definitions.items()}
-        return defined | shape_quantities(spec) | dict(spec.derived)
+        return (
+            defined | shape_quantities(spec) | level_contrasts(spec, self.fits) | dict(spec.derived)
+        )
 
     @cached_property
     def each(self) -> list[Self]:

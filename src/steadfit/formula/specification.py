@@ -145,6 +145,8 @@ class Specification:
     responses: tuple["Specification", ...] = ()
     #: The user's derived quantities, as expressions of the free parameters.
     derived: Mapping[str, Node] = field(default_factory=dict)
+    #: The free parameters that compare a level with a random reference level, and that reference.
+    contrasts: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         is_altered = self.noise.sigma is not None or self.equation.transformed

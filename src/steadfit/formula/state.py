@@ -19,6 +19,7 @@ from steadfit.formula.groups.population import Population
 from steadfit.formula.inference.covariance import Uncertainty
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.inference.goodness import OF_RESPONSE, Quality
+from steadfit.formula.inference.nested_tests import NestedTest
 from steadfit.formula.inference.noise_covariance import NoiseCovariance
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.language.equation import linear_equation, parse_equation
@@ -37,7 +38,7 @@ from steadfit.formula.specification import Specification
 _ERRORS = {"root": "pp", "blind": "pp", "scale": "p", "variance": "", "dof": ""}
 _QUALITY = (
     "n_rows", "spare", "rss", "r2", "mape", "deviance", "goodness", "noise", "usual_weight",
-    "n_outliers",
+    "n_outliers", "cost", "checksum",
 )  # fmt: skip
 # Stored keys never change, so some differ from the fields that they hold.
 _FIELD = {key: key for key in (*_ERRORS, *_QUALITY)}
@@ -71,6 +72,7 @@ def fit_state(fit: FormulaFit) -> State:
         "derived_intervals": fit.derived_intervals(),
         "outliers": [label if isinstance(label, int) else str(label) for label in fit.outliers],
         "history": fit.history,
+        "level_tests": {name: list(test) for name, test in fit.level_tests.items()},
         "percentiles": list(fit.percentiles),
     }
     if not isinstance(fit, GroupedFit):
@@ -139,6 +141,7 @@ def _restore_fields(state: State, spec: Specification) -> dict[str, Any]:
 
     count, lengths["r"] = len(state["params"]), len(spec.responses)
     state = {"of_noise": np.empty((count, 0)), "by_response": np.empty((count, 0, 4))} | state
+    state = dict.fromkeys(("cost", "checksum"), np.full(count, np.nan)) | state
     state.setdefault("textbook_root", state["root"])
     state.setdefault("noise_covariance", np.column_stack(NoiseCovariance.even(count)))
     state.setdefault("scale_covariance", np.empty((count, 0)))
@@ -178,9 +181,14 @@ def _restore_fields(state: State, spec: Specification) -> dict[str, Any]:
             str(name): checked_array(ends, (count, 2))
             for name, ends in dict(state.get("derived_intervals", {})).items()
         },
+        "level_tests": _restore_tests(state.get("level_tests", {})),
         "history": checked_array(state["history"], (None,)),
         "saved_percentiles": tuple(map(float, state["percentiles"])),
     }
+
+
+def _restore_tests(state: State) -> dict[str, NestedTest]:
+    return {str(name): NestedTest(str(one[0]), *map(float, one[1:])) for name, one in state.items()}
 
 
 def _restore_rows(state: State | None) -> Batch | None:
@@ -269,7 +277,7 @@ def _upgrade_single_fit(state: State, spec: Specification) -> State:
             name: np.pad(errors[name], [(0, 0), (0, size - errors[name].shape[1])])
             for name in ("root", "blind")
         },
-        **{name: quality[name] for name in _QUALITY if name not in ("spare", "deviance")},
+        **{name: quality[name] for name in _QUALITY if name in quality},
         "spare": quality["dof"],
         "deviance": quality["aic"] - 2 * counted,
         "lack_of_fit": [test.get(name, np.nan) for name in FTest._fields],

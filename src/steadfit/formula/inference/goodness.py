@@ -42,6 +42,7 @@ class Totals(NamedTuple):
     loss_sums: Array  # (k, groups): see `noise_size.noise_sums`
     spread: Array  # The sum of the readings' squares about their mean.
     mean: Array
+    checksum: Array
     outliers: Array  # The labels of the outlying rows of all groups.
 
     @classmethod
@@ -49,6 +50,8 @@ class Totals(NamedTuple):
         """Sum over the rows of `fit`, or over the `stream` that they are a sample of."""
         if stream:
             return stream.sum(partial(_sum_chunk, spec, fit.loss, fit.params), _merge)
+        readings = spec.in_target_units(fit.problem.batch.y, fit.problem.batch.x)
+        checksum = fit.problem.batch.group_sum(readings**2)
         if np.count_nonzero(fit.is_certain):  # They say nothing of the parameters or the noise.
             problem = fit.problem.on(fit.problem.batch.select(~fit.is_certain))
             fit = Residuals(problem, fit.loss, problem.trial(fit.params))
@@ -79,6 +82,7 @@ class Totals(NamedTuple):
             noise_size.noise_sums(spec, fit),
             plain.constant_cost,
             plain.mean,
+            checksum,
             outlying if batch.labels is None else batch.labels[outlying],
         )
 
@@ -141,6 +145,9 @@ class Quality:
     #: The rows less the parameters that they determine.
     residual_dof: Array
     rss: Array
+    #: The cost under the loss, and the readings' sum of squares, by which two fits' rows compare.
+    cost: Array
+    checksum: Array
     r2: Array
     mape: Array
     #: Minus twice the log-likelihood.
@@ -182,6 +189,8 @@ class Quality:
             n_rows=n_rows,
             residual_dof=dof,
             rss=totals.rss,
+            cost=totals.cost,
+            checksum=totals.checksum,
             r2=r2,
             mape=totals.relative_errors / n_rows,
             deviance=loss.deviance(likelihood, known),

@@ -21,6 +21,7 @@ from steadfit.formula.specification import Specification
 from steadfit.formula.summary.estimates import estimates_grid, estimates_text
 from steadfit.formula.summary.groups import describe_groups
 from steadfit.formula.summary.noise import describe_noise
+from steadfit.formula.summary.treatments import describe_treatments
 
 _LONGEST_TITLE = 200
 _PEAK_TITLES = {"centre": "centre", "height": "height", "fwhm": "FWHM", "area": "area"}
@@ -42,6 +43,8 @@ def summarise(fit: FormulaFit, findings: Sequence[Finding]) -> Summary:
         "columns": equation.columns,
         "loss": spec.loss.name,
     }
+    verdicts, level_data, level_sections = describe_treatments(fit)
+    data, answer, sections = data | level_data, answer + verdicts, sections + level_sections
     if noise := describe_noise(fit):
         data["noise_found"] = noise
         sections.append(Facts("", {"Noise": noise}))
