@@ -9,18 +9,21 @@ import pandas as pd
 from sklearn.base import ClassifierMixin
 
 from steadfit.cascade.data.dataset import codes_among, is_labelled
+from steadfit.cascade.forecasting.future import Future
 from steadfit.cascade.model import CascadeModel
 from steadfit.cascade.objectives.classification import MulticlassObjective
 from steadfit.cascade.serving.prediction import EncodedRows, FittedCascade
 from steadfit.cascade.settings import ClassifierSettings
 from steadfit.core.data.arrow import TEXT
+from steadfit.core.data.columns import unused_name
 from steadfit.core.data.inputs import by_parts
 from steadfit.core.data.targets import as_column
 from steadfit.core.errors import SteadfitError
 from steadfit.core.estimator import RegressionEstimator
+from steadfit.core.findings import Finding, emit, quietly
 from steadfit.core.messages import setting
 from steadfit.core.model import named_column
-from steadfit.core.settings import check_level
+from steadfit.core.settings import check_count, check_level
 from steadfit.core.text import listed, quoted
 
 
@@ -189,6 +192,62 @@ class CascadeRegressor(RegressionEstimator, CascadeModel):
             divide one value evenly.
         """
         return self._explain(X, 0)
+
+    def forecast(self, horizon: int, future: Any = None, level: float = 0.9) -> pd.DataFrame:
+        """Forecast each series for the steps after the table's last time. It needs `time`.
+
+        Parameters
+        ----------
+        horizon : int
+            How many steps to forecast, such as months if the table is monthly.
+        future : table, optional
+            Later values of columns such as a price, with any of the time and the `group` columns
+            to say where they hold. The training table's later rows with an empty target do the
+            same. A column that is constant in a series, or follows from the time, needs neither.
+        level : float, default 0.9
+            The share of the values that should lie between their bounds.
+
+        Returns
+        -------
+        DataFrame
+            A row for each series and step: the `group` columns, the time as the table wrote it,
+            `prediction`, `lower` and `upper`. A series that has ended is left out, with a warning.
+        """
+        table, findings = self.forecast_with_findings(horizon, future, level)
+        emit(findings)
+        return table
+
+    def forecast_with_findings(
+        self, horizon: int, future: Any = None, level: float = 0.9
+    ) -> tuple[pd.DataFrame, list[Finding]]:
+        """Return what `forecast` does, and its warnings, for a caller that shows them itself."""
+        known = self.future
+        check_count(setting("horizon"), horizon)
+        check_level(level)
+        rows, ended = known.rows(horizon, None if future is None else known.read(future))
+        with quietly():
+            results = self._prediction_columns(self.select_inputs(rows), level)
+        table = rows[known.keys].assign(**{known.time: known.spelling.write(rows[known.time])})
+        for name in ("prediction", "lower", "upper"):
+            table[unused_name(name, table)] = results[name]
+        return table, [*known.ended_warning(ended), *self._warnings(rows[list(known.unknown)])]
+
+    @property
+    def future(self) -> Future:
+        """What is known of the rows to forecast: the series, their calendar and their columns."""
+        self._require_fit()
+        if self._future:
+            return self._future
+        if not self.fitted_settings_["time"]:
+            fault = "A forecast needs a model that was fitted with " + setting("time")
+            raise SteadfitError(fault + ", the column of dates or steps.")
+        time = self._record["time"]
+        raise SteadfitError(
+            f"The model knows of no regular step in {quoted(time)}, as its times lie on no grid or "
+            "an earlier Steadfit saved it. Predict rows with the times that you want. Or fit "
+            "again, with a row for each hour, day, week or month.",
+            columns=[time],
+        )
 
     def _columns_for(self, rows: EncodedRows, level: float) -> dict[str, np.ndarray]:
         columns = _around_prediction(self._fit.predict(rows, self.n_jobs, _tails(level))).T

@@ -16,6 +16,7 @@ from steadfit.cascade.data.features import sample_positions
 from steadfit.cascade.data.periods import Spelling
 from steadfit.cascade.data.repeats import Repeats
 from steadfit.cascade.evaluation.summary import summarise
+from steadfit.cascade.forecasting.future import Future
 from steadfit.cascade.pipeline import train
 from steadfit.cascade.serving.anonymity import anonymous_base
 from steadfit.cascade.serving.background import MATCHED_ROWS, TypicalRows, typical_rows
@@ -120,6 +121,7 @@ class CascadeModel(Supervised, Estimator):
         owners = result.repeats.owners if result.repeats else None
         self._learn_inputs(RangeDetector.of(judged, settled.categories), judged, owners)
         self._labels, self._spelling = data.classes, data.spelling
+        self._future = Future.of(data, used) if data.time and data.classes is None else None
         # Neither a model file nor a pickle holds these rows.
         some = sample_positions(len(data.y), MATCHED_ROWS)
         sample, repeats = data.frame[used].take(some), result.repeats and result.repeats.take(some)
@@ -273,7 +275,9 @@ class CascadeModel(Supervised, Estimator):
         found = list(column_warnings(self._fit.encoding.only(frame), self._reliance, frame))
         if self._fit.base:  # Going beyond the data is what a base is for.
             return found
-        settled, judged = self._fit.settled.only(self._judged & {*frame}).without_words(frame)
+        timed = {rule.name for rule in self._future.rules} if self._future else set()
+        settled = self._fit.settled.only((self._judged - timed) & {*frame})
+        settled, judged = settled.without_words(frame)
         return found + extrapolation_warnings(settled.measures(self._record["time"]), judged)
 
     def _explain(self, X: Any, output: int | None) -> pd.DataFrame:
@@ -329,6 +333,7 @@ class CascadeModel(Supervised, Estimator):
             fit = replace(fit, encoding=fit.encoding.sealed())
         own = {"account": self._record, "classes": self._labels}
         own["spelling"] = to_state(self._spelling)
+        own["future"] = self._future and self._future.to_state()
         return {"fit": to_state(fit), "bins": to_state(self.held_out_bins_), **own}
 
     def _is_attached(self, name: str) -> bool:
@@ -344,6 +349,7 @@ class CascadeModel(Supervised, Estimator):
         fit, self._labels = from_state(state["fit"]), state.get("classes")
         self._typical = lambda: fit.typical
         self._spelling = from_state(state.get("spelling")) or Spelling()
+        self._future = state.get("future") and Future.from_state(state["future"])
         if version < 5:  # It holds held-out rows, and its typical rows are real.
             pairs = checked_array(state["held_out"], (None, None))
             if real := fit.typical:

@@ -156,6 +156,9 @@ class _Candidates:
                         self.chosen = data.validation
             values = data.y if data.classes is None else data.classes[data.y.astype(int)]
             self.inputs, self.y = data.frame, pd.Series(values, data.frame.index, name=target)
+            if data.time and data.spelling.has_labels:  # The models must take the user's own cells.
+                written = data.spelling.write(data.frame[data.time])
+                self.inputs = data.frame.assign(**{data.time: written})
             self.data, self.folds, findings = data, data.folds, data.findings
             self.positions = data.kept
         self.findings = [*reading_findings(table.head, table.head.columns), *findings]

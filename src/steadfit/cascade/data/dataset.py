@@ -91,6 +91,8 @@ class Dataset:
     whole: WholeTable | None = None
     #: How the user writes times. In `frame`, labels of periods have become dates.
     spelling: Spelling = field(default_factory=Spelling)
+    #: With a time, the rows that have no target and come after all that have one.
+    later: pd.DataFrame | None = None
 
     @property
     def group(self) -> str | None:
@@ -155,9 +157,14 @@ def read_dataset(
     of_classes = settings.classifies
     present = is_labelled(frame[target]) if of_classes else ~np.isnan(numbers(frame[target]))
     times = times_of(frame[time]) if time else None
+    is_later = np.zeros(len(frame), dtype=bool)
+    if times is not None and (present & ~np.isnan(times)).any():
+        is_later = times > np.nanmax(times[present])
+    later = frame[is_later] if time else None
     for needed in (times, numbers(frame[exposure]) if exposure else None):
         present = present if needed is None else present & ~np.isnan(needed)
-    findings += rows_left_out(len(frame), present.sum(), [target, *filter(None, [time, exposure])])
+    required = [target, *filter(None, [time, exposure])]
+    findings += rows_left_out(len(frame) - is_later.sum(), present.sum(), required)
     rows, weights, more = _weighted_rows(frame, np.flatnonzero(present), weight)
     if len(rows) < LEAST_ROWS:
         raise SteadfitError(
@@ -201,6 +208,7 @@ def read_dataset(
         monotone,
         whole=WholeTable(table.collect()[inputs.columns], kept) if needs_all else None,
         spelling=spelling,
+        later=later,
     )
 
 

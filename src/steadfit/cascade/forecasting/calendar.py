@@ -243,5 +243,5 @@ def _without_closed_times(grid: Calendar, seconds: np.ndarray) -> Calendar:
     if is_open.all() or np.median(counts[is_open]) < 0.75 * np.ptp(seconds) / span:
         return grid
     phases = np.flatnonzero(is_open)
-    origin = grid.origin + grid.stride * float(phases[0])
+    origin = grid.origin - grid.stride * float(-phases[0] % cycle)
     return replace(grid, origin=origin, cycle=cycle, phases=tuple((phases - phases[0]).tolist()))

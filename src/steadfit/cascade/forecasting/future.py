@@ -1,0 +1,261 @@
+"""Makes the rows of a forecast: each series at each later time, with the columns that are known."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from steadfit.cascade.data.dataset import Dataset, group_codes
+from steadfit.cascade.data.periods import Spelling
+from steadfit.cascade.forecasting.calendar import Calendar, find_calendar
+from steadfit.cascade.forecasting.time_rules import TimeRule, find_rule, time_fields
+from steadfit.core.archive import State
+from steadfit.core.data.cells import label
+from steadfit.core.data.columns import as_frame, select
+from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import Finding, warning
+from steadfit.core.messages import DROP, Mention, Message, setting
+from steadfit.core.text import counted, listed, matched_names, printable, quoted
+
+# A series may report this many steps late, or a week late, before it counts as ended.
+_LATE_STEPS = 3
+# More rows than this would not fit in memory, and are a slip in the horizon.
+_MOST_ROWS = 20_000_000
+_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Future:
+    """Holds what a table says of its later rows. In its own tables the `time` is a step."""
+
+    calendar: Calendar
+    spelling: Spelling
+    time: str
+    keys: list[str]
+    target: str
+    #: A row a series: its keys, the columns that never change within it, and its last time.
+    series: pd.DataFrame
+    #: For each series, the most steps between two of its rows.
+    gaps: np.ndarray
+    rules: list[TimeRule]
+    #: The other columns, each with whether the table had empty cells in it.
+    unknown: dict[str, bool]
+    #: The rows with an empty target that come after all others.
+    planned: pd.DataFrame
+
+    @classmethod
+    def of(cls, data: Dataset, used: Sequence[str]) -> Self | None:
+        """Learn the future of the `used` columns. Return None if the times lie on no grid."""
+        time = str(data.time)
+        calendar = find_calendar(data.frame[time])
+        # A base or a constraint may have kept 202212 as a number, after which no step is 202301.
+        if calendar is None or Spelling.of(data.frame[time]).has_labels:
+            return None
+        others = [name for name in used if name not in (time, *data.keys)]
+        rows = _stepped(data.frame[[*data.keys, time, *others]], time, calendar)
+        codes = _codes(rows, data.keys)
+        steps, first, places = np.unique(rows[time], return_index=True, return_inverse=True)
+        fields = time_fields(calendar, steps) if others else {}
+        constant, rules, unknown = [], [], {}
+        for name in others:
+            cells = rows[name].to_numpy()
+            if _is_fixed_by(codes, cells):
+                constant.append(name)
+            elif rule := _is_fixed_by(places, cells) and find_rule(name, cells[first], fields):
+                rules.append(rule)
+            else:
+                unknown[name] = bool(rows[name].isna().any())
+        series, gaps = _last_rows(rows[[*data.keys, time, *constant]], data.keys, time)
+        roles = calendar, data.spelling, time, data.keys, data.target
+        future = cls(*roles, series, gaps, rules, unknown, rows[:0])
+        return future.updated(data.frame[:0], data.later)
+
+    def updated(self, seen: pd.DataFrame, later: pd.DataFrame | None) -> Self:
+        """Return the future after more rows, with a target (`seen`) and without (`later`)."""
+        future, columns = self, self.planned.columns
+        if len(seen):
+            rows = _joined([self.series, _stepped(seen[self.series.columns], *self._clock)])
+            series, gaps = _last_rows(rows, self.keys, self.time)
+            gaps[: len(self.gaps)] = np.maximum(gaps[: len(self.gaps)], self.gaps)
+            future = replace(self, series=series, gaps=gaps)
+        more = [] if later is None else [_stepped(later[columns], *self._clock)]
+        planned = _joined([self.planned, *more])
+        planned = planned.drop_duplicates([*self.keys, self.time], keep="last")
+        return replace(future, planned=planned[planned[self.time] > future.last_step])
+
+    @property
+    def last_step(self) -> int:
+        return int(self.series[self.time].max())
+
+    @property
+    def _clock(self) -> tuple[str, Calendar]:
+        return self.time, self.calendar
+
+    def read(self, table: Any) -> pd.DataFrame:
+        """Return those columns of a user's table that are the model's, under the model's names."""
+        frame = as_frame(table)
+        names = list(matched_names([*self.planned, self.target], frame.columns))
+        if not {*names} - {self.target}:
+            fault = f"The table has none of the model's columns, which are {listed(self.planned)}."
+            raise SteadfitError(fault)
+        frame = select(frame, names)
+        if self.time not in frame:
+            return frame
+        return frame.assign(**{self.time: self.spelling.read(frame[self.time])})
+
+    def rows(self, horizon: int, given: pd.DataFrame | None) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Return the rows of the next `horizon` steps, and the last row of each series that ended.
+
+        `given` has later values of some columns, for whichever of the keys and the time it has.
+        """
+        plans = [self.planned] + ([] if given is None else [_stepped(given, *self._clock)])
+        series, ended = self._live_series(plans)
+        if len(series) * horizon > _MOST_ROWS:
+            fault = f" asks for {len(series) * horizon:,} rows, and the most is {_MOST_ROWS:,}."
+            raise SteadfitError(setting("horizon") + fault)
+        steps = np.tile(self.last_step + np.arange(1.0, horizon + 1), len(series))
+        rows = series.loc[series.index.repeat(horizon)].reset_index(drop=True)
+        rows[self.time] = steps
+        known = {name: np.zeros(len(rows), dtype=bool) for name in self.unknown}
+        fields = time_fields(self.calendar, steps) if self.rules else {}
+        for rule in self.rules:
+            rows[rule.name], known[rule.name] = rule.apply(fields)
+        for plan in filter(len, plans):
+            self._fill(rows, known, plan)
+        if missing := [name for name, own in known.items() if not own.all()]:
+            raise self._unknown_future(missing, rows[~known[missing[0]]], len(rows))
+        return self._dated(rows.infer_objects()), self._dated(ended)
+
+    def _live_series(self, plans: list[pd.DataFrame]) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Split the series into those that go on and those that ended. Any in a plan goes on."""
+        named = [plan for plan in plans if {*self.keys} <= {*plan}] if self.keys else []
+        every = _joined([self.series, *named])[self.series.columns]
+        codes = _codes(every, self.keys)
+        series = every.iloc[np.unique(codes, return_index=True)[1]].reset_index(drop=True)
+        week = self.calendar.seasons[-2:-1]
+        patience = np.maximum(self.gaps, max(_LATE_STEPS, *week, 0))
+        is_live = np.isin(series.index, codes[len(self.series) :])
+        is_live[: len(self.series)] |= self.last_step - self.series[self.time] <= patience
+        return series[is_live], series[~is_live]
+
+    def _fill(self, rows: pd.DataFrame, known: dict[str, np.ndarray], plan: pd.DataFrame) -> None:
+        """Write the cells of a plan into the `rows` that it is about, and mark them as `known`."""
+        on = [name for name in (*self.keys, self.time) if name in plan]
+        names = [name for name in self.planned if name in plan and name not in on]
+        plan = plan[[*on, *names]].drop_duplicates()
+        theirs, ours = np.split(_codes(_joined([plan[on], rows[on]]), on), [len(plan)])
+        if len(np.unique(theirs)) < len(theirs):
+            lacking = [name for name in (*self.keys, self.time) if name not in on]
+            raise SteadfitError(
+                setting("future") + f" gives several values of {listed(names, last='or')} for one "
+                f"series and {self.calendar.step_name}. "
+                + (f"Add {listed(lacking)} to it." if lacking else "Keep one row for each.")
+            )
+        places = pd.Index(theirs).get_indexer(ours)
+        for name in names:
+            cells = plan[name].to_numpy()[places]
+            found = (places >= 0) & (pd.notna(cells) | self.unknown.get(name, False))
+            rows[name] = pd.Series(cells).where(found, rows.get(name))
+            if name in known:
+                known[name] |= found
+
+    def _unknown_future(self, names: list[str], rows: pd.DataFrame, total: int) -> SteadfitError:
+        first = self._dated(rows[:1])
+        place = f"{self.time} {time_text(self.spelling.write(first[self.time]))}"
+        place += f" of {series_names(first, self.keys)[0]}" if self.keys else ""
+        where = f" ({quoted(names[0])} is first missing for {place})" * (len(rows) < total)
+        return SteadfitError(
+            f"The forecast needs the future values of {listed(names, most=20)}{where}. Give them "
+            f"in later rows of the table, with {quoted(self.target)} empty, or in a table of their "
+            "own ("
+            + setting("future")
+            + "). If they are not known in advance, fit without them ("
+            + Message(Mention("drop", names, DROP))
+            + ").",
+            columns=names,
+        )
+
+    def ended_warning(self, ended: pd.DataFrame) -> list[Finding]:
+        """Return a warning that names the series that `rows` left out, if there are any."""
+        if ended.empty:
+            return []
+        times = self.spelling.write(ended[self.time])
+        names = series_names(ended[:_NAMED], self.keys)
+        lasts = [f"{name} (last in {time_text(times[k : k + 1])})" for k, name in enumerate(names)]
+        message = (
+            f"No forecast was made for {counted(len(ended), 'series', 'series')} that ended before "
+            f"the table does: {listed(lasts + [''] * (len(ended) - _NAMED), _NAMED, quote=False)}. "
+            f"To forecast such a series, give it a later row with {quoted(self.target)} empty. If "
+            "its missing rows mean zero, add them."
+        )
+        return [warning("series_ended", message, columns=self.keys)]
+
+    def _dated(self, rows: pd.DataFrame) -> pd.DataFrame:
+        return rows.assign(**{self.time: self.calendar.times(rows[self.time]).array})
+
+    def to_state(self) -> State:
+        state = dict(vars(self), rules=[asdict(rule) for rule in self.rules])
+        for name in ("series", "planned"):
+            state[name] = {key: column.to_numpy() for key, column in state[name].items()}
+        return state | {"calendar": self.calendar.to_state(), "spelling": asdict(self.spelling)}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        parts: State = {name: pd.DataFrame(state[name]) for name in ("series", "planned")}
+        parts["rules"] = [TimeRule(**rule) for rule in state["rules"]]
+        parts["calendar"] = Calendar.from_state(state["calendar"])
+        return cls(**state | parts | {"spelling": Spelling(**state["spelling"])})
+
+
+def series_names(rows: pd.DataFrame, keys: Sequence[str]) -> list[str]:
+    """Return the name of each row's series, such as "north / tea"."""
+    cells = rows[list(keys)].astype(object).fillna("(empty)").to_numpy()
+    return [printable(" / ".join(map(label, own))) for own in cells]
+
+
+def time_text(times: pd.Series) -> str:
+    """Return the first of the times as text, with no time of day if none of them has one."""
+    return str((times.round(3) if times.dtype.kind == "f" else times).astype(str).iloc[0])
+
+
+def _stepped(frame: pd.DataFrame, time: str, calendar: Calendar) -> pd.DataFrame:
+    """Return the rows with steps for times, and with cells of the types that a file can hold."""
+    plain = {name: _plain_cells(column) for name, column in frame.items() if name != time}
+    return pd.DataFrame(plain | ({time: calendar.steps(frame[time])} if time in frame else {}))
+
+
+def _plain_cells(column: pd.Series) -> np.ndarray:
+    cells = column.to_numpy()
+    if cells.dtype.kind != "O":
+        return cells
+    codes, distinct = pd.factorize(column)
+    plain = [own if isinstance(own, str | Real | np.bool_) else str(own) for own in distinct]
+    return np.array([*plain, None], dtype=object)[codes]
+
+
+def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """Stack tables. One with no rows would only spoil the columns' types."""
+    return pd.concat([own for own in tables if len(own.index)] or tables[:1], ignore_index=True)
+
+
+def _codes(rows: pd.DataFrame, keys: Sequence[str]) -> np.ndarray:
+    codes = group_codes(rows, keys)
+    return np.zeros(len(rows), dtype=int) if codes is None else codes
+
+
+def _is_fixed_by(codes: np.ndarray, cells: np.ndarray) -> bool:
+    """Return whether all rows with one of the codes 0, 1, 2... have the same cell."""
+    own = pd.factorize(cells, use_na_sentinel=False)[0]
+    return bool((own == own[np.unique(codes, return_index=True)[1]][codes]).all())
+
+
+def _last_rows(rows: pd.DataFrame, keys: list[str], time: str) -> tuple[pd.DataFrame, np.ndarray]:
+    """Return each series' latest row and its longest gap, in the order of their first rows."""
+    codes = _codes(rows, keys)
+    order = np.lexsort((rows[time], codes))
+    by_series = rows[time].iloc[order].reset_index(drop=True).groupby(codes[order])
+    gaps = by_series.diff().fillna(0).groupby(codes[order]).max().to_numpy(copy=True)
+    return rows.iloc[order[by_series.tail(1).index]].reset_index(drop=True), gaps
