@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from steadfit import FormulaRegressor, SteadfitError, fit_groups, report
+from steadfit.formula.life_view import failed_shares
 from steadfit.report.chart import Chart
 from steadfit.report.scales import is_dilution_series
 
@@ -110,3 +112,45 @@ def test_a_complex_response_is_a_round_arc_above_the_axis(sign):
     np.testing.assert_allclose(lines(axes, "readings")[0], [table["p"], -z.imag])
     assert (axes.get_aspect(), axes.get_ylabel()) == (1, "q" if sign else "−q")
     assert Chart.of(model, table, x="w").kind == "curve"
+
+
+def test_plotting_positions_are_the_middles_of_the_kaplan_meier_steps():
+    lives, survived = np.array([5, 1, 8, 3, 2, 9, 4.0]), np.array([0, 0, 0, 1, 0, 1, 1], bool)
+    failed = stats.ecdf(stats.CensoredData.right_censored(lives, survived)).cdf.evaluate
+    middles = (failed(lives) + failed(lives - 0.5)) / 2
+    np.testing.assert_allclose(failed_shares(lives, 1 * survived)[~survived], middles[~survived])
+
+
+def test_a_unit_that_failed_before_its_reading_counts_among_the_earlier_failures():
+    # The likelihood p1·p2·(p1 + p2)·p3 is greatest at shares of 3/8, 3/8 and 1/4.
+    shares = failed_shares(np.array([1, 2, 3, 4.0]), np.array([0, 0, -1, 0]))
+    np.testing.assert_allclose(shares, [3 / 16, 9 / 16, 3 / 4, 7 / 8])
+
+
+def life_test(loads):
+    lives = np.exp(5 - loads) * np.random.default_rng(0).weibull(2, len(loads))
+    return pd.DataFrame({"load": loads, "hours": np.minimum(lives, 60), "failed": lives < 60})
+
+
+def test_a_probability_plot_has_a_weibull_line_for_each_load_and_marks_the_survivors():
+    table = life_test(np.repeat([1.0, 2], 15))
+    model = FormulaRegressor("hours = exp(a + b*load)", event="failed").fit(table)
+    (axes,), (a, b) = report.paper_figure(model, table).axes, model.params_.values()
+    for load, (hours, z) in zip([1, 2], lines(axes, "fitted curve"), strict=True):
+        law = stats.weibull_min(model.noise_["shape"], scale=np.exp(a + b * load))
+        np.testing.assert_allclose(z, np.log(-law.logsf(hours)) + 0 * z, atol=1e-6)
+    ticks = dict(
+        zip((t.get_text() for t in axes.get_yticklabels()), axes.get_yticks(), strict=True)
+    )
+    assert ticks["10"] == pytest.approx(np.log(-np.log(0.9)))
+    assert sum(len(x) for x, _ in lines(axes, "survived")) == (~table["failed"]).sum() > 0
+    against_load = Chart.of(model, table, x="load").series[0].readings
+    np.testing.assert_array_equal(against_load.sides, ~table["failed"])
+
+
+def test_lives_under_loads_of_their_own_are_pooled_about_one_line():
+    table = life_test(np.linspace(0.5, 3, 300))
+    chart = Chart.of(FormulaRegressor("hours = exp(a + b*load)", event="failed").fit(table), table)
+    (series,) = chart.series
+    failures = series.readings.take(series.readings.sides == 0)
+    assert np.median(np.abs(failures.y - np.log(failures.x(chart.column)))) < 0.1

@@ -106,6 +106,8 @@ def _fitted_readings(
     if isinstance(x_sigma, str):
         x_sigma = table.get(x_sigma, np.nan)
     readings = Readings.unfitted(inputs, pd.Series(observed), spec.settings.censored or {})
+    if y is None and spec.loss.censoring:  # A column of events may say which readings are limits.
+        readings = replace(readings, sides=spec.loss.censoring.read(table, spec.observed)[1])
     readings = replace(
         readings,
         y=spec.noise.proportions(table, readings.y),
@@ -127,7 +129,7 @@ def _fitted_readings(
     sigma = np.where(spec.noise.absolute, readings.sigma, np.nan)
     complete = ~np.isnan(curve.x).any(axis=0) & spec.in_range(inputs)
     readings = replace(readings, residuals=residuals, sigma=sigma, short_residual_name=name)
-    return readings.take(complete & np.isfinite(readings.y)), name + detail
+    return readings.take(complete & np.isfinite(readings.y + readings.sides)), name + detail
 
 
 def _scaled_residuals(fit: FormulaFit, readings: Readings) -> tuple[Array, str, str]:
@@ -136,6 +138,8 @@ def _scaled_residuals(fit: FormulaFit, readings: Readings) -> tuple[Array, str, 
     residuals[np.abs(residuals) < _ROUNDING * np.abs(readings.y)] = 0
     if np.isfinite(readings.sigma).any():
         return residuals / readings.sigma, "residual / σ", ""
+    if fit.spec.loss.is_life:
+        return np.log(readings.y / readings.fitted), f"residual of log({equation.target})", ""
     if equation.transformed:
         columns = _as_numbers(fit, readings.inputs)
         observed, fitted = (
@@ -260,7 +264,7 @@ class Response:
     readings: Readings
     residual_name: str
     _model: FormulaModel
-    _fit: FormulaFit
+    fit: FormulaFit
     _table: pd.DataFrame | None
     #: The values at which a partial effect holds the other columns.
     _held: Mapping[str, Any] = field(default_factory=dict)
@@ -287,7 +291,7 @@ class Response:
     @property
     def is_course(self) -> bool:
         """Return whether it follows a rate equation or a convolution."""
-        return any(not isinstance(one, ImplicitRoot) for one in self._fit.spec.equation.processes)
+        return any(not isinstance(one, ImplicitRoot) for one in self.fit.spec.equation.processes)
 
     @property
     def is_system(self) -> bool:
@@ -296,15 +300,19 @@ class Response:
     @property
     def has_peaks(self) -> bool:
         """Return whether it is one curve of one column, with peaks that can be drawn alone."""
-        return bool(peaks_of(self._fit.spec)) and len(self._fit.spec.curve.columns) == 1
+        return bool(peaks_of(self.fit.spec)) and len(self.fit.spec.curve.columns) == 1
+
+    @property
+    def is_life(self) -> bool:
+        return self.fit.spec.loss.is_life
 
     @property
     def complex_parts(self) -> Collection[str]:
-        return self._fit.spec.equation.complex_parts
+        return self.fit.spec.equation.complex_parts
 
     @property
     def by(self) -> list[str]:
-        return self._fit.keys.by if isinstance(self._fit, GroupedFit) else []
+        return self.fit.keys.by if isinstance(self.fit, GroupedFit) else []
 
     @property
     def axis_name(self) -> str:
@@ -316,7 +324,7 @@ class Response:
         """Return the readings in rows that were not fitted."""
         # A row may have been left out for the very reason that it holds no number to draw.
         with suppress(SteadfitError):
-            readings = _fitted_readings(self._model, self._fit, rows, None, self.column)[0]
+            readings = _fitted_readings(self._model, self.fit, rows, None, self.column)[0]
             return self._adjusted(readings, self._held)
         return NO_READINGS
 
@@ -336,7 +344,7 @@ class Response:
 
     def fitted_range(self, group: int, column: str) -> Array:
         """Return the least and the greatest value of a column that a group was fitted to."""
-        return np.asarray(self._fit.fits.ranges[group, self._fit.spec.curve.columns.index(column)])
+        return np.asarray(self.fit.fits.ranges[group, self.fit.spec.curve.columns.index(column)])
 
     def partial_effect(self, column: str) -> Self:
         """Return the partial effect of one column, with partial residuals.
@@ -358,7 +366,7 @@ class Response:
 
         They lie on the grid, or on the table's rows if they need those.
         """
-        fit, column = self._fit, self.column
+        fit, column = self.fit, self.column
         if column is None or not fit.fits.fitted[stratum.group.number]:
             return None, None
         if (rows := self._trace_rows(stratum, column, grid)) is None:
@@ -375,7 +383,7 @@ class Response:
 
     def peaks(self, x: Array) -> tuple[Array, list[Array]]:
         """Return a single fit's baseline at `x`, and each peak alone on top of that baseline."""
-        spec, params = self._fit.spec, self._fit.fits.params
+        spec, params = self.fit.spec, self.fit.fits.params
         named = spec.curve.by_name(params)
         peaks = [evaluate(peak.curve, named, {self.columns[0]: x}) for peak in peaks_of(spec)]
         baseline = spec.curve.values(params, Batch.at(x[None])) - np.sum(peaks, axis=0)
@@ -388,20 +396,24 @@ class Response:
 
     def _strata_of_levels(self, group: Group) -> Iterator[Stratum]:
         """Yield a stratum with no readings for each level of the treatments that a group had."""
-        treatments, levels = self._fit.spec.equation.treatments, []
+        treatments, levels = self.fit.spec.equation.treatments, []
         for one in treatments:
             low, high = self.fitted_range(group.number, one.column)
             levels.append(compress(one.levels, ~((one.codes < low) | (one.codes > high))))
         for own in product(*levels):
-            values = dict(zip(_treatments(self._fit), own, strict=True))
+            values = dict(zip(_treatments(self.fit), own, strict=True))
             yield Stratum(group, NO_READINGS, values, "/".join(own))
 
     def _adjusted(self, readings: Readings, held: Mapping[str, Any]) -> Readings:
         if not (readings and held):
             return readings
         inputs = readings.inputs.assign(**held)
-        curve = self._fit.forecast(inputs).values()
-        return replace(readings, inputs=inputs, y=curve + readings.y - readings.fitted)
+        curve = self.fit.forecast(inputs).values()
+        if self.is_life:  # The noise of a life is a factor.
+            y = curve * readings.y / readings.fitted
+        else:
+            y = curve + readings.y - readings.fitted
+        return replace(readings, inputs=inputs, y=y, fitted=curve)
 
     def _trace_rows(self, stratum: Stratum, column: str, grid: Array) -> pd.DataFrame | None:
         """Return the rows at which to draw a curve, or None if that needs a table and none is here.
@@ -409,7 +421,7 @@ class Response:
         They are the points of `grid`. A curve with doses or input columns needs the table's own
         rows too, and a convolution has only those.
         """
-        fit, equation, group = self._fit, self._fit.spec.equation, stratum.group.number
+        fit, equation, group = self.fit, self.fit.spec.equation, stratum.group.number
         keys = fit.keys.frame.iloc[[group]].to_dict("records") if self.by else [{}]
         on_grid = pd.DataFrame({**keys[0], **stratum.values, **self._held, column: grid})
         constants = {
@@ -441,8 +453,8 @@ class Response:
 
         A column that the response reads, such as a body weight, is interpolated linearly.
         """
-        spec, rows = self._fit.spec, rows.iloc[numbers(rows[column]).argsort(kind="stable")]
-        columns = _as_numbers(self._fit, rows)
+        spec, rows = self.fit.spec, rows.iloc[numbers(rows[column]).argsort(kind="stable")]
+        columns = _as_numbers(self.fit, rows)
         time, dependence = columns[column], dependence_of(spec)
         times = [on_grid[column], np.linspace(time.min(), time.max(), len(on_grid))]
         doses = dependence.doses if dependence else ()

@@ -1,18 +1,22 @@
 """A fit's plot as plain numbers, from which the report, the paper's figure and the app all draw."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
+from steadfit.core.data.censoring import ABOVE
 from steadfit.core.data.columns import find_column
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
+from steadfit.formula.life_view import LifeView, failed_shares
 from steadfit.formula.plotting import FitView, Group, Readings, Response, Trace
+from steadfit.formula.problem.rows import Keys
 from steadfit.report.scales import READINGS_RATIO, Scale, is_dilution_series
-from steadfit.report.style import BLUE, INK, colour
+from steadfit.report.style import BLUE, INK, colour, marker
 
 #: The most curves that can be told apart by their colours.
 MAX_SERIES = 10
@@ -22,6 +26,10 @@ MAX_PANELS = 64
 _CURVE_POINTS, _MIN_CURVE_POINTS = 600, 150
 # A longer list of groups is of no use to choose from.
 _MAX_GROUP_NAMES = 200
+# A probability plot pools conditions that have fewer units each, and more bands would be a blur.
+_MIN_UNITS, _MAX_BANDS = 2, 5
+_LEAST_SHARE = 1e-7  # A smaller share of failures is zero, but for rounding.
+_PERCENTAGES = (0.001, 0.01, 0.1, 1, 2, 5, 10, 20, 50, 80, 95, 99, 99.99)
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,7 @@ class Series:
     trace: Trace | None = None
     colour: str = INK
     curve_colour: str = BLUE
+    marker: str = "o"
     #: The population's curve for the same doses and covariates, in a mixed model.
     population: Trace | None = None
     group: Group = Group()  # noqa: RUF009 (It is a tuple.)
@@ -64,9 +73,11 @@ class Chart:
     #: The columns that `x` can choose.
     x_choices: Sequence[str] = ()
     #: Only a "curve" has a column that the formula reads on its horizontal axis.
-    kind: Literal["curve", "nyquist"] = "curve"
-    #: For another kind: the chart of the curves, which has the residuals.
+    kind: Literal["curve", "nyquist", "probability"] = "curve"
+    #: For a Nyquist plot: the chart of the curves, which has the residuals.
     curves: "Chart | None" = None
+    #: For a probability plot: where each label stands on the vertical axis.
+    y_ticks: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -103,7 +114,9 @@ class Chart:
             n_groups=fit.n_groups,
             group_names=[one.name for one in fit.first_groups(_MAX_GROUP_NAMES) if fit.is_grouped],
         )
-        return chart if x else chart.as_nyquist(responses) or chart
+        return (
+            chart if x else chart.as_nyquist(responses) or chart.as_probability(responses) or chart
+        )
 
     @classmethod
     def of_responses(
@@ -123,6 +136,8 @@ class Chart:
         readings = [stratum.readings for _, stratum in parts]
         if log_x is None and column and not first.is_course:
             log_x = is_dilution_series([one.x(column) for one in readings]) or None
+        if first.is_life:
+            log_x, log_y = (log_x if column else log_x is not False), log_y is not False
         x_scale, y_scale = _scales([*readings, *left_out], column, log_x, log_y)
         # A time course may jump at each dose, which a coarse grid would blur.
         size = n_points if first.is_system else max(n_points // len(groups), _MIN_CURVE_POINTS)
@@ -152,7 +167,7 @@ class Chart:
     def of_residuals(cls, response: Response) -> Self:
         """Return the chart for a residual plot: all the response's rows as one series, no curve."""
         column, readings = response.column, response.readings
-        log_x = bool(column) and is_dilution_series([readings.x(column)])
+        log_x = is_dilution_series([readings.x(column)]) if column else response.is_life
         scales, series = _scales([readings], column, log_x or None), [Series("", readings)]
         return cls(column, response.name, *scales, series, residual_name=response.residual_name)
 
@@ -217,6 +232,49 @@ class Chart:
         same = self.by, self.conditions, self.n_series // 2, self.n_groups, self.group_names
         return type(self)(*axes, series, (), "", *same, self.x_choices, "nyquist", self)
 
+    def as_probability(self, responses: Sequence[Response]) -> Self | None:
+        """Return the probability plot of life data, or None for another fit."""
+        (response, *others), name = responses, responses[0].name
+        if others or not (response.is_life and response.readings):
+            return None
+        life, readings = LifeView(response.fit), response.readings
+        columns = list(dict.fromkeys([*response.by, *response.fit.spec.equation.own_columns]))
+        keys, codes = Keys.of(readings.inputs.assign(**{"": ""}), columns or [""])
+        is_pooled = len(keys) > min(MAX_SERIES, len(readings) / _MIN_UNITS) or response.is_course
+        if is_pooled:
+            name, sets = f"{name}, standardised", {"": life.standardised(readings)}
+        else:
+            names = keys.names(range(len(keys)))
+            sets = {text: readings.take(codes == code) for code, text in enumerate(names)}
+        found = {text: failed_shares(one.y, one.sides) for text, one in sets.items()}
+        seen = np.concatenate(list(found.values()))
+        seen = seen[(seen > _LEAST_SHARE) & (seen < 1 - _LEAST_SHARE)]
+        ends = min(0.01, seen.min(initial=1) / 1.5), max(0.99, (1 + seen.max(initial=0)) / 2)
+        shares = special.expit(np.linspace(*special.logit(ends), 40))
+        z, series = life.z(shares), []
+        margin = z[-1] + 0.06 * np.ptp(z)  # Survivors have no share, and stand above the scale.
+        for text, own in sets.items():
+            survived = own.sides == ABOVE
+            heights = np.where(survived, margin, life.z(np.clip(found[text], *ends)))
+            points = replace(own, inputs=own.inputs.assign(**{name: own.y}), y=heights)
+            trace = Trace.plain(np.exp(z), z) if is_pooled else life.line(own, shares)
+            trace = Trace.plain(trace.x, trace.y) if len(sets) > _MAX_BANDS else trace
+            series.append(Series(f"{text} ({(~survived).sum()}/{len(own)} failed)", points, trace))
+        lines = [one.trace.x[np.isfinite(one.trace.y)] for one in series if one.trace]
+        ticks = {f"{n:g}": float(life.z(np.array(n / 100))) for n in _PERCENTAGES}
+        return type(self)(
+            name,
+            f"failed, % ({life.name} scale)",
+            Scale.of(np.concatenate([*lines, *(one.y for one in sets.values())]), log=True),
+            Scale(z[0], margin),
+            _coloured(series, list(sets)),
+            conditions=columns,
+            group_names=self.group_names,
+            x_choices=self.x_choices,
+            kind="probability",
+            y_ticks={text: at for text, at in ticks.items() if z[0] - 1e-6 < at < z[-1] + 1e-6},
+        )
+
     @property
     def legend_title(self) -> str:
         return _joined("/".join(self.by), "/".join(self.conditions))
@@ -244,9 +302,12 @@ def _joined(*names: str) -> str:
 def _coloured(series: Sequence[Series], keys: Sequence[str]) -> list[Series]:
     """Return the series with a colour for each distinct key, or in ink if there is only one."""
     distinct = list(dict.fromkeys(keys))
-    hues = [(colour(distinct.index(key)),) * 2 if distinct[1:] else (INK, BLUE) for key in keys]
-    pairs = zip(series, hues, strict=True)
-    return [replace(one, colour=points, curve_colour=curve) for one, (points, curve) in pairs]
+    if len(distinct) == 1:
+        return [replace(one, colour=INK, curve_colour=BLUE, marker=marker(0)) for one in series]
+    return [
+        replace(one, colour=colour(number), curve_colour=colour(number), marker=marker(number))
+        for one, number in zip(series, map(distinct.index, keys), strict=True)
+    ]
 
 
 def _scales(

@@ -101,8 +101,8 @@ def draw_points(axes: Axes, x: Any, y: Any, color: str = INK, crowd: int = 0, **
     crowd = max(crowd, len(x))
     size = np.interp(np.log10(crowd + 1), [1.5, 4.3], [4.5, 2.0])
     alpha = float(np.interp(np.log10(crowd + 1), [1.7, 4.3], [0.85, 0.3]))
-    look = {"markersize": size, "alpha": alpha, "markeredgewidth": 0, **style}
-    return axes.plot(x, y, "o", color=color, rasterized=crowd > _VECTOR_POINTS, **look)[0]
+    look = {"marker": "o", "markersize": size, "alpha": alpha, "markeredgewidth": 0, **style}
+    return axes.plot(x, y, ls="", color=color, rasterized=crowd > _VECTOR_POINTS, **look)[0]
 
 
 def draw_rings(axes: Axes, x: Any, y: Any, color: str, text: str) -> None:

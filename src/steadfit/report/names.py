@@ -21,6 +21,7 @@ PlotName = Literal[
     "others",
     "parameters",
     "predicted",
+    "probability",
     "profiles",
     "residuals",
     "scores",

@@ -21,7 +21,7 @@ from steadfit.core.text import folded, quoted
 from steadfit.formula.plotting import FitView
 from steadfit.report.chart import MAX_PANELS, MAX_SERIES, Chart
 from steadfit.report.contents import ReportContents
-from steadfit.report.drawing import Plot, new_panels
+from steadfit.report.drawing import Plot, new_figure, new_panels
 from steadfit.report.renderers.matplotlib import draw_fit, draw_residuals, legend_keys
 from steadfit.report.rendering import render_plot
 from steadfit.report.style import LONGEST_AXIS_LABEL, label, plot_style
@@ -109,6 +109,7 @@ def paper_figure(
         x_label, y_label = x_label or chart.x_name, y_label or chart.y_name
         is_crowded = len(chart.series) > MAX_SERIES or any(one.population for one in chart.series)
         draw = _draw_panels if is_crowded else _draw_figure
+        draw = _draw_probability if chart.kind == "probability" else draw
         figure = draw(chart, label(x_label, LONGEST_AXIS_LABEL), label(y_label, LONGEST_AXIS_LABEL))
         plot = Plot("fit", "", "", figure)
     if path is not None and format:
@@ -165,6 +166,16 @@ def _draw_figure(chart: Chart, x_label: str, y_label: str) -> Figure:
     if curves is not chart:
         below.legend(**legend_keys(curves), loc="center left", bbox_to_anchor=(1, 0.5))
     figure.align_ylabels()
+    return figure
+
+
+def _draw_probability(chart: Chart, x_label: str, y_label: str) -> Figure:
+    figure, axes = new_figure(*_SIZE)
+    draw_fit(axes, chart, max_ticks=7, prediction_band=False, curve_width=1.2)
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.grid(True)  # Quantiles are read off this plot.
+    if keys := legend_keys(chart):
+        figure.legend(**keys, loc="outside upper center", ncols=2 + (len(chart.conditions) < 2))
     return figure
 
 

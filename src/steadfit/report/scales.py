@@ -125,7 +125,7 @@ def _is_crowded(distinct: np.ndarray) -> bool:
 
 
 def _tick_label(value: float, _: int | None) -> str:
-    if value <= 0 or 1e-3 <= value <= 1e4:
+    if value <= 0 or 1e-3 <= value < 1e5:
         return f"{value:g}"
     digit, power = f"{value:.0e}".split("e")
     return f"{digit}×10".removeprefix("1×") + str(int(power)).translate(_SUPERSCRIPTS)

@@ -18,6 +18,8 @@ _COLOURS = (
     *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9"),
     *("#6a4c93", "#8c6d31", "#4d4d4d", "#9bab1e"),
 )
+# These tell series apart in grey print. Triangles are kept for censored readings.
+_MARKERS = "osDPpX"
 _EAST_ASIAN_FONTS = (
     *("Noto Sans CJK SC", "Noto Sans CJK JP", "Source Han Sans SC", "PingFang SC"),
     *("Hiragino Sans GB", "Microsoft YaHei", "WenQuanYi Micro Hei", "Arial Unicode MS"),
@@ -52,6 +54,10 @@ LONGEST_AXIS_LABEL = 70
 
 def colour(number: int) -> str:
     return _COLOURS[number % len(_COLOURS)]
+
+
+def marker(number: int) -> str:
+    return _MARKERS[number % len(_MARKERS)]
 
 
 def label(text: object, most: int = 40) -> str:

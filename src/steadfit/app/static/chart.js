@@ -3,6 +3,8 @@
 const [MUTED, FAINT, RED] = ["#5b6875", "#eef1f4", "#c2410c"];
 const CONFIG = { displayModeBar: false, responsive: true, showTips: false, doubleClick: false };
 const SYMBOLS = { "-1": "triangle-down-open", 0: "circle", 1: "triangle-up-open" };
+// On a probability plot, a life lies along x.
+const LIFE_SYMBOLS = { "-1": "triangle-left-open", 0: "circle", 1: "triangle-right-open" };
 // Beyond this many, points are a crowd.
 const CROWD = 300;
 
@@ -89,18 +91,18 @@ function pointTrace({ row, x, y, text }, more) {
   };
 }
 
-function placed(points, across, up) {
-  const text = points.x.map(
-    (value, i) => `${Number(value?.toPrecision(6))}, ${Number(points.y[i]?.toPrecision(6))}`,
-  );
+function placed(points, across, up, kind) {
+  const short = (value) => Number(value?.toPrecision(6));
+  const text = points.x.map((x, i) => (kind === "probability" ? `${short(x)}` : `${short(x)}, ${short(points.y[i])}`));
   return { row: points.row, x: across.at(points.x), y: up.at(points.y), text };
 }
 
 /** A series's points on one of the two panels, as traces and shapes. */
-function dots(one, points, yaxis, crowded) {
+function dots(one, points, yaxis, { kind, n_points }) {
+  const [crowded, symbols] = [n_points > CROWD, kind === "probability" ? LIFE_SYMBOLS : SYMBOLS];
   const marker = (kept, size) => ({
     color: kept.map((i) => (one.outlying?.[i] ? RED : one.colour)),
-    symbol: kept.map((i) => SYMBOLS[one.side[i]]),
+    symbol: kept.map((i) => symbols[one.side[i]]),
     size,
     opacity: 0.8,
   });
@@ -133,7 +135,7 @@ function marks(chart, across, up) {
   const alone = chart.series.length === 1;
   const [curves, panels] = [[], []];
   for (const one of chart.series) {
-    const points = placed(one, across, up);
+    const points = placed(one, across, up, chart.kind);
     if (one.curve) curves.push(...curveTraces(one.curve, across, up, chart.series.length));
     if (one.population)
       curves.push({
@@ -156,8 +158,8 @@ function marks(chart, across, up) {
         name: escaped(one.name),
         marker: { color: one.colour, size: 8 },
       });
-    panels.push(dots(one, points, "y", chart.n_points > CROWD));
-    if (one.residual) panels.push(dots(one, { ...points, y: one.residual }, "y2", chart.n_points > CROWD));
+    panels.push(dots(one, points, "y", chart));
+    if (one.residual) panels.push(dots(one, { ...points, y: one.residual }, "y2", chart));
   }
   if (chart.column == null) {
     const ends = [chart.x.low, chart.x.high];
@@ -194,6 +196,9 @@ export function chartIn(element, on) {
 
   function draw(chart, { x_label, y_label }, dragging) {
     const [across, up] = [axis(chart.x, x_label), axis(chart.y, y_label)];
+    if (chart.kind === "nyquist") up.layout.scaleanchor = "x";
+    if (chart.kind === "probability")
+      Object.assign(up.layout, { tickvals: Object.values(chart.y_ticks), ticktext: Object.keys(chart.y_ticks) });
     const below = chart.residual_name !== undefined;
     const { traces, shapes } = marks(chart, across, up);
     const layout = {
@@ -201,7 +206,7 @@ export function chartIn(element, on) {
       margin: { l: 68, r: 14, t: 30, b: 50 },
       font: { family: getComputedStyle(element).fontFamily, size: 12, color: "#3b4754" },
       xaxis: { ...across.layout, anchor: below ? "y2" : "y" },
-      yaxis: { ...up.layout, domain: [below ? 0.27 : 0, 1], ...(chart.kind === "nyquist" && { scaleanchor: "x" }) },
+      yaxis: { ...up.layout, domain: [below ? 0.27 : 0, 1] },
       yaxis2: {
         ...look(),
         domain: [0, 0.21],

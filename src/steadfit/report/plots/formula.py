@@ -16,6 +16,7 @@ from steadfit.formula.plotting import FitView, Group, Response
 from steadfit.report import drawing
 from steadfit.report.chart import MAX_SERIES, Chart
 from steadfit.report.drawing import FULL, HALF, Plot, add_legend_above, new_figure, sampling_note
+from steadfit.report.names import PlotName
 from steadfit.report.renderers.matplotlib import (
     draw_fit,
     draw_residuals,
@@ -34,6 +35,15 @@ _WIDEST_INTERVAL = 1.5
 # The most groups that get a panel each and a line each, and the most quantities that get a panel.
 _MAX_PANELS, _MAX_ROWS, _MAX_QUANTITIES = 24, 30, 6
 _PANEL_POINTS = 200
+_SPECIAL: dict[str, tuple[PlotName, str, str]] = {
+    "nyquist": ("nyquist", "Nyquist plot", "The imaginary part against the real, on equal scales."),
+    "probability": (
+        "probability",
+        "Probability plot",
+        "The failures should follow their line. Their heights allow for the survivors, which are "
+        "marked along the top. A band is the 95% interval of the life at each share.",
+    ),
+}
 
 
 def formula_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) -> Iterator[Plot]:
@@ -48,12 +58,12 @@ def formula_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) 
             for one in fit.responses[:_MAX_RESPONSES]
         ]
         yield from _fit_plot(fit, charts)
-        yield from _nyquist_plot(fit, groups)
     else:
         charts = [Chart.of_residuals(first if first.columns else _by_row(first))]
         if first.columns and not fit.is_grouped:
             yield _partial_effects_plot(first)
             yield from _agreement_plot(charts[0])
+    yield from _special_plot(fit)
     if fit.is_grouped and (first.readings or (first.column and not first.is_system)):
         yield _group_panels_plot(fit)
     if charts := [chart for chart in charts if chart.n_readings]:
@@ -98,16 +108,18 @@ def _fit_plot(fit: FitView, charts: Sequence[Chart]) -> Iterator[Plot]:
     yield Plot("fit", "The fits" if fit.is_grouped else "The fit", caption, figure)
 
 
-def _nyquist_plot(fit: FitView, groups: Sequence[Group]) -> Iterator[Plot]:
-    if not all(one.complex_parts and one.readings for one in fit.responses):
+def _special_plot(fit: FitView) -> Iterator[Plot]:
+    """Yield the Nyquist plot of a complex response, or the probability plot of life data."""
+    responses = fit.responses
+    if not all((one.complex_parts or one.is_life) and one.readings for one in responses):
         return
-    if chart := Chart.of_responses(fit.responses, groups).as_nyquist(fit.responses):
+    curves = Chart.of_responses(responses, sorted(fit.worst_groups(_MAX_GROUPS)))
+    if chart := curves.as_nyquist(responses) or curves.as_probability(responses):
         figure, axes = new_figure(FULL, 4.1)
         draw_fit(axes, chart)
         if keys := legend_keys(chart):
             figure.legend(**keys, loc="outside right upper")
-        caption = "The imaginary part against the real part, on equal scales."
-        yield Plot("nyquist", "Nyquist plot", caption, figure)
+        yield Plot(*_SPECIAL[chart.kind], figure)
 
 
 def _draw_peaks(axes: Axes, x: np.ndarray, baseline: np.ndarray, tops: list[np.ndarray]) -> None:

@@ -26,6 +26,7 @@ def chart_view(chart: Chart, causes: pd.Series) -> dict[str, Any]:
         "n_series": chart.n_series,
         "x": {"name": label(chart.x_name, LONGEST_AXIS_LABEL), **vars(chart.x_scale)},
         "y": {"name": label(chart.y_name, LONGEST_AXIS_LABEL), **vars(chart.y_scale)},
+        "y_ticks": dict(chart.y_ticks),
         "series": [_series_view(chart, one) for one in chart.series],
         "left_out": None,
         "n_points": chart.n_readings,
