@@ -1,5 +1,8 @@
 """The figures and tables of whole studies, against the laws that made their rows."""
 
+import html
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -154,3 +157,55 @@ def test_lives_under_loads_of_their_own_are_pooled_about_one_line():
     (series,) = chart.series
     failures = series.readings.take(series.readings.sides == 0)
     assert np.median(np.abs(failures.y - np.log(failures.x(chart.column)))) < 0.1
+
+
+def paper_rows(model, table=None):
+    """Return the cells of the paper's tables by the first cell of their row."""
+    rows = re.findall("<tr>(.*?)</tr>", report.paper_table(model, "html", table))
+    cells = [re.findall(">([^<]*)</t[dh]>", html.unescape(row).replace("−", "-")) for row in rows]
+    return {first: rest for first, *rest in reversed(cells)}
+
+
+def first_number(cell):
+    return float(cell.split()[0].replace(",", ""))
+
+
+def test_the_table_of_treatments_has_their_ratio_and_its_test():
+    table = DOSES.assign(y=noisy(DOSES["x"] * (3 + DOSES["z"] / 100), 0.1))
+    rows = paper_rows(FormulaRegressor("y = a[drug]*x", loss="squared").fit(table))
+    x, y = (table[name].to_numpy().reshape(2, 6) for name in "xy")
+    slopes = (x * y).sum(axis=1) / (x * x).sum(axis=1)
+    apart = ((y - slopes[:, None] * x) ** 2).sum()
+    together = ((y - slopes.mean() * x) ** 2).sum()
+    assert first_number(rows["a[A]/a[B]"][0]) == pytest.approx(slopes[1] / slopes[0], abs=1e-4)
+    assert rows["a"][0].startswith(f"F(1, 10) = {10 * (together / apart - 1):.3g}, p = ")
+
+
+def test_the_table_of_groups_has_each_interval_below_its_value():
+    latex = report.paper_table(fit_groups("y = a*x", DOSES, "drug", loss="squared"))
+    x, y = DOSES["x"][:6], DOSES["y"][:6]
+    slope = x @ y / (x @ x)
+    ends = stats.t.interval(0.95, 5, slope, np.sqrt(((y - slope * x) ** 2).sum() / 5 / (x @ x)))
+    assert "\n & ({:.4f} to {:.4f}) & ".format(*ends) in latex
+
+
+def test_the_table_of_a_population_has_its_spread_and_likelihood_and_no_subject():
+    table = subjects(12)
+    model = fit_groups("y = a*dose*t; twice = 2*a", table, "id", random=["a"], loss="squared")
+    rows, slopes = paper_rows(model), 2 + np.sin(np.arange(12)) / 3
+    assert first_number(rows["twice"][0]) == pytest.approx(2 * slopes.mean(), abs=0.02)
+    t, y = np.arange(1, 5), table["y"].to_numpy().reshape(12, 4)
+    within = np.sqrt(((y - np.outer(y @ t / (t @ t), t)) ** 2).sum() / 36)
+    assert first_number(rows["sigma"][0]) == pytest.approx(within, rel=0.01)
+    assert first_number(rows["AIC"][0]) == pytest.approx(6 - 2 * model.loglik_, abs=0.06)
+    assert "Standard deviation between groups" in rows
+    assert "11" not in rows
+
+
+def test_the_table_of_lives_has_the_shape_and_each_loads_quantiles():
+    table = life_test(np.repeat([1.0, 2], 15))
+    model = FormulaRegressor("hours = exp(a + b*load)", event="failed").fit(table)
+    rows, (a, b) = paper_rows(model, table), model.params_.values()
+    law = stats.weibull_min(first_number(rows["shape"][0]), scale=np.exp(a + 2 * b))
+    assert [*map(first_number, rows["2"])] == pytest.approx([15, *law.ppf([0.1, 0.5])], rel=0.01)
+    assert not any(name.startswith("R²") for name in rows)

@@ -11,11 +11,27 @@ from scipy import special
 
 from steadfit.core.data.censoring import ABOVE, BELOW
 from steadfit.core.types import Array
-from steadfit.formula.plotting import Readings, Trace
+from steadfit.formula.plotting import Readings, Response, Trace
+from steadfit.formula.problem.rows import Keys
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit
 
+# Beyond so many conditions, or with fewer units under each, the lives are pooled.
+_MAX_CONDITIONS, _MIN_UNITS = 10, 2
 _TURNBULL_STEPS = 200  # The shares have then settled to less than a plot shows.
 _BAND_ROOM = 3  # A band may stretch the axis of lives by this factor beyond its line.
+
+
+def life_conditions(response: Response) -> tuple[list[str], dict[str, Readings]]:
+    """Return the columns of a test's conditions, and the units under each if they are few."""
+    readings = response.readings
+    columns = list(dict.fromkeys([*response.by, *response.fit.spec.equation.own_columns]))
+    if not (columns and readings):
+        return [], {"": readings}
+    keys, codes = Keys.of(readings.inputs, columns)
+    if len(keys) > min(_MAX_CONDITIONS, len(readings) / _MIN_UNITS) or response.is_course:
+        return [], {}
+    names = keys.names(range(len(keys)))
+    return columns, {name: readings.take(codes == code) for code, name in enumerate(names)}
 
 
 def failed_shares(lives: Array, sides: Array) -> Array:

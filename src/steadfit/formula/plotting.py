@@ -501,15 +501,6 @@ class FitView:
         responses = [Response.of(model, one, table, y, x) for one in fit.each]
         return cls(responses, len(fit.fits), isinstance(fit, GroupedFit), fit.history, fit)
 
-    @property
-    def has_population(self) -> bool:
-        return isinstance(self._fit, GroupedFit) and self._fit.population is not None
-
-    @property
-    def fixed(self) -> Collection[str]:
-        """Return the names of the parameters that were not fitted."""
-        return self._fit.spec.fixed
-
     def first_groups(self, most: int) -> list[Group]:
         return self._groups(range(min(most, self.n_groups)))
 
@@ -526,7 +517,7 @@ class FitView:
     def estimates(self) -> dict[str, Array]:
         """Return each free parameter's value or, by group, each quantity that differs by group."""
         fit = self._fit
-        free = [name for name in fit.spec.equation.parameters if name not in self.fixed]
+        free = [name for name in fit.spec.equation.parameters if name not in fit.spec.fixed]
         names = fit.own if isinstance(fit, GroupedFit) else free
         return {name: fit.estimates[name].value for name in names}
 

@@ -12,9 +12,8 @@ from steadfit.core.data.censoring import ABOVE
 from steadfit.core.data.columns import find_column
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
-from steadfit.formula.life_view import LifeView, failed_shares
+from steadfit.formula.life_view import LifeView, failed_shares, life_conditions
 from steadfit.formula.plotting import FitView, Group, Readings, Response, Trace
-from steadfit.formula.problem.rows import Keys
 from steadfit.report.scales import READINGS_RATIO, Scale, is_dilution_series
 from steadfit.report.style import BLUE, INK, colour, marker
 
@@ -26,8 +25,7 @@ MAX_PANELS = 64
 _CURVE_POINTS, _MIN_CURVE_POINTS = 600, 150
 # A longer list of groups is of no use to choose from.
 _MAX_GROUP_NAMES = 200
-# A probability plot pools conditions that have fewer units each, and more bands would be a blur.
-_MIN_UNITS, _MAX_BANDS = 2, 5
+_MAX_BANDS = 5  # On a probability plot, more would be a blur.
 _LEAST_SHARE = 1e-7  # A smaller share of failures is zero, but for rounding.
 _PERCENTAGES = (0.001, 0.01, 0.1, 1, 2, 5, 10, 20, 50, 80, 95, 99, 99.99)
 
@@ -237,15 +235,9 @@ class Chart:
         (response, *others), name = responses, responses[0].name
         if others or not (response.is_life and response.readings):
             return None
-        life, readings = LifeView(response.fit), response.readings
-        columns = list(dict.fromkeys([*response.by, *response.fit.spec.equation.own_columns]))
-        keys, codes = Keys.of(readings.inputs.assign(**{"": ""}), columns or [""])
-        is_pooled = len(keys) > min(MAX_SERIES, len(readings) / _MIN_UNITS) or response.is_course
-        if is_pooled:
-            name, sets = f"{name}, standardised", {"": life.standardised(readings)}
-        else:
-            names = keys.names(range(len(keys)))
-            sets = {text: readings.take(codes == code) for code, text in enumerate(names)}
+        life, (columns, sets) = LifeView(response.fit), life_conditions(response)
+        if is_pooled := not sets:
+            name, sets = f"{name}, standardised", {"": life.standardised(response.readings)}
         found = {text: failed_shares(one.y, one.sides) for text, one in sets.items()}
         seen = np.concatenate(list(found.values()))
         seen = seen[(seen > _LEAST_SHARE) & (seen < 1 - _LEAST_SHARE)]

@@ -16,9 +16,10 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike, atomic_write
 from steadfit.core.messages import WHERE, setting
 from steadfit.core.settings import check_choice
-from steadfit.core.summary import Cell, Estimate, Grid, cell_text
+from steadfit.core.summary import Cell, Facts, Grid, Section, cell_text
 from steadfit.core.text import folded, quoted
 from steadfit.formula.plotting import FitView
+from steadfit.formula.summary.paper import paper_sections
 from steadfit.report.chart import MAX_PANELS, MAX_SERIES, Chart
 from steadfit.report.contents import ReportContents
 from steadfit.report.drawing import Plot, new_figure, new_panels
@@ -34,6 +35,7 @@ _PAGE_WIDTH, _MAX_ACROSS = 7.2, 7
 _LEAST_REACH = 0.4
 _FORMATS = {".tex": "latex", ".html": "html"}
 _EXPONENT = re.compile(r"(?<=[\d)])e\+?(-?)0*(\d+)")
+_MINUS = re.compile(r"(?<![\w)])-(?=\d)")
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{sign: f"${sign}$" for sign in "<>|"},
@@ -49,7 +51,9 @@ _LATEX = {
 # The Greek letters that LaTeX has commands for. The others look like Latin ones.
 _GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
 # Rules are set inline on each cell, as a word processor keeps no other styles.
-_RULE = "1px solid black"
+_RULE, _HEADING = "1px solid black", "font-style:italic;padding-top:7pt"
+# A text that is longer than the first spans two columns, and than the second is wrapped.
+_LONGEST_VALUE, _LONGEST_CELL = 24, 36
 
 
 def paper_figure(
@@ -221,34 +225,34 @@ def _can_share_axes(panels: Collection[Chart]) -> list[bool]:
     return list(map(bool, np.median(reaches, axis=0) > _LEAST_REACH))
 
 
-def paper_table(model: Any, format: str = "latex") -> str:
-    """Return a formula's parameters and derived quantities, each rounded to its standard error.
+def paper_table(model: Any, format: str = "latex", table: Any = None) -> str:
+    """Return a formula's estimates, intervals and tests, rounded to their standard errors.
+
+    A population has its spreads, correlations and noise, in place of each group's values.
 
     Parameters
     ----------
     model : FormulaRegressor or GroupFits
-        A fitted formula, of up to 400 groups.
+        A fitted formula. Unless it is a population, it may have up to 400 groups.
     format : {"latex", "html"}, default "latex"
         LaTeX, which needs the package booktabs, or a page that a word processor opens or pastes.
+    table : DataFrame, optional
+        The rows that it was fitted to. Life data then has B10 and B50 under each condition.
 
     Returns
     -------
     str
-        One table for each table of estimates in the model's summary.
+        One table of the estimates and tests, and one for each list of groups, peaks or ratios.
     """
     check_choice(setting("format"), format, tuple(_FORMATS.values()))
-    contents = ReportContents.of(model, None, None)
+    contents = ReportContents.of(model, table, None)
     if not contents.is_formula:
         raise SteadfitError("A table of parameters needs a fitted formula.")
-    fixed = FitView.of(model, None, None).fixed
-    grids = [one for one in contents.summary.sections if isinstance(one, Grid)]
-    grids = [grid for grid in grids if _has_estimates(grid, fixed)]
-    if long := next((grid for grid in grids if grid.more_rows), None):
-        limit = f"A table for a paper holds up to {len(long.rows)} groups."
-        raise SteadfitError(f"{limit} Choose some with " + WHERE + ".")
+    response = FitView.of(model, contents.table, None).responses[0]
+    tables = _tables(paper_sections(model.fitted, contents.summary, response))
     if format == "latex":
-        return "\n".join(map(_latex_table, grids))
-    return '<!DOCTYPE html>\n<meta charset="utf-8">\n' + "".join(map(_html_table, grids))
+        return "\n".join(map(_latex_table, tables))
+    return '<!DOCTYPE html>\n<meta charset="utf-8">\n' + "".join(map(_html_table, tables))
 
 
 def table_format(path: PathLike) -> str:
@@ -261,15 +265,27 @@ def table_format(path: PathLike) -> str:
     return format
 
 
-def write_paper_table(path: PathLike, model: Any) -> None:
+def write_paper_table(path: PathLike, model: Any, table: Any = None) -> None:
     with atomic_write(path) as draft:
-        draft.write_text(paper_table(model, table_format(path)), encoding="utf-8")
+        draft.write_text(paper_table(model, table_format(path), table), encoding="utf-8")
 
 
-def _has_estimates(grid: Grid, fixed: Collection[str]) -> bool:
-    """Return whether a table holds estimates, or only parameters that were `fixed`."""
-    all_fixed = bool(grid.rows) and all(row[0] in fixed for row in grid.rows)
-    return all_fixed or any(isinstance(cell, Estimate) for row in grid.rows for cell in row)
+def _tables(sections: Sequence[Section]) -> list[Grid]:
+    """Join the lists of estimates and the facts into one table, and follow it by any others.
+
+    In that table, a row of one cell is a heading. The last cell of any short row spans the rest.
+    """
+    grids = [one for one in sections if isinstance(one, Grid) and one.rows]
+    estimates = [one for one in grids if one.columns[-1] == "95% interval"]
+    blocks = [(one.title, list(one.rows)) for one in estimates]
+    blocks += [(one.title, [*one.items.items()]) for one in sections if isinstance(one, Facts)]
+    rows = [row for title, own in blocks if own for row in [[title], *own]]
+    columns = ["", *estimates[0].columns[1:]] if estimates else ["", "value"]
+    for at, row in enumerate(rows):  # A short value stands under the other values.
+        if len(row) == 2 < len(columns) and len(cell_text(row[1])) <= _LONGEST_VALUE:
+            rows[at] = [*row, None]
+    others = [one for one in grids if one not in estimates]
+    return [Grid("Estimates", columns, rows), *others][:: 1 if estimates else -1]
 
 
 def _typeset(row: Sequence[Cell], escape: Callable[[str], str], power: str) -> list[str]:
@@ -277,21 +293,31 @@ def _typeset(row: Sequence[Cell], escape: Callable[[str], str], power: str) -> l
     name, *values = map(cell_text, row)
     cells = [escape(name)]
     for value in values:
-        pieces = _EXPONENT.split(value)
-        text = escape(pieces[0].replace("-", "−"))
+        pieces = _EXPONENT.split(_MINUS.sub("−", value))
+        text = escape(pieces[0])
         for sign, digits, rest in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
-            text += power.format(sign + digits) + escape(rest.replace("-", "−"))
+            text += power.format(sign + digits) + escape(rest)
         cells.append(text)
     return cells
 
 
 def _latex_table(grid: Grid) -> str:
-    rows = [list(map(_escape_latex, grid.columns))]
-    rows += [_typeset(row, _escape_latex, r"$\times 10^{{{}}}$") for row in grid.rows]
-    head, *body = (" & ".join(row) + r" \\" for row in rows)
+    width, body = len(grid.columns), []
+    for row in grid.rows:
+        *cells, last = _typeset(row, _escape_latex, r"$\times 10^{{{}}}$")
+        if not cells:
+            last = (
+                r"\addlinespace" * bool(body)
+                + rf"\multicolumn{{{width}}}{{l}}{{\textit{{{last}}}}}"
+            )
+        elif len(row) < width:
+            side = r"p{5.5cm}" if len(cell_text(row[-1])) > _LONGEST_CELL else "r"
+            last = rf"\multicolumn{{{width - len(cells)}}}{{{side}}}{{{last}}}"
+        body.append(" & ".join([*cells, last]) + r" \\")
+    head = " & ".join(map(_escape_latex, grid.columns)) + r" \\"
     lines = [
         f"% {cell_text(grid.title)}",
-        r"\begin{tabular}{l" + "r" * (len(grid.columns) - 1) + "}",
+        r"\begin{tabular}{l" + "r" * (width - 1) + "}",
         *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
         r"\end{tabular}",
     ]
@@ -310,21 +336,22 @@ def _greek_command(letter: str) -> str:
 
 
 def _html_table(grid: Grid) -> str:
-    head = [html.escape(cell_text(name)) for name in grid.columns]
+    head, width = [html.escape(cell_text(name)) for name in grid.columns], len(grid.columns)
     *body, last = (_typeset(row, html.escape, " × 10<sup>{}</sup>") for row in grid.rows)
     rows = [
-        _html_row("th", head, f"border-top:{_RULE};border-bottom:{_RULE}"),
-        *(_html_row("td", row, "") for row in body),
-        _html_row("td", last, f"border-bottom:{_RULE}"),
+        _html_row("th", head, width, f"border-top:{_RULE};border-bottom:{_RULE}"),
+        *(_html_row("td", row, width, "" if row[1:] else _HEADING) for row in body),
+        _html_row("td", last, width, f"border-bottom:{_RULE}"),
     ]
     title = html.escape(cell_text(grid.title))
     return f'<p>{title}</p>\n<table style="border-collapse:collapse">\n{"".join(rows)}</table>\n'
 
 
-def _html_row(tag: str, cells: Sequence[str], rules: str) -> str:
+def _html_row(tag: str, cells: Sequence[str], width: int, style: str) -> str:
     sides = ["left"] + ["right"] * (len(cells) - 1)
+    spans = [1] * (len(cells) - 1) + [width - len(cells) + 1]
     texts = (
-        f'<{tag} style="padding:2pt 8pt;text-align:{side};{rules}">{cell}</{tag}>'
-        for side, cell in zip(sides, cells, strict=True)
+        f'<{tag} colspan="{span}" style="padding:2pt 8pt;text-align:{side};{style}">{cell}</{tag}>'
+        for side, span, cell in zip(sides, spans, cells, strict=True)
     )
     return f"<tr>{''.join(texts)}</tr>\n"

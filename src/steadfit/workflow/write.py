@@ -31,8 +31,6 @@ def write_outputs(outcome: Outcome, outputs: Outputs) -> Summary:
         model.save(outputs.save)
     if outputs.params_out:
         _write_table(outputs.params_out, model.parameter_table(**level))
-    if outputs.params_table:
-        report.write_paper_table(outputs.params_table, model)
     if outputs.draw_out:
         _write_table(outputs.draw_out, _draw_rows(model, outputs.n_samples))
     if data and outputs.out:
@@ -43,11 +41,10 @@ def write_outputs(outcome: Outcome, outputs: Outputs) -> Summary:
         summary = summary.extended(write_results(outputs.out, data, predict), sections=written)
     summary = add_reading_account(summary, data) if data else summary
 
-    rows = (
-        data.rows_to_plot(model.row_dependence)
-        if data and (outputs.figure or outputs.report or outputs.plots)
-        else None
-    )
+    needs_rows = outputs.figure or outputs.report or outputs.plots or outputs.params_table
+    rows = data.rows_to_plot(model.row_dependence) if data and needs_rows else None
+    if outputs.params_table:
+        report.write_paper_table(outputs.params_table, model, rows)
     if outputs.figure:
         left_out = outcome.left_out and outcome.left_out.rows
         report.paper_figure(

@@ -57,6 +57,9 @@ def _interval(estimate: Quantity) -> str:
         if not (0 < estimate.stderr < math.inf and value):
             return number(value, 6)
         digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(estimate.stderr)) + 2
-        return number(value, min(max(digits, 2), 10))
+        digits = min(max(digits, 2), 10)
+        # An end keeps its last zeros, as the value beside it does.
+        text = f"{value:#.{digits}g}".rstrip(".")
+        return number(float(text), digits) if abs(float(text)) >= 10**digits else text
 
     return f"{end(estimate.lower)} to {end(estimate.upper)}"
