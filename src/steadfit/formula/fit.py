@@ -82,6 +82,7 @@ def fit_formula(inputs: FitInputs) -> tuple[FormulaFit, list[Finding], Array]:
     else:
         errors = None if kept else percentile_errors(spec, rows.batch, fits.params)
         fit = FormulaFit(*common, history=solution.history, saved_percentiles=errors)
+    fit = replace(fit, fitted_rows=rows.batch.take(np.flatnonzero(fits.fitted[rows.groups])))
     fit, late = _within_time_limit(replace(fit, level_tests=level_tests(attempt, seed)))
     if not any(finding.code == "time_limit" for finding in findings):
         findings += late

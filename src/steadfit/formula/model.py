@@ -132,6 +132,28 @@ class FormulaModel(Regressor):
             table.insert(table.shape[1] - 1, unused_name("initial_time", table), rates.anchor)
         return table
 
+    def posterior(self, draws: int = 4000) -> pd.DataFrame:
+        """Return draws from the posterior, and warn if they cannot be trusted.
+
+        A parameter with no prior has a flat one. The draws follow from `random_state`.
+
+        Parameters
+        ----------
+        draws : int
+            The number of rows. The chains run until they are worth about as many independent draws.
+
+        Returns
+        -------
+        DataFrame
+            A column for each parameter, derived quantity and fitted value of the noise. A group's
+            own are named as in ``k[A]``.
+        """
+        from steadfit.formula.posterior.draws import draw_posterior  # Few fits need it.
+
+        found = draw_posterior(self.fitted, draws)
+        emit(found.findings)
+        return found.draws
+
     @by_parts
     def predict(self, X: Any) -> Array:
         """Return the curve at each row, in the target's units.

@@ -63,6 +63,8 @@ class FormulaFit:
     saved_derived: Mapping[str, Array] = field(default_factory=dict)
     #: The test of one value for all levels, for each parameter such as Vm[state] by its plain name.
     level_tests: Mapping[str, NestedTest] = field(default_factory=dict)
+    #: The rows of every fitted group, which a posterior needs. They are neither saved nor pickled.
+    fitted_rows: Batch | None = None
     _intervals: dict[tuple[Node, float], Array] = field(default_factory=dict, repr=False)
 
     @cached_property
@@ -305,14 +307,23 @@ class FormulaFit:
         return RangeDetector({name: ranges[name] for name in self.spec.equation.variables})
 
 
+def with_noise_levels(spec: Specification, fits: Fits, rows: Batch, is_joint: bool) -> Batch:
+    """Return the rows with the weights that the fit gave each response, or a far noisier group."""
+    if spec.has_own_levels:
+        cells = ResponseCells(rows, len(spec.responses))
+        usual = fits.quality.by_response[..., OF_RESPONSE.index("usual_weight")]
+        return cells.scaled(usual / cells.usual_weights)
+    if not is_joint or spec.loss.counts:
+        return rows
+    variances = rows.group_sum(rows.weighted(np.ones(rows.n_rows)) ** -2) / rows.sizes
+    return rows.reweighted(rows.weighted(rows.per_row(fits.quality.usual_weight * variances**0.5)))
+
+
 @np.errstate(all="ignore")
 def _profile_interval(
     spec: Specification, fits: Fits, rows: Batch, node: Node, level: float, budget: Budget
 ) -> Array:
-    if spec.has_own_levels:
-        cells = ResponseCells(rows, len(spec.responses))
-        usual = fits.quality.by_response[..., OF_RESPONSE.index("usual_weight")]
-        rows = cells.scaled(usual / cells.usual_weights)
+    rows = with_noise_levels(spec, fits, rows, False)
     with threads(None) as pool:
         at_fit = Residuals.at(LeastSquares(spec.curve, rows, pool), spec.loss, fits.params)
         profile = ProfileLikelihood(at_fit, fits.uncertainty, spec.curve.among(()), budget)

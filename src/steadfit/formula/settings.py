@@ -71,6 +71,14 @@ class NamedExpressions(Pairs):
         return found
 
 
+class Priors(Pairs):
+    """Parses pairs such as "a=normal(10, 3), k=uniform(0, 1)", whose values hold commas."""
+
+    def parse_all(self, name: str, texts: Sequence[str], table: Any) -> Any:
+        pieces = [piece for text in texts for piece in re.split(r"(?<=\))\s*,(?=[^()]*=)", text)]
+        return super().parse_all(name, pieces, table)
+
+
 class Sigma(ColumnOrNumber):
     """Parses the setting `sigma`: a column or a number, or one for each response, as in "A=0.1"."""
 
@@ -196,6 +204,14 @@ class FormulaSettings(ModelSettings):
         'A relation between parameters, as in "ka > CL/V".',
         flag="--constraint --constraints",
         example="k1 > k2; a + b = 1",
+    )
+    priors: Mapping[str, str] | None = declare(
+        None,
+        Priors(Text(), metavar="NAME=PRIOR"),
+        "Priors",
+        'What is known of a parameter beforehand, as in "k=lognormal(0.3, 1)".',
+        flag="--prior --priors",
+        example="a = normal(10, 3); k = lognormal(0.3, 1)",
     )
     derived: Mapping[str, str] | None = declare(
         None,
@@ -386,6 +402,13 @@ class FormulaSettings(ModelSettings):
             )
         if self.effects and not self.random:
             raise SteadfitError(setting("effects") + " needs " + setting("random") + ".")
+        if self.priors and (self.random or self.descends):
+            raise SteadfitError(
+                setting("priors")
+                + " is not offered with "
+                + setting("random" if self.random else "solver")
+                + ". Leave one of them out."
+            )
         if self.parallel and (self.shared or self.random):
             others = setting("shared") + " and " + setting("random")
             raise SteadfitError(

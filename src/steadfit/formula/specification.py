@@ -31,6 +31,7 @@ from steadfit.formula.language.expression import (
     substitute,
 )
 from steadfit.formula.language.parsing import parse_expression
+from steadfit.formula.language.priors import Prior
 from steadfit.formula.language.processes import columns_in, process_nodes
 from steadfit.formula.language.statements import quote_name
 from steadfit.formula.language.treatments import plain_name
@@ -145,6 +146,7 @@ class Specification:
     responses: tuple["Specification", ...] = ()
     #: The user's derived quantities, as expressions of the free parameters.
     derived: Mapping[str, Node] = field(default_factory=dict)
+    priors: Mapping[str, Prior] = field(default_factory=dict)
     #: The free parameters that compare a level with a random reference level, and that reference.
     contrasts: Mapping[str, str] = field(default_factory=dict)
 
@@ -195,12 +197,21 @@ class Specification:
     @property
     def chooses_errors(self) -> bool:
         """Return whether the errors are a sandwich's, for the noise that the residuals show."""
-        return self.finds_noise and not (self.loss.correlation or self.settings.random)
+        return self.finds_noise and not (
+            self.loss.correlation or self.settings.random or self.priors
+        )
 
     @property
     def refits_noise(self) -> bool:
         """Return whether noise that is found calls for a new fit, as it would bias the values."""
-        return self.finds_noise and (self.loss.has_options or bool(self.settings.random))
+        return self.finds_noise and bool(
+            self.loss.has_options or self.settings.random or self.priors
+        )
+
+    @property
+    def n_stand_ins(self) -> int:
+        """Return how many rows the priors can stand in for, which needs noise of a known size."""
+        return sum(bool(one.cost.parameters) for one in self.priors.values()) * self.variance_known
 
     @cached_property
     def has_start(self) -> bool:

@@ -46,7 +46,7 @@ _FIELD |= {"blind": "null_space", "spare": "residual_dof", "goodness": "chi2"}
 # The number of axes of each of a population's arrays.
 _POPULATION = {"params": 1, "root": 2, "between": 1, "correlation": 2, "dof": 1}
 # The model stores every setting as it was given. These are also stored as they were resolved.
-_RESOLVED = ("formula", "start", "fixed", "bounds", "constraints", "fit_range", "loss")
+_RESOLVED = ("formula", "start", "fixed", "bounds", "constraints", "fit_range", "loss", "priors")
 _RESOLVED_NOISE = ("x_sigma", "correlation", "censored", "event")
 _OPTIONAL_ROWS = {"places": "context_rows", "aside": "auxiliary"}
 _OPTIONAL_ROWS |= {name: name for name in ("responses", "starts")}

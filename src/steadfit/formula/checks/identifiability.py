@@ -54,7 +54,9 @@ def check_identifiability(context: CheckContext) -> Iterator[Flag]:
     if np.count_nonzero(context.optimum.uncertainty.held):
         yield from _check_zero_gradients(context)
         yield from _check_bounds(context)
-    yield from flag_groups(context.fits.quality.residual_dof <= 0, _SATURATED)
+    yield from flag_groups(
+        context.fits.quality.residual_dof + context.spec.n_stand_ins <= 0, _SATURATED
+    )
     if np.count_nonzero(runaway := context.runaway):
         message = (
             f"The parameters {context.list_parameters(runaway)} run off together: the fit improves "
@@ -174,7 +176,7 @@ def _open_intervals(context: CheckContext) -> Array:
         return loose
     # The population sets a limit where a group's rows do not.
     loose &= ~context.stopped_early[:, None] & ~context.random & ~context.runaway
-    loose &= ~context.sloppiness.is_sloppy[:, None]
+    loose &= ~context.sloppiness.is_sloppy[:, None] & ~context.spec.curve.among(context.spec.priors)
     unbounded = loose & (fits.uncertainty.stderr > _UNLIMITED_ERROR * sizes)
     vanishing = loose & (context.half_widths > sizes)
     if len(groups := np.flatnonzero(vanishing.any(axis=1))):
@@ -182,7 +184,7 @@ def _open_intervals(context: CheckContext) -> Array:
         amplitudes = context.spec.curve.linear & ~context.random
         tied = np.abs(select_groups(fits.uncertainty, groups).correlation) > _HIGH_CORRELATION
         loose[groups] |= (tied & vanishing[groups, None]).any(axis=2) & amplitudes
-    if context.samples.stream is None and loose.any():
+    if context.samples.stream is None and loose.any() and not context.spec.priors:
         with suppress(OutOfTime):  # A fit that ends after its time limit is warned of as a whole.
             for index, groups, is_open in _profiled_ends(context, loose & ~shared):
                 unbounded[groups, index] = is_open

@@ -173,6 +173,14 @@ class Batch:
         """Return one group's rows, which keep what is `cached` of them from call to call."""
         return replace(self.take(np.array([number])), _cache=self.cached(("group", number), dict))
 
+    def repeated(self, times: int) -> "Batch":
+        """Return the batch with all its groups so many times over, for as many sets of values."""
+        edges = np.append(0, np.tile(self.sizes, times).cumsum())
+        context = None if self.context is None else self.context.repeated(times)
+        whole = self._subset(np.tile(np.arange(self.n_rows), times), edges, context)
+        starts = None if self.starts is None else np.tile(self.starts, (times, 1))
+        return replace(whole, starts=starts)
+
     def select(self, kept: Array) -> "Batch":
         """Return the batch of the `kept` rows. A group that has none keeps its first row."""
         if kept.all():

@@ -25,6 +25,7 @@ class FormulaEstimator(FormulaModel, RegressionEstimator):
     bounds: Mapping[str, tuple[float | None, float | None]] | None = None
     fixed: Mapping[str, Any] | None = None
     constraints: Sequence[str] | None = None
+    priors: Mapping[str, str] | None = None
     fit_range: Mapping[str, tuple[float | None, float | None]] | None = None
     leave_out: Sequence[Any] | None = None
     loss: str | None = None

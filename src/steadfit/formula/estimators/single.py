@@ -32,6 +32,9 @@ class FormulaRegressor(FormulaEstimator):
         Parameters that are not fitted.
     constraints : list of str, optional
         Relations between parameters, such as ``["ka > CL/V"]`` or ``["area1 = 2*area2"]``.
+    priors : dict of str, optional
+        What is known of parameters beforehand, such as ``{"k": "lognormal(0.3, 1)"}``. The fit is
+        then the posterior mode, and its errors include the priors.
     fit_range : dict of (float or None, float or None), optional
         The range of a column within which rows are fitted. The model still sees the others.
     leave_out : list, optional

@@ -6,6 +6,7 @@ goodness of fit and runs the checks.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,12 +24,14 @@ from steadfit.formula.checks.goodness_of_fit import check_side_bands, check_sign
 from steadfit.formula.checks.identifiability import check_identifiability
 from steadfit.formula.checks.influence import check_influential_outliers
 from steadfit.formula.checks.noise_model import check_noise_model
+from steadfit.formula.checks.priors import check_priors
 from steadfit.formula.checks.residual_patterns import check_residual_patterns
 from steadfit.formula.checks.rivals import check_rival_minima
 from steadfit.formula.checks.scatter import check_known_noise, check_lack_of_fit
 from steadfit.formula.checks.sigmoids import check_sigmoid_coverage
 from steadfit.formula.checks.systems import check_system
 from steadfit.formula.curves.batch import Batch
+from steadfit.formula.fitting.posterior_mode import Mode, posterior_mode
 from steadfit.formula.inference.covariance import Optimum, optimum_at
 from steadfit.formula.inference.fits import Fits
 from steadfit.formula.inference.goodness import Quality, Totals, noise_variance
@@ -50,7 +53,7 @@ from steadfit.formula.solvers.descent import gradient_descent
 from steadfit.formula.solvers.irls import Minima, nearest_minima
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.noise_levels import ResponseCells, fit_noise_levels, weight_by_spread
-from steadfit.formula.solvers.records import replace_groups
+from steadfit.formula.solvers.records import replace_groups, select_groups
 from steadfit.formula.solvers.residuals import Residuals, ResidualSums
 from steadfit.formula.solvers.streamed_lm import SummedLoss
 from steadfit.formula.specification import Specification
@@ -71,6 +74,8 @@ _CHECKS = (
     check_system,
     check_noise_model,
 )
+# These refit the rows alone, and so would lose the priors.
+_OF_LIKELIHOOD = check_rival_minima, check_signal, check_influential_outliers
 # The most steps of the final solve on all rows: in a thorough search, and in a fast search.
 _FINAL_STEPS, _FAST_STEPS = 100, 5
 # The noise variance is at least this share of a row's rounding cost, so no error is exactly zero.
@@ -107,6 +112,8 @@ class BatchMinima(NamedTuple):
     #: How many more steps the solver may take on all the rows.
     steps: int = 0
     coupling: Coupling | None = None
+    #: What the priors add, if the minima are posterior modes.
+    mode: Mode | None = None
 
 
 class BatchFit(NamedTuple):
@@ -172,6 +179,9 @@ def minimise(
         )
         search_result = SearchResult(best_of(large, spec.loss, fits), search_result.start_failed)
         samples = Samples(large.batch, large.batch)
+    if spec.priors:
+        mode = posterior_mode(spec, large, search_result.fits, None, seed)
+        return BatchMinima(spec, samples, large, SearchResult.of(mode.fits), mode=mode)
     # The QR solver would only creep along the flat valleys of rate equations.
     steps = _FINAL_STEPS if thorough and not spec.curve.has_history else _FAST_STEPS
     return BatchMinima(spec, samples, large, search_result, steps)
@@ -185,7 +195,7 @@ def examine(
     By default, the groups are all those on whose rows the formula is finite. A fit that was found
     on a sample is first refined on all rows. Return None if no group is left.
     """
-    spec, samples, problem, search_result, steps, joint = minima
+    spec, samples, problem, search_result, steps, joint, mode = minima
     at_fit = search_result.residuals_of(problem, spec.loss)
     groups = (at_fit.cost < np.inf).nonzero()[0] if groups is None else groups
     if len(groups) == 0:
@@ -195,7 +205,15 @@ def examine(
         at_fit = Residuals.at(replace(problem, deadline=np.inf), spec.loss, at_fit.params)
     at_fit, search_result = at_fit.take(groups), search_result.take(groups)
     descends = spec.settings.descends
-    limited = descends or spec.settings.max_steps is not None or joint is not None
+    prior, precision = joint.prior if joint else None, None
+    if mode is not None:
+        precision = mode.precision[groups]
+        prior = precision if prior is None else precision + prior
+        checks = [
+            *(one for one in checks if one not in _OF_LIKELIHOOD),
+            partial(check_priors, select_groups(mode, groups)),
+        ]
+    limited = descends or spec.settings.max_steps is not None or prior is not None
     stopped = (search_result.fits.status == Status.STEP_LIMIT.value) & limited
     allowed = np.where(stopped, 0, 0 if descends else steps)
     if samples.stream:
@@ -205,8 +223,10 @@ def examine(
             return None
         optimum = Optimum.of_point(point, problem, samples.stream.n_rows)
     else:
-        optimum = optimum_at(at_fit, allowed, joint.prior if joint else None)
-        optimum = optimum if joint or descends else _without_rounding_error(at_fit, optimum)
+        optimum = optimum_at(at_fit, allowed, prior)
+        optimum = (
+            _without_rounding_error(at_fit, optimum) if prior is None and not descends else optimum
+        )
     if optimum.params is not at_fit.params:
         if steps:  # A step along a narrow valley, as of a sine in Unix time, can turn a phase far.
             params = Equivalents(at_fit.working, spec.start).wrap_phases(optimum.params)
@@ -214,10 +234,10 @@ def examine(
         at_fit = at_fit.moved(optimum.params)
     totals = Totals.of(spec, at_fit, samples.stream)
     shared, random = (joint.shared, joint.random) if joint else np.zeros((2, len(spec.start)), bool)
-    if joint:
+    if prior is not None:
         optimum = optimum._replace(is_unconverged=stopped)
     stopped_early = stopped & (optimum.is_unconverged | descends)
-    fits, at_edge = _estimate(spec, at_fit, optimum, totals, joint, stopped_early)
+    fits, at_edge = _estimate(spec, at_fit, optimum, totals, joint, precision, stopped_early)
     holds, is_pooled = spec.chooses_errors, joint is not None
     is_judged = ~stopped_early & (not spec.loss.is_life or not spec.loss.is_likelihood)
     screen = Screen.of(at_fit, samples, fits.quality.lack_of_fit, is_judged)
@@ -230,7 +250,6 @@ def examine(
     if spec.finds_noise:
         fits = with_errors_that_hold(fits, sandwich if holds else None, is_pooled)
     roles, faults = (shared, random), (at_edge, stopped_early)
-    prior = joint.prior if joint else None
     sloppiness = Sloppiness.of(at_fit, fits.uncertainty, optimum.inert, shared, prior)
     if cut_short or (sloppiness.is_sloppy.any() and _has_dear_profiles(spec)):
         fits = replace(fits, has_profile=np.zeros(len(fits), bool))
@@ -290,6 +309,7 @@ def _estimate(
     optimum: Optimum,
     totals: Totals,
     joint: Coupling | None,
+    precision: Array | None,
     stopped_early: Array,
 ) -> tuple[Fits, Array]:
     """Estimate the noise variance, scale the covariance by it, and measure the goodness of fit.
@@ -304,6 +324,9 @@ def _estimate(
         dof = joint.dof
     elif joint:  # Each group pays an equal part of the shared parameters' degrees of freedom.
         dof += (joint.shared & ~np.isnan(uncertainty.stderr)).sum(axis=1) * (1 - 1 / len(batch))
+    if precision is not None:  # The priors pay for their part of the parameters.
+        root = optimum.uncertainty.root
+        dof += np.linalg.trace(root.mT @ precision @ root)
     if spec.loss.counts or not spec.variance_known:
         rounding = _ROUNDING_SHARE * at_fit.working.rounding_cost / batch.sizes
         variance, noise_dof = noise_variance(at_fit.loss, totals, dof, rounding, pooled=bool(joint))
@@ -320,7 +343,9 @@ def _estimate(
     # Linear intervals are exact for a linear model, and nearly so for very many rows.
     exact = curve.is_linear and not spec.loss.is_likelihood
     exact = exact and bool(np.isinf([curve.lower, curve.upper]).all())
-    has_profile = ~stopped_early & (totals.n_rows <= SAMPLE_ROWS) & (not (exact or joint))
+    has_profile = (
+        ~stopped_early & (totals.n_rows <= SAMPLE_ROWS) & (not (exact or joint or spec.priors))
+    )
     ranges = seen_ranges(spec, batch)
     noise = NoiseCovariance.even(len(batch))
     return Fits(optimum.params, ranges, uncertainty, quality, has_profile, noise, of_scale), at_edge

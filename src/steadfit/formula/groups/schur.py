@@ -77,12 +77,17 @@ def is_one_problem(curve: Curve, batch: Batch, shared: Array) -> bool:
     return bool(curve.has_history and is_small and (shared.all() or is_sparse))
 
 
-def shared_coupling(residuals: Residuals, shared: Array) -> Coupling:
+def shared_coupling(
+    residuals: Residuals, shared: Array, precision: Array | None = None
+) -> Coupling:
     """Return, for each group, the information that all other groups give on the shared parameters.
 
-    Added to a group's own Hessian, it gives that group's covariance in the joint fit.
+    Added to a group's own Hessian, it gives that group's covariance in the joint fit. `precision`
+    is what priors add to each Hessian.
     """
-    reduced, _ = schur_complements(residuals.normal_equations, residuals.problem.curve, shared)
+    found = residuals.normal_equations
+    found = found if precision is None else found._replace(curvature=found.curvature + precision)
+    reduced, _ = schur_complements(found, residuals.problem.curve, shared)
     prior, positions = np.zeros((len(reduced), len(shared), len(shared))), np.flatnonzero(shared)
     prior[:, positions[:, None], positions] = reduced.sum(axis=0) - reduced
     return Coupling(shared, prior, np.zeros_like(shared))

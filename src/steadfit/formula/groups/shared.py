@@ -13,6 +13,7 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Curve
 from steadfit.formula.fitting.batch import BatchMinima, examine
+from steadfit.formula.fitting.posterior_mode import posterior_mode
 from steadfit.formula.groups.differences import (
     SIGNIFICANT,
     allow_for_noise,
@@ -92,9 +93,11 @@ def fit_shared(spec: Specification, rows: FitRows, roles: ParameterRoles, seed: 
             )
             batch, separate = problem.batch, part_groups(problem, spec.loss, separate)
         test = extra_sum_of_squares_test(spec, problem, separate, fits.params, int(shared.sum()))
-        coupling = shared_coupling(Residuals.at(problem, spec.loss, fits.params), shared)
-        result = SearchResult.of(fits)
-        found = examine(BatchMinima(spec, Samples(batch, batch), problem, result, 0, coupling))
+        mode = posterior_mode(spec, problem, fits, shared, seed) if spec.priors else None
+        fits, precision = (mode.fits, mode.precision) if mode else (fits, None)
+        coupling = shared_coupling(Residuals.at(problem, spec.loss, fits.params), shared, precision)
+        result, samples = SearchResult.of(fits), Samples(batch, batch)
+        found = examine(BatchMinima(spec, samples, problem, result, 0, coupling, mode))
         assert found is not None
         if (noise := found.fits.noise).power.any() or noise.share.any() or noise.excess.any():
             test = allow_for_noise(test, spec, problem, separate, shared)

@@ -111,11 +111,16 @@ class LinearisedFit:
 
         The variance is that of a row at the bottom of the curve.
         """
-        out = np.empty((3, *candidates.shape[:2]))
-        _whitened_sums(*self._arguments(candidates), out)
+        out = self.whitened_sums(natural(candidates))
         volume, squares, dof = out.sum(1, keepdims=True) + 0 * out if self.is_pooled else out
         deviance = volume + dof * np.log(squares / dof)
         return np.where(np.isfinite(deviance), deviance, np.inf), squares / dof
+
+    def whitened_sums(self, noises: Array) -> Array:
+        """Return the `_whitened_sums` (3, groups, k) of `natural` candidates (groups, k, 4)."""
+        out = np.empty((3, *noises.shape[:2]))
+        _whitened_sums(*self._arguments(noises), out)
+        return out
 
     def meat(self, chosen: Array) -> tuple[Array, Array]:
         """Return the sandwich's middle, BᵀVB (groups, p, p), for the basis B and the noise V.
@@ -124,12 +129,12 @@ class LinearisedFit:
         """
         size = self.rows.shape[1]
         out = np.zeros((len(chosen), size, size))
-        _correlated_products(*self._arguments(chosen[:, None]), out)
+        _correlated_products(*self._arguments(natural(chosen[:, None])), out)
         out += out.mT
         return out[:, :-1, :-1], out[:, -1, -1] / np.diff(self.spans)[:, 0]
 
-    def _arguments(self, candidates: Array) -> tuple[Array, ...]:
-        return self.rows, self.rises, self.order, self.links, self.spans, natural(candidates)
+    def _arguments(self, noises: Array) -> tuple[Array, ...]:
+        return self.rows, self.rises, self.order, self.links, self.spans, noises
 
 
 def natural(candidates: Array) -> Array:

@@ -13,7 +13,8 @@ from steadfit.formula.inference.covariance import Uncertainty, lengths
 from steadfit.formula.language.expression import ZERO, Node, column, parameter
 from steadfit.formula.noise.losses import SQUARED
 from steadfit.formula.solvers.irls import Minima, reweighted_least_squares
-from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
+from steadfit.formula.solvers.least_squares import LeastSquares
+from steadfit.formula.solvers.penalised import minimise_penalised
 from steadfit.formula.solvers.residuals import Residuals
 
 # Ends are sought in half-widths of the linear interval, each try at most this much further out.
@@ -29,7 +30,6 @@ _TRIES = 60
 # A penalty's weight, against the data's own. A stiffer one would slow the solver on a curved path.
 _STIFFNESS = 10.0
 _STEPS, _REWEIGHTINGS = 50, 20
-_LEAST_DAMPING, _FIRST_DAMPING = 1e-13, 1e-5
 _SETTLED = 1e-6  # A refit has ended when a step gains less than this many variances.
 
 
@@ -297,22 +297,5 @@ class _Expression:
             gradient = found.gradient + slopes * miss[:, None]
             return [found.params, found.cost + miss**2, gradient, curvature]
 
-        active, damping = np.arange(len(groups)), np.full(len(groups), _LEAST_DAMPING)
-        state = linearise(starts, active)
-        for _ in range(_STEPS):
-            params, cost, gradient, curvature = (part[active] for part in state)
-            blocked = np.where(gradient < 0, params <= curve.lower, params >= curve.upper)
-            curvature *= 1 + damping[active, None, None] * np.eye(len(self.free))
-            free = self.free & ~blocked & (curvature.diagonal(0, 1, 2) > 0)
-            root, _ = covariance_roots(curvature, free)
-            along = np.vecmat(gradient, root)
-            going = np.vecdot(along, along) > _SETTLED * variance[active]
-            if len(active := active[going]) == 0:
-                break
-            trial = linearise((params + np.matvec(root, along))[going], active)
-            better = trial[1] < cost[going]
-            for part, new in zip(state, trial, strict=True):
-                part[active[better]] = new[better]
-            raised = np.maximum(10 * damping[active], _FIRST_DAMPING)
-            damping[active] = np.where(better, damping[active] / 5, raised)
-        return state[0]
+        box, least_gain = np.array([curve.lower, curve.upper]), _SETTLED * variance
+        return minimise_penalised(linearise, starts, box, self.free, least_gain, _STEPS)[0][0]

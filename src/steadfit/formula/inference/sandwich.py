@@ -145,7 +145,7 @@ def find_sandwich(
     layouts = [
         LinearisedFit(own, rises, order, links, batch.spans, shared is not None)
         # Errors in x shift the working rows, so the places are those that were read.
-        for order, links in _arrangements(at_fit.problem.batch, len(screen.correlated))
+        for order, links in arrangements(at_fit.problem.batch, len(screen.correlated))
     ]
     found = _fit_noise(layouts, rows, screen.correlated[:, groups])
     if found is None and stream and screen.window_correlations:
@@ -215,7 +215,7 @@ def _rises(batch: Batch, sizes: Array, residuals: Array, is_pooled: bool) -> tup
     return np.nan_to_num(rises), *(np.broadcast_to(end, len(batch)) for end in (low, high))
 
 
-def _arrangements(batch: Batch, count: int) -> Iterator[tuple[Array, Array]]:
+def arrangements(batch: Batch, count: int) -> Iterator[tuple[Array, Array]]:
     """Yield `count` orders of the rows, with their links, as `Screen.correlated` numbers them."""
     for position in range(count):
         if position == count - 1 and count > 1:

@@ -178,7 +178,7 @@ def is_streamed(spec: Specification, n_rows: int) -> bool:
 
     The search then runs on a sample, and sums over all rows are taken chunk by chunk.
     """
-    return n_rows > SAMPLE_ROWS and spec.curve.pointwise and spec.loss.streams
+    return n_rows > SAMPLE_ROWS and spec.curve.pointwise and spec.loss.streams and not spec.priors
 
 
 def chunk_rows(spec: Specification) -> int:
@@ -193,7 +193,7 @@ def read_rows(inputs: FitInputs, needed: int, seed: int) -> Iterator[FitRows]:
     """
     spec, table = inputs.spec, inputs.table
     if inputs.by:
-        yield _read_groups(inputs, needed)
+        yield _read_groups(inputs, max(needed - spec.n_stand_ins, 1))
         return
     if spec.by_group:
         cause = f"{listed(spec.by_group)} has a value for each group, so give "
@@ -218,7 +218,7 @@ def read_rows(inputs: FitInputs, needed: int, seed: int) -> Iterator[FitRows]:
             columns = [*spec.needed_columns, *filter(None, [spec.noise.weight])]
             findings = rows_left_out(stream.n_read, stream.n_rows, columns)
         _require_enough_rows(spec, stream.n_rows)
-        if spec.loss.streams:
+        if spec.loss.streams and not spec.priors:
             samples = Samples.of_rows(stream, spec.curve, seed)
         else:
             batch = Observations(*stream.sample(stream.n_rows)).batch()
@@ -232,7 +232,7 @@ def _one_group(table: Table, samples: Samples, findings: list[Finding]) -> FitRo
 
 
 def _require_enough_rows(spec: Specification, n_rows: int) -> None:
-    if spec.settings.formula is not None and n_rows < len(spec.start):
+    if spec.settings.formula is not None and n_rows < len(spec.start) - spec.n_stand_ins:
         raise SteadfitError(
             f"The formula has {counted(len(spec.start), 'parameter')} to fit, but the table has "
             f"only {counted(n_rows, 'usable row')}. Give more rows, or fix some with "

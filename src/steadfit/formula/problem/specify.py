@@ -30,6 +30,7 @@ from steadfit.formula.language.constraints import (
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import Node, constant, parameter, substitute
 from steadfit.formula.language.parsing import parse_constraint
+from steadfit.formula.language.priors import parse_prior
 from steadfit.formula.language.treatments import Treatment, cells_of, specialise
 from steadfit.formula.noise.choices import choose_loss
 from steadfit.formula.problem.life import life_quantities, on_log_scale
@@ -44,6 +45,7 @@ from steadfit.formula.specification import (
 )
 
 _START, _FIXED, _BOUNDS, _FIT_RANGE = map(setting, ["start", "fixed", "bounds", "fit_range"])
+_PRIORS = setting("priors")
 
 
 def specify(
@@ -107,6 +109,7 @@ def specify(
             unknowns.inequalities,
             parameters.by_group,
             responses,
+            priors=parameters.priors,
         )
 
     spec = specify_one(equation, tuple(map(specify_one, equation.responses)))
@@ -193,6 +196,8 @@ class ParameterSpecification:
         values = self._numbers(settings.fixed, _FIXED)
         bounds = self._by_name(settings.bounds, _BOUNDS)
         self.limits = {name: _interval(name, pair, _BOUNDS) for name, pair in bounds.items()}
+        priors = self._by_name(settings.priors, _PRIORS)
+        self.priors = {name: parse_prior(name, text) for name, text in priors.items()}
         texts = settings.constraints or []
         if not isinstance(texts := [texts] if isinstance(texts, str) else texts, list | tuple):
             raise SteadfitError(
@@ -204,10 +209,18 @@ class ParameterSpecification:
             "fixed": _as_plain(values),
             "bounds": _as_plain(self.limits),
             "constraints": list(texts),
+            "priors": priors or None,
             "fit_range": _as_plain(_fit_ranges(settings.fit_range, equation)),
         }
         for text in texts:
             self._add_constraint(text)
+        for name, prior in self.priors.items():
+            if name in values or name not in equation.parameters:
+                raise SteadfitError(
+                    _PRIORS + f" names {quoted(name)}, which is not a free parameter."
+                )
+            if prior.support != UNBOUNDED:
+                self._narrow(name, prior.support, "The prior")
         for name, value in {**defaults, **starts, **values}.items():
             each = list(value.values()) if isinstance(value, dict) else [value]
             low, high = self.limits.get(name, UNBOUNDED)
@@ -277,12 +290,13 @@ class ParameterSpecification:
                 name = unused_name(name, [one.name for one in self.conditions])
                 self.conditions.append(Constraint(name, node, (low, high)))
                 continue
-            before = self.limits.get(node.name, UNBOUNDED)
-            self.limits[node.name] = low, high = max(low, before[0]), min(high, before[1])
-            if low > high:
-                raise SteadfitError(
-                    f"The constraint {quoted(text)} leaves {quoted(node.name)} no value."
-                )
+            self._narrow(node.name, (low, high), f"The constraint {quoted(text)}")
+
+    def _narrow(self, name: str, limits: Limits, source: str) -> None:
+        before = self.limits.get(name, UNBOUNDED)
+        self.limits[name] = low, high = max(limits[0], before[0]), min(limits[1], before[1])
+        if low > high:
+            raise SteadfitError(f"{source} leaves {quoted(name)} no value.")
 
     def _by_name(self, given: Any, source: str) -> dict[str, Any]:
         """Return a setting as a dict, with each name spelt as the formula spells it."""

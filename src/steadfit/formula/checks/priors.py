@@ -1,0 +1,35 @@
+"""Findings about priors: that the rows contradict them, and that the posterior has two modes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from steadfit.core.findings import Finding, warning
+from steadfit.core.messages import setting
+from steadfit.core.text import listed, number
+from steadfit.formula.checks.context import CheckContext, Flag, flag_groups, flag_significant
+from steadfit.formula.fitting.posterior_mode import Mode
+
+_CONFLICT_LEVEL = 0.001
+_PRIORS = setting("priors")
+
+
+def check_priors(mode: Mode, context: CheckContext) -> Iterator[Flag]:
+    """Flag priors that the rows contradict, and a second mode that is about as high."""
+    message = (
+        f"The rows contradict what was assumed of {listed(context.spec.priors)}, so the fit is a "
+        "compromise that neither supports. Check the units in " + _PRIORS + ", or widen them."
+    )
+    yield from flag_significant(mode.agreement, _CONFLICT_LEVEL, warning("prior_conflict", message))
+    others = mode.fits.others[:, 0]
+
+    def describe(group: int) -> Finding:
+        pairs = zip(context.spec.curve.parameters, others[group], strict=True)
+        values = listed((f"{name} = {number(value, 4)}" for name, value in pairs), quote=False)
+        return warning(
+            "two_modes",
+            f"The posterior has another mode that is about as high, at {values}. The errors and "
+            "the draws are for this one. Narrow " + _PRIORS + " to say which is meant.",
+        )
+
+    yield from flag_groups(~np.isnan(others[:, 0]), describe)
