@@ -1,4 +1,4 @@
-"""Forecasts by statsforecast, for `cascade_forecasts.py`, which runs this in the peer's interpreter.
+"""Forecasts by statsforecast, for `cascade_forecasts.py`, which runs this in its interpreter.
 
 python benchmarks/forecast_peers.py MODEL SEASON HORIZON JOBS HISTORY.csv FORECASTS.csv
 """

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -248,6 +248,24 @@ class CascadeRegressor(RegressionEstimator, CascadeModel):
             "again, with a row for each hour, day, week or month.",
             columns=[time],
         )
+
+    def update(self, X: Any, y: Any = None) -> Self:
+        """Bring a forecast of series up to date with new rows, without training again.
+
+        Parameters
+        ----------
+        X : table
+            Rows that follow those that the model has. They may begin new series.
+        y : str or array of shape (n_rows,), optional
+            The target, which is by default the column of the same name as in `fit`.
+
+        Returns
+        -------
+        CascadeRegressor
+            This model, whose forecasts now start from the new rows. Its scores are unchanged.
+        """
+        self._update(X, y)
+        return self
 
     def _columns_for(self, rows: EncodedRows, level: float) -> dict[str, np.ndarray]:
         columns = _around_prediction(self._fit.predict(rows, self.n_jobs, _tails(level))).T

@@ -31,19 +31,22 @@ from steadfit.cascade.settings import CascadeSettings, as_list
 from steadfit.cascade.state import from_state, to_state
 from steadfit.core.archive import State, checked_array
 from steadfit.core.compute.threads import one_blas_thread, threads
+from steadfit.core.data.cells import numbers
 from steadfit.core.data.columns import unused_name
 from steadfit.core.data.dependence import RowDependence
 from steadfit.core.data.disclosure import anonymous_finding
 from steadfit.core.data.inputs import open_table
 from steadfit.core.data.origin import reading_findings
+from steadfit.core.data.targets import as_column
 from steadfit.core.errors import SteadfitError
 from steadfit.core.estimator import Estimator
-from steadfit.core.findings import Finding, emit
+from steadfit.core.findings import Finding, emit, warning
 from steadfit.core.messages import setting
-from steadfit.core.model import Model, Supervised
+from steadfit.core.model import Model, Supervised, named_column
 from steadfit.core.novelty import RangeDetector
 from steadfit.core.progress import task
 from steadfit.core.summary import Summary
+from steadfit.core.text import counted
 
 _PLOTTED_ROWS = 2_000
 # In a column with one of these notes, the reader's note on similar labels is untrue.
@@ -137,6 +140,27 @@ class CascadeModel(Supervised, Estimator):
         self._report([*read, *result.findings])
         return self
 
+    def _update(self, X: Any, y: Any) -> None:
+        fit = self.fitted
+        if fit.forecaster is None:
+            raise SteadfitError(
+                "Only a forecast of series can be brought up to date, and this model is none. Fit "
+                "it again with the new rows."
+            )
+        frame, name = self.select_inputs(X), self._record["target"] if y is None else y
+        given = named_column(X, name, "the target") if isinstance(name, str) else name
+        values = numbers(as_column(given, len(frame), "y"))
+        known = ~np.isnan(values) & frame[fit.forecaster.layout.time].notna().to_numpy()
+        frame, values = frame[known], values[known]
+        forecaster, revises = fit.forecaster.updated(frame, fit.encoding.matrix(frame), values)
+        self._fit = replace(fit, forecaster=forecaster)
+        if revises.any():
+            message = (
+                f"Left out {counted(revises.sum(), 'row')} that would change a series' past, as "
+                "only later rows bring a model up to date. To use them, fit again."
+            )
+            emit([warning("past_revised", message, rows=frame.index[revises])], stacklevel=4)
+
     def compact(self) -> Self:
         """Distil this cascade into one small model that answers as it does.
 
@@ -167,6 +191,13 @@ class CascadeModel(Supervised, Estimator):
         with threads(self.n_jobs) as workers:
             small._set_fit(*distil(self._fit, self._record, self._distillation, workers))
         small._distillation, small.findings_ = None, list(self.findings_)
+        if self._fit.forecaster:
+            message = (
+                "A compact model knows the calendar and one trend, but not where each series "
+                "stands now, so its forecasts are worse. To keep them, leave out "
+            ) + (setting("compact") + ".")
+            small.findings_.insert(0, warning("compact_forecast", message))
+            emit(small.findings_[:1], stacklevel=3)
         if hasattr(small, self._oof_name):
             delattr(small, self._oof_name)
         return small

@@ -8,12 +8,14 @@ import numpy as np
 from steadfit.cascade.budget import Resources
 from steadfit.cascade.data.dataset import Dataset, class_costs, independent_units, require_all
 from steadfit.cascade.data.encoding import Encoding, NumberColumn, learn_encoding
+from steadfit.cascade.data.folds import FORWARD_FOLDS
 from steadfit.cascade.data.repeats import Repeats
 from steadfit.cascade.data.subjects import with_subject
 from steadfit.cascade.data.text_scores import learn_texts
 from steadfit.cascade.data.ties import find_ties
 from steadfit.cascade.data.years import with_seasons
 from steadfit.cascade.evaluation.diagnosis import LEAST_SIGNAL, diagnose
+from steadfit.cascade.evaluation.forecasts import REPLACED_FINDINGS, ForecastErrors
 from steadfit.cascade.evaluation.horizon import (
     error_growth,
     horizon_record,
@@ -31,6 +33,9 @@ from steadfit.cascade.evaluation.validation import (
     subject_with_traits,
     trait_notes,
 )
+from steadfit.cascade.forecasting.backtest import Rival, quantiles
+from steadfit.cascade.forecasting.forecaster import train_forecaster
+from steadfit.cascade.forecasting.series import SeriesLayout
 from steadfit.cascade.nodes.base import Cascade, CascadeNode, CubeRoot
 from steadfit.cascade.nodes.season import SeasonalNaive
 from steadfit.cascade.objectives.base import Objective
@@ -42,7 +47,7 @@ from steadfit.cascade.serving.distillation import DistillationSet
 from steadfit.cascade.serving.inspection import permutation_importance
 from steadfit.cascade.serving.prediction import FittedCascade
 from steadfit.cascade.serving.training_rows import HeldOutRows
-from steadfit.cascade.settings import CascadeSettings
+from steadfit.cascade.settings import CascadeSettings, as_list
 from steadfit.cascade.training.conformal import calibrate_conformal
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.cascade.training.dependence import calendar_years, find_repeats, known_subjects
@@ -64,6 +69,7 @@ from steadfit.core.text import quoted
 
 # Each step may use this share of the time that is left.
 _PROBE_TIME, _RECIPE_TIME, _INTERVAL_TIME, _IMPORTANCE_TIME = 0.15, 0.85, 0.5, 0.6
+_CASCADE_TIME = 0.6  # The rest is for a forecaster.
 # These findings of a base are about its residuals, which the cascade then learns.
 _PATTERNS = ("residual_pattern", "slight_pattern", "lack_of_fit", "uneven_noise", "outliers")
 
@@ -86,11 +92,19 @@ class CascadeResult:
 def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> CascadeResult:
     """Train a cascade for each way in which rows are held out, and evaluate it on those rows."""
     encoding, schemes, findings = _plan(data, settings, resources.share(_PROBE_TIME))
+    layout = SeriesLayout.of(data, encoding) if _may_forecast(data, settings) else None
+    if layout and not layout.others:
+        # The cascade is then only for past times and new series, and so needs little effort.
+        quick = replace(schemes[0].data, folds=data.folds[-FORWARD_FOLDS:])
+        schemes = [schemes[0].refolded(schemes[0].rows, quick, "forward", encoding)]
+    share = _CASCADE_TIME if layout else 1.0
+    plan = settings if not layout or layout.others else replace(settings, effort="fast")
     oofs = [
-        _train_case(scheme, schemes, encoding, settings, resources.share(1 / (len(schemes) - done)))
+        _train_case(scheme, schemes, encoding, plan, resources.share(share / (len(schemes) - done)))
         for done, scheme in enumerate(schemes)
     ]
     main, later = headline(schemes), next(filter(is_forecast, oofs), None)
+    errors = layout and _train_forecaster(layout, oofs[0], resources)
     cases = []
     for scheme, own in zip(schemes, oofs, strict=True):
         problem, predicted = own.without_growth()
@@ -110,6 +124,8 @@ def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> Cas
     importance = permutation_importance(whole, shuffles, resources.share(_IMPORTANCE_TIME), ties)
     said = {finding.code for finding in findings}  # The table's order may only repeat a date's.
     findings += [f for f in diagnose(oof, importance, settings, resources) if f.code not in said]
+    if errors:
+        findings = [f for f in findings if f.code not in REPLACED_FINDINGS] + [*errors.findings()]
     mended = _PATTERNS if oof.trained.cascade.layers else ()
     findings += [finding for finding in oof.offsets.findings if finding.code not in mended]
 
@@ -121,15 +137,41 @@ def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> Cas
     record = fit_record(oof, importance, settings) | case_record(schemes, oofs, main)
     repeats = oof.problem.repeats
     record["traits"] = encoding.names_at(repeats.traits) if repeats and subjects else []
+    record |= {"tied": list(ties.groups), "horizon": later and horizon_record(later)}
+    held_out, forecasts = oof.in_table_order(), None
+    if errors:
+        fit, forecasts = replace(fit, forecaster=errors.trained.forecaster), errors.by_row()
+        held_out[data.kept] = errors.floored(quantiles(forecasts))
+        record |= errors.record()
+        record["cases"][0] |= {key: record[key] for key in ("validation", "scores")}
     return CascadeResult(
         replace(fit, profiles=profiles, ties=ties, gaps=gaps),
-        record | {"tied": list(ties.groups), "horizon": later and horizon_record(later)},
-        oof.in_table_order(),
+        record,
+        held_out,
         [*data.findings, *findings],
         DistillationSet.of(*oofs),
-        HeldOutRows.of(oofs, main),
+        HeldOutRows.of(oofs, main, forecasts),
         repeats,
     )
+
+
+def _may_forecast(data: Dataset, settings: CascadeSettings) -> bool:
+    """Return whether there is a time, and no setting that the cascade alone can honour."""
+    own_ways = data.monotone, data.exposure, settings.has_own_folds, as_list(settings.nodes)
+    plain = settings.recipe == "default" and settings.base is None and not any(own_ways)
+    return bool(data.time and plain and not settings.classifies and np.ptp(data.y))
+
+
+def _train_forecaster(
+    layout: SeriesLayout, oof: OutOfFold, resources: Resources
+) -> ForecastErrors | None:
+    """Train the nodes that know the present. With other columns, the cascade joins their blend."""
+    rows, rival = layout.observations(oof.data.frame, oof.problem.X, oof.data.y), None
+    if layout.others:
+        ends = [rows.steps[fold.train].max() for fold in oof.problem.folds]
+        rival = Rival(np.array(ends), oof.by_fold())
+    trained = train_forecaster(layout, rows, rival, oof.problem.seed, resources)
+    return trained and ForecastErrors(trained, oof)
 
 
 def headline_scheme(data: Dataset, settings: CascadeSettings, resources: Resources) -> Scheme:

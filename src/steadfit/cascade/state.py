@@ -5,6 +5,19 @@ from typing import Any
 
 from steadfit.cascade.data import encoding, features, periods, subjects, ties, words, years
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth
+from steadfit.cascade.forecasting import (
+    autoregression,
+    backtest,
+    calendar,
+    effects,
+    ensemble,
+    forecaster,
+    lag_trees,
+    scales,
+    seasons,
+    series,
+    smoothing,
+)
 from steadfit.cascade.nodes import forest, kernel, linear, network, season, subject_curves
 from steadfit.cascade.nodes.base import Cascade, CubeRoot, Layer, NodeEnsemble, NodeModel
 from steadfit.cascade.nodes.metric import Metric
@@ -63,6 +76,17 @@ _CLASSES: dict[str, type] = {
     "ties": ties.Ties,
     "product": ties.Product,
     "held-out bins": held_out.HeldOutBins,
+    "forecaster": forecaster.Forecaster,
+    "series layout": series.SeriesLayout,
+    "calendar": calendar.Calendar,
+    "series nodes": ensemble.Ensemble,
+    "box-cox": scales.BoxCox,
+    "series effects": effects.Effects,
+    "seasonal profile": seasons.SeasonalProfile,
+    "smoothing": smoothing.Smoothing,
+    "autoregression": autoregression.Autoregression,
+    "lag trees": lag_trees.LagTrees,
+    "blend by horizon": backtest.Blend,
     # Pickles held the rows for `compact` up to version 4.
     "lesson": distillation.DistillationSet,
     "truth": GroundTruth,

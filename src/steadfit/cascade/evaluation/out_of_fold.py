@@ -99,6 +99,15 @@ class OutOfFold:
         """The deviance residuals of `predicted`."""
         return self.objective.errors(self.y, self.predicted)
 
+    def by_fold(self) -> np.ndarray:
+        """Return each fold's predictions of every row in the target's units, as (folds, rows)."""
+        problem, found = self.problem, []
+        for k in range(len(problem.folds)):
+            cascade = self.trained.by_fold[k] if self.trained.by_fold else self.trained.cascade
+            own = cascade.predict(problem.X) * (problem.scales[k] if problem.scales else 1)
+            found.append(own + (problem.offsets[k] if problem.offsets else 0))
+        return self.objective.in_units(np.array(found))
+
     def without_growth(self) -> tuple[LearningProblem, np.ndarray]:
         """Return the problem and `predicted`, with any trend that multiplies divided out."""
         problem, trend = self.problem, self.offsets.trend

@@ -87,7 +87,8 @@ def distil(
 ) -> tuple[FittedCascade, dict[str, Any], np.ndarray]:
     """Return the compact fit, its summary record, and test rows' targets beside their predictions.
 
-    Each case, such as new subjects, gets a student of its own.
+    Each case, such as new subjects, gets a student of its own. A forecaster is left out, as it
+    continues each series' history, which no export can.
     """
     lessons = zip(fit.by_case, [distillation, *distillation.cases], strict=True)
     results = [_distil_case(own, record, lesson, workers) for own, lesson in lessons]
@@ -97,6 +98,7 @@ def distil(
         for case, own in zip(fit.cases, others, strict=True)
     ]
     main, record = joined_records(records)
+    record.pop("forecast", None)
     return replace(plain, cases=cases), record, pairs[main]
 
 

@@ -4,7 +4,7 @@ Both mix cells of different rows. Tied columns move together in that, and share 
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, cast
 
@@ -196,6 +196,12 @@ def shapley_values(
             "This model was saved by an earlier Steadfit, without the typical rows that an "
             "explanation starts from. Fit it again."
         )
+    if fit.forecaster:  # Where a series stands now is credited to the time.
+        baseline, values = shapley_values(replace(fit, forecaster=None), frame, output, workers)
+        values[fit.forecaster.layout.time] += (
+            fit.predict_chunk(fit.encode(frame)) - baseline - sum(values.values())
+        )
+        return baseline, values
     paths, X = _PermutationPaths.of(fit, fit.typical), fit.encode(frame).X
     cells = [storable_cells(frame[name]) for name in fit.raw_columns]
     size = max(_CELLS_A_TASK // (paths.steps.size * X.shape[1] or 1), 1)

@@ -30,7 +30,7 @@ def is_one_row(X: Any) -> bool:
 
 def encode_one_row(fit: FittedCascade, X: Any, given: Sequence[str]) -> OneRow | None:
     """Encode X if it is one row that needs none of a table's parsing, or else return None."""
-    if fit.base or (cells := _cells(X, given)) is None:
+    if fit.base or fit.forecaster or (cells := _cells(X, given)) is None:
         return None
     exposure = cells.get(fit.exposure) if fit.exposure else 0
     if not (isinstance(exposure, int | float) and 0 <= exposure < np.inf):

@@ -12,6 +12,8 @@ from steadfit.cascade.data.dataset import require_all
 from steadfit.cascade.data.encoding import Encoding
 from steadfit.cascade.data.ties import NO_TIES, Ties
 from steadfit.cascade.evaluation.out_of_fold import scale_and_clip
+from steadfit.cascade.forecasting.backtest import quantiles
+from steadfit.cascade.forecasting.forecaster import Forecaster
 from steadfit.cascade.nodes.base import Cascade
 from steadfit.cascade.objectives.base import Objective
 from steadfit.cascade.objectives.classification import MulticlassObjective
@@ -37,6 +39,8 @@ class EncodedRows(NamedTuple):
     #: For held-out rows: their standardised predictions, and the numbers of their cases.
     given: np.ndarray | None = None
     case: np.ndarray | None = None
+    #: The forecaster's account of each row that continues a series, and NaN for any other.
+    forecasts: np.ndarray | None = None
 
     def take(self, rows: Any) -> "EncodedRows":
         return EncodedRows._make(None if own is None else own[rows] for own in self)
@@ -46,7 +50,8 @@ class EncodedRows(NamedTuple):
 class FittedCascade:
     """Holds a whole fitted model: any base or trend, plus the cascade that fits its residuals.
 
-    A row that belongs to one of the `cases` is predicted by the last of them instead.
+    A row that belongs to one of the `cases` is predicted by the last of them instead, and one
+    that continues a series by the `forecaster`.
     """
 
     encoding: Encoding
@@ -62,11 +67,12 @@ class FittedCascade:
     ties: Ties = NO_TIES
     cases: Sequence[Case] = ()
     gaps: Gaps | None = None
+    forecaster: Forecaster | None = None
 
     @cached_property
     def by_case(self) -> list["FittedCascade"]:
         """The model of known subjects within the span, and then a model for each other case."""
-        plain = replace(self, cases=())
+        plain = replace(self, cases=(), forecaster=None)
         others = [
             replace(plain, trend=case.trend, cascade=case.cascade, intervals=case.intervals)
             for case in self.cases
@@ -103,7 +109,13 @@ class FittedCascade:
         if self.exposure:
             exposures = numbers(frame[self.exposure])
             require_all(frame[self.exposure], ~(exposures < 0), "An exposure is zero or more")
-        return EncodedRows(self.encoding.matrix(frame) if X is None else X, offset, exposures)
+        rows = EncodedRows(self.encoding.matrix(frame) if X is None else X, offset, exposures)
+        if not self.forecaster:
+            return rows
+        forecasts = self.forecaster.forecasts(
+            frame, rows.X, lambda k: self.predict(rows.take(k), 1)
+        )
+        return rows._replace(forecasts=forecasts)
 
     def marked(self, reasons: np.ndarray, frame: pd.DataFrame) -> np.ndarray:
         """Return the `reasons` why rows are unfamiliar, with those of gaps and of clamping."""
@@ -124,6 +136,8 @@ class FittedCascade:
             return {}
         rows, below = self.encode(frame), np.zeros(len(frame), dtype=bool)
         numbers = self.case_numbers(rows.X)
+        if rows.forecasts is not None:
+            numbers[~np.isnan(rows.forecasts[:, 0])] = -1
         for number in np.intersect1d(falling, numbers):
             own = numbers == number
             below[own] = target.undo(self.by_case[number]._standardised(rows.take(own))) < 0
@@ -144,6 +158,13 @@ class FittedCascade:
         Given `levels`, a row's prediction is followed by its quantile at each of them. Its
         probabilities are followed by a 1 for each class in its set at that one level, or else a 0.
         """
+        if rows.forecasts is not None and len(rows.X):
+            values = scale_and_clip(quantiles(rows.forecasts, levels), None, self.never_negative)
+            if (others := np.isnan(rows.forecasts[:, 0])).any():
+                values[others] = self.predict_chunk(
+                    rows._replace(forecasts=None).take(others), levels
+                )
+            return values
         if not (self.cases and len(rows.X)):
             return self._predict_plain(rows, levels)
         numbers = self.case_numbers(rows.X) if rows.case is None else rows.case

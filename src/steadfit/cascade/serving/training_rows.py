@@ -26,9 +26,11 @@ class HeldOutRows:
     keys: pd.Index
     predicted: np.ndarray
     case: np.ndarray
+    #: For a table of series, the forecaster's account of each row, which is used instead.
+    forecasts: np.ndarray | None
 
     @classmethod
-    def of(cls, cases: Sequence[OutOfFold], main: int) -> Self:
+    def of(cls, cases: Sequence[OutOfFold], main: int, forecasts: np.ndarray | None) -> Self:
         """Take each row from the `main` case, or if that never held it out, from the first."""
         index, shape = cases[0].data.frame.index, cases[0].problem.y.shape
         predicted, case = np.full(shape, np.nan), np.zeros(len(index), dtype=int)
@@ -41,7 +43,9 @@ class HeldOutRows:
         features = [int(encoding.places[name][0]) for name in names[:_KEY_COLUMNS]]
         keys = _row_keys(index, cases[0].problem.X[:, features])
         first = ~keys.duplicated()
-        return cls(features, keys[first], predicted[first], case[first])
+        if forecasts is not None:
+            predicted, forecasts = forecasts[:, 0], forecasts[first]
+        return cls(features, keys[first], predicted[first], case[first], forecasts)
 
     def written_into(
         self,
@@ -53,6 +57,8 @@ class HeldOutRows:
         positions = self.keys.get_indexer(_row_keys(table.index, rows.X[:, self.features]))
         trained, given = positions >= 0, self.predicted[positions]
         never_held_out = trained & np.isnan(given).any(axis=tuple(range(1, given.ndim)))
+        if self.forecasts is not None:
+            rows = rows._replace(forecasts=self.forecasts[positions])
         own = columns_for(rows._replace(given=np.nan_to_num(given), case=self.case[positions]))
         for name, values in own.items():
             column = pd.Series(values).where(trained, table[name].array)

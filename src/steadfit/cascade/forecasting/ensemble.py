@@ -1,0 +1,168 @@
+"""The nodes that know the present, fitted to the rows up to one origin and kept up to date."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from steadfit.cascade.forecasting.autoregression import Autoregression
+from steadfit.cascade.forecasting.calendar import Calendar
+from steadfit.cascade.forecasting.effects import Effects
+from steadfit.cascade.forecasting.lag_trees import LagTrees
+from steadfit.cascade.forecasting.panel import Observations, known_mean, lengths_of, slid, typical
+from steadfit.cascade.forecasting.scales import BoxCox
+from steadfit.cascade.forecasting.seasons import LEAST_SEASONS, SeasonalProfile, find_period
+from steadfit.cascade.forecasting.smoothing import Smoothing, find_drifts
+
+# Each form of smoothing has a share of the series' drift, and perhaps a damped trend. Half of the
+# drift and no trend is the Theta method (Hyndman and Billah, 2003).
+_FORMS = {"damped trend": (0.0, True), "theta": (0.5, False), "drift": (1.0, True)}
+_LEAST_RECENT = 12
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """Holds the nodes, which forecast what is left of each series, on its own scale, once its
+    steady part is taken off: its seasonal profiles, its holidays and the other columns' effects."""
+
+    scale: BoxCox
+    effects: Effects
+    profiles: Sequence[SeasonalProfile]
+    smoothings: Sequence[Smoothing]
+    autoregression: Autoregression
+    trees: LagTrees | None
+    #: The learned nodes forecast so many steps. Beyond those they move as the smoothings do.
+    reach: int
+    #: What is left of the latest steps, with gaps forecast, and each series' latest step, or −1.
+    recent: np.ndarray
+    latest: np.ndarray
+
+    by_series: ClassVar = ("recent", "latest")
+
+    @classmethod
+    def of(
+        cls, rows: Observations, n_series: int, calendar: Calendar, reach: int, seed: int | None
+    ) -> Self:
+        """Fit every node to rows whose steps start at 0. Without a `seed` there are no trees."""
+        values = rows.panel(n_series)
+        lengths = season_lengths(calendar, values)
+        # A year is no whole number of days, and so is left to its profile.
+        periods = [
+            round(m) for k, m in enumerate(lengths) if 2 * m < values.shape[1] and not (k and m % 1)
+        ]
+        period = min(periods or [1])
+        scale = BoxCox.of(values, period)
+        scaled = rows.with_target(scale.apply(rows.y, rows.series))
+        week = max(periods[:2] or [1])
+        effects = Effects.of(scaled, scaled.panel(n_series), calendar, week)
+        left, profiles = scaled.y - effects.at(rows), []
+        for length in lengths:
+            profiles.append(SeasonalProfile.of(rows.with_target(left).panel(n_series), length))
+            left = left - profiles[-1].at(rows.series, rows.steps)
+        adjusted = rows.with_target(left).panel(n_series)
+        drifts = find_drifts(adjusted)
+        forms = [Smoothing.of(adjusted, periods, k * drifts, trend) for k, trend in _FORMS.values()]
+        smoothings, filled = _advanced(forms, adjusted, np.full(n_series, -1))
+        filled, ends = _backfilled(filled), lengths_of(values)
+        given = rows.with_target(left), scaled.y - left, filled, periods, reach
+        width = max(3 * period, 2 * week + 2, _LEAST_RECENT)
+        return cls(
+            scale,
+            effects,
+            profiles,
+            smoothings,
+            Autoregression.of(np.nan_to_num(filled), ~np.isnan(values), periods),
+            None if seed is None else LagTrees.of(*given, seed),
+            reach,
+            _backfilled(slid(np.full((n_series, width), np.nan), filled, ends)),
+            ends - 1,
+        )
+
+    @property
+    def names(self) -> list[str]:
+        return [*_FORMS, "autoregression", *(["lag trees"] if self.trees else [])]
+
+    def advanced(self, rows: Observations) -> Self:
+        """Return the ensemble after rows that follow their series' latest. It learns no rate."""
+        values = rows.since(self.latest)
+        sizes, ends = known_mean(np.abs(values)), lengths_of(values)
+        is_new = (self.latest < 0) & (sizes > 0)
+        scale = replace(self.scale, sizes=np.where(is_new, sizes, self.scale.sizes))
+        left = rows.with_target(scale.apply(rows.y, rows.series) - self.steady(rows))
+        smoothings, filled = _advanced(self.smoothings, left.since(self.latest), self.latest)
+        recent, latest = _backfilled(slid(self.recent, filled, ends)), self.latest + ends
+        return replace(self, scale=scale, smoothings=smoothings, recent=recent, latest=latest)
+
+    def with_new_series(self, count: int) -> Self:
+        """Return the ensemble with more series, which have typical rates and no level as yet."""
+        wider, old = _with_typical_series(self, count), len(self.latest)
+        wider.latest[old:], wider.recent[old:], wider.scale.powers[old:] = -1, np.nan, 1
+        wider.autoregression.coefficients[old:, -2:] = 0
+        for own in wider.smoothings:
+            own.states[old:], own.states[old:, 0] = 0, np.nan
+        return wider  # type: ignore[no-any-return]
+
+    def ahead(self, rows: Observations) -> np.ndarray:
+        """Return how many steps each row lies after its series' latest."""
+        return np.asarray(rows.steps - self.latest[rows.series])
+
+    def steady(self, rows: Observations) -> np.ndarray:
+        seasons = (own.at(rows.series, rows.steps) for own in self.profiles)
+        return np.asarray(sum(seasons, self.effects.at(rows)))
+
+    def predict(self, rows: Observations) -> np.ndarray:
+        """Return each node's forecasts of later rows, as (rows, nodes), on the series' scales."""
+        series, ahead, steady = rows.series, self.ahead(rows), self.steady(rows)
+        period = min(self.smoothings[0].periods[0], self.reach)
+        near = np.minimum(ahead, self.reach - (self.reach - ahead) % period)
+        smooth, at_near = (
+            [own.predict(series, rows.steps - ahead + h, h) for own in self.smoothings]
+            for h in (ahead, near)
+        )
+        onward = np.mean(smooth, axis=0) - np.mean(at_near, axis=0)
+        learned = [self.autoregression.predict(self.recent, series, near)]
+        if self.trees:
+            learned.append(self.trees.predict(self.recent, rows, near, steady))
+        return np.column_stack([*smooth, *(own + onward for own in learned)]) + steady[:, None]
+
+    def spread(self, rows: Observations) -> np.ndarray:
+        """Return the SD that the smoothings expect of each later row's error."""
+        ahead = self.ahead(rows)
+        return np.asarray(np.mean([own.spread(rows.series, ahead) for own in self.smoothings], 0))
+
+
+def season_lengths(calendar: Calendar, values: np.ndarray) -> list[float]:
+    """Return the seasons that the series have been through, shortest first."""
+    lengths = find_period(values) if calendar.unit == "number" else []
+    lengths = [*calendar.seasons] if calendar.unit != "number" else lengths
+    return [length for length in lengths if LEAST_SEASONS * length <= values.shape[1]]
+
+
+def _advanced(
+    smoothings: Sequence[Smoothing], values: np.ndarray, latest: np.ndarray
+) -> tuple[list[Smoothing], np.ndarray]:
+    """Return the smoothings after some values, and the values with the first one's in the gaps."""
+    pairs = [own.advanced(values, latest) for own in smoothings]
+    return [own for own, _ in pairs], pairs[0][1]
+
+
+def _backfilled(values: np.ndarray) -> np.ndarray:
+    """Return the series with each one's first value in the steps before it."""
+    return np.asarray(pd.DataFrame(values.T).bfill().to_numpy().T)
+
+
+def _with_typical_series(part: Any, count: int) -> Any:
+    """Return a copy of a part, in which each array that it names `by_series` has more rows."""
+    if isinstance(part, list):
+        return [_with_typical_series(own, count) for own in part]
+    if not (is_dataclass(part) and (names := getattr(part, "by_series", ()))):
+        return part
+    changed = {
+        own.name: _with_typical_series(getattr(part, own.name), count) for own in fields(part)
+    }
+    for name in names:
+        own = changed[name]
+        changed[name] = np.concatenate([own, [typical(own)] * count]).astype(own.dtype)
+    return replace(part, **changed)  # type: ignore[type-var]

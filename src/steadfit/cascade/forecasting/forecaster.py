@@ -1,0 +1,137 @@
+"""A fitted forecast of a table's series: what it predicts from, and how it takes in new rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from steadfit.cascade.budget import Resources
+from steadfit.cascade.forecasting.backtest import Backtest, Blend, Rival, choose_origins
+from steadfit.cascade.forecasting.ensemble import Ensemble, season_lengths
+from steadfit.cascade.forecasting.panel import Observations, lengths_of, slid
+from steadfit.cascade.forecasting.scales import in_units
+from steadfit.cascade.forecasting.series import SeriesLayout
+
+# Forecasts are tested two seasons ahead, or four short ones, or so many steps if there is none.
+_SHORT_SEASON, _STEPS_WITHOUT_SEASON = 12, 10
+# Trees learn nothing from fewer rows that a line does not.
+_ROWS_FOR_TREES = 600
+# The last step is unfinished if it has under this share of its forecast, and falls short by this
+# many times the usual error, and by this many times any shortfall before.
+_FINISHED_SHARE, _SHORTFALL, _BEYOND_EARLIER = 0.85, 5.0, 1.5
+
+
+@dataclass(frozen=True)
+class Forecaster:
+    """Forecasts each known series beyond its latest step. The cascade predicts all other rows."""
+
+    layout: SeriesLayout
+    ensemble: Ensemble
+    blend: Blend
+    #: Each series' values up to its latest step, with NaN in the gaps.
+    recent: np.ndarray
+
+    @property
+    def names(self) -> list[str]:
+        """The nodes' names. The cascade is one of them if there are other columns to learn from."""
+        return [*self.ensemble.names, "cascade"][: self.blend.weights.shape[1]]
+
+    @property
+    def latest(self) -> np.ndarray:
+        """The last step at which each series has a value."""
+        return self.ensemble.latest
+
+    def history(self) -> pd.DataFrame:
+        """Return the recent values, with the columns `series` (a number), `step` and `value`."""
+        series, places = np.nonzero(~np.isnan(self.recent))
+        steps = self.latest[series] + 1 - self.recent.shape[1] + places
+        return pd.DataFrame({"series": series, "step": steps, "value": self.recent[series, places]})
+
+    def forecasts(
+        self, frame: pd.DataFrame, X: np.ndarray, cascade: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """Return the rows' forecasts as `quantiles` takes them, with NaN for a row that has none.
+
+        `cascade` gives the cascade's predictions of the rows at some positions.
+        """
+        rows, ensemble = self.layout.observations(frame, X, np.empty(len(X))), self.ensemble
+        later = rows.take(chosen := np.flatnonzero((rows.series >= 0) & (ensemble.ahead(rows) > 0)))
+        nodes = ensemble.predict(later)
+        if "cascade" in self.names:
+            nodes = np.column_stack([nodes, ensemble.scale.apply(cascade(chosen), later.series)])
+        given = ensemble.ahead(later), ensemble.spread(later), ensemble.scale.of_rows(later.series)
+        found = self.blend.forecasts(nodes, *given)
+        every = np.full((len(X), found.shape[1]), np.nan)
+        every[chosen] = found
+        return every
+
+    def updated(self, frame: pd.DataFrame, X: np.ndarray, y: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Return the forecaster after new rows, and a mask of those that would revise its past.
+
+        A row counts only if it follows the latest of its series.
+        """
+        layout = self.layout.with_series_of(frame)
+        count, rows = layout.n_series - len(self.recent), layout.observations(frame, X, y)
+        ensemble = self.ensemble.with_new_series(count)
+        recent = np.pad(self.recent, ((0, count), (0, 0)), constant_values=np.nan)
+        ahead = ensemble.ahead(rows)
+        values = (later := rows.take(ahead > 0)).since(ensemble.latest)
+        held = recent[rows.series, np.clip(ahead, 1 - recent.shape[1], 0) - 1]
+        given = pd.Series(y).groupby([rows.series, rows.steps]).transform("mean")
+        revises = (ahead <= 0) & (ahead > -recent.shape[1]) & ~np.isclose(given, held, atol=0)
+        recent = slid(recent, values, lengths_of(values))
+        return type(self)(layout, ensemble.advanced(later), self.blend, recent), revises
+
+
+class TrainedForecaster(NamedTuple):
+    """Holds a forecaster, the table's rows, their tests, and the rows of any unfinished step."""
+
+    forecaster: Forecaster
+    rows: Observations
+    tests: Backtest
+    unfinished: np.ndarray
+    #: The steps in the shortest season, which is 1 if there is none.
+    period: int
+
+
+def train_forecaster(
+    layout: SeriesLayout, rows: Observations, rival: Rival | None, seed: int, resources: Resources
+) -> TrainedForecaster | None:
+    """Test the nodes from rolling origins, blend them, and fit them to all rows.
+
+    Return None if no series goes on after an origin, so that nothing could be tested.
+    """
+    lengths = season_lengths(layout.calendar, values := rows.panel(layout.n_series))
+    period = round(lengths[0]) if lengths else 1
+    reach = period * (4 if period < _SHORT_SEASON else 2) if lengths else _STEPS_WITHOUT_SEASON
+    reach = min(reach, values.shape[1] // 4)
+    has_trees = len(rows.y) >= _ROWS_FOR_TREES and not resources.budget.expired()
+    given = {"n_series": layout.n_series, "calendar": layout.calendar, "reach": reach}
+    fit = partial(Ensemble.of, **given, seed=seed if has_trees else None)
+    tests = Backtest.of(rows, choose_origins(rows, reach, rival), fit, rival, resources)
+    if not len(tests.rows):
+        return None
+    unfinished = (rows.steps == rows.steps.max()) & _falls_short(tests, rows)
+    unfinished &= np.bincount(rows.series[~unfinished], minlength=len(values))[rows.series] > 0
+    tests, finished = tests.take(~unfinished[tests.rows]), rows.take(~unfinished)
+    ensemble = fit(finished)
+    empty = np.full(ensemble.recent.shape, np.nan)
+    recent = slid(empty, finished.panel(layout.n_series), ensemble.latest + 1)
+    forecaster = Forecaster(layout, ensemble, Blend.of(tests, reach), recent)
+    return TrainedForecaster(forecaster, rows, tests, np.flatnonzero(unfinished), period)
+
+
+def _falls_short(tests: Backtest, rows: Observations) -> bool:
+    """Return whether the last step's total is far below its forecast, as no other step's is."""
+    tests = tests.take(tests.ahead == 1)
+    forecasts = in_units(np.median(tests.nodes, axis=1, keepdims=True), tests.scales)[:, 0]
+    pairs = pd.DataFrame({"actual": rows.y[tests.rows], "forecast": forecasts})
+    totals = pairs.groupby(rows.steps[tests.rows]).sum()
+    if rows.y.min() < 0 or len(totals) < 3 or totals.index[-1] < rows.steps.max():
+        return False
+    *earlier, last = (1 - totals.actual / totals.forecast.where(totals.forecast > 0)).fillna(0)
+    usual = max(_SHORTFALL * np.median(np.abs(earlier)), _BEYOND_EARLIER * max(earlier))
+    return bool(last > max(1 - _FINISHED_SHARE, usual))

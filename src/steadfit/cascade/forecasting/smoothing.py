@@ -1,0 +1,201 @@
+"""Exponential smoothing of each series: a level, a damped trend, two seasons and a transient.
+
+This is the additive innovations model of Hyndman et al. (2008), with Taylor's (2003) second season
+and autocorrelated errors. Gaps are skipped by the filter.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from steadfit.cascade.forecasting.panel import (
+    centred,
+    differences,
+    known_mean,
+    lengths_of,
+    or_typical,
+    shrunk,
+    typical,
+)
+from steadfit.core.compute.compiling import inner, kernel
+
+# The columns of the rates, and the first columns of a state, after which its seasons follow.
+_ALPHA, _BETA, _PHI, _RHO, _GAMMA, _SECOND_GAMMA, _DRIFT = range(7)
+_LEVEL, _TREND, _TRANSIENT, _SEASONS = range(4)
+# The search moves in a unit cube. These give each rate's range, its start, and what it costs in
+# deviance to take it to the top, which keeps a short series from using what it cannot show.
+_LOWEST = np.array([0.0, 0.0, 0.8, 0.0, 0.0, 0.0])
+_HIGHEST = np.array([1.0, 0.6, 0.98, 0.98, 0.7, 0.7])
+_START = np.array([0.6, 0.2, 0.8, 0.3, 0.3, 0.3])
+_COSTS = np.array([0.0, 3.0, 0.0, 6.0, 2.0, 2.0])
+_ALPHA_PRIOR = 4.0
+_FIRST_STEP, _LAST_STEP = 0.2, 0.01
+# Errors are taken to be at least this share of a series' size, so that none has zero variance.
+_LEAST_ERROR = 1e-6
+
+
+@dataclass(frozen=True)
+class Smoothing:
+    """Holds each series' rates, its state after its latest value, and its one-step error's SD."""
+
+    periods: Sequence[int]
+    rates: np.ndarray
+    states: np.ndarray
+    errors: np.ndarray
+
+    by_series: ClassVar = ("rates", "states", "errors")
+
+    @classmethod
+    def of(cls, values: np.ndarray, periods: Sequence[int], drifts: Any, trend: bool) -> Self:
+        """Fit the rates by penalised likelihood, and return the states before the first step.
+
+        The level moves by the `drifts` at each step, and with `trend` by a damped trend as well.
+        """
+        periods = [*periods, 1, 1][:2]
+        is_free = np.array([True, trend, trend, True, periods[0] > 1, periods[1] > 1])
+        rates, errors = np.zeros((len(values), _DRIFT + 1)), np.zeros(len(values))
+        rates[:, _DRIFT] = drifts
+        states = np.zeros((len(values), _SEASONS + sum(periods)))
+        states[:, _LEVEL] = np.nan
+        _fit(values, rates, states, *periods, is_free, errors)
+        counts = np.maximum((~np.isnan(values)).sum(axis=1) - 1 - is_free.sum() / 2, 0)
+        usual = typical(np.where(counts > 0, errors, np.nan) / np.maximum(counts, 1))
+        errors = np.sqrt((errors * (counts > 0) + 2 * usual) / (counts + 2))
+        return cls(periods, rates, states, np.maximum(errors, _LEAST_ERROR))
+
+    def advanced(self, values: np.ndarray, latest: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Return the states after the values that follow the steps `latest`, and those values
+        with their gaps forecast."""
+        states, filled = self.states.copy(), values.copy()
+        _advance(filled, self.rates, states, *self.periods, latest + 1, lengths_of(values))
+        return replace(self, states=states), filled
+
+    def predict(self, series: np.ndarray, steps: np.ndarray, ahead: np.ndarray) -> np.ndarray:
+        rates, states, start = self.rates[series].T, self.states, _SEASONS
+        total = states[series, _LEVEL] + ahead * rates[_DRIFT]
+        total += _damped(rates[_PHI], ahead) * states[series, _TREND]
+        total += rates[_RHO] ** ahead * states[series, _TRANSIENT]
+        for period in self.periods:
+            total += states[series, start + steps % period]
+            start += period
+        return np.asarray(total)
+
+    def spread(self, series: np.ndarray, ahead: np.ndarray) -> np.ndarray:
+        """Return the SD of the model's errors, with the trend's sum taken at its middle."""
+        alpha, beta, phi, rho, *gammas, _ = self.rates[series].T
+        lasting, passing = alpha + beta * _damped(phi, 0.55 * ahead), 1 - alpha
+        variance = 1 + (ahead - 1) * lasting**2 + 2 * alpha * passing * _damped(rho, ahead - 1)
+        variance += passing**2 * _damped(rho**2, ahead - 1)
+        for gamma, period in zip(gammas, self.periods, strict=True):
+            variance += gamma * (gamma + 2 * lasting) * ((ahead - 1) // period)
+        return np.asarray(self.errors[series] * np.sqrt(variance))
+
+
+def _damped(rate: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Return the sum of the rate's powers from 1 to `steps`."""
+    return np.asarray(rate * (1 - rate**steps) / (1 - rate))
+
+
+def find_drifts(values: np.ndarray) -> np.ndarray:
+    """Return each series' slope, shrunk toward the typical one as far as a random walk has one."""
+    steps = np.where(np.isnan(values), np.nan, np.arange(values.shape[1]))
+    weights = np.exp(2 * np.arange(values.shape[1]) / values.shape[1])
+    steps -= known_mean(steps, 1, weights)[:, None]
+    spreads = known_mean(steps**2, 1, weights)
+    slopes = known_mean(steps * values, 1, weights) / np.where(spreads > 0, spreads, np.nan)
+    lag, counts = max(values.shape[1] // 10, 1), (~np.isnan(values)).sum(axis=1)
+    walks = or_typical(known_mean(centred(differences(values, lag)) ** 2)) / lag
+    variances = np.where(counts > 2 * lag, walks / np.maximum(counts, 1), np.nan)
+    prior = typical(shrunk(slopes, variances)[counts > 2 * lag]) if len(values) > 2 else 0.0
+    return shrunk(slopes, variances, prior)
+
+
+@inner
+def _filter(values: Any, rates: Any, state: Any, m: int, n: int, start: int, fill: bool) -> float:
+    """Run one series' state through its values, and return the sum of squared one-step errors."""
+    alpha, beta, phi, rho = rates[_ALPHA], rates[_BETA], rates[_PHI], rates[_RHO]
+    level, trend, transient = state[_LEVEL], state[_TREND], state[_TRANSIENT]
+    first, second, total = _SEASONS + start % m, _SEASONS + m + start % n, 0.0
+    for t in range(len(values)):
+        trend, transient = phi * trend, rho * transient
+        level += trend + rates[_DRIFT]
+        predicted = level + transient + state[first] + state[second]
+        if np.isnan(values[t]):
+            if fill:
+                values[t] = predicted
+        elif np.isnan(level):
+            level = _first_level(values[t:], alpha, rates[_DRIFT])
+        else:
+            error = values[t] - predicted
+            total += error * error
+            level, trend = level + alpha * error, trend + beta * error
+            transient += (1 - alpha) * error
+            state[first] += rates[_GAMMA] * error
+            state[second] += rates[_SECOND_GAMMA] * error
+        first = first + 1 if first + 1 < _SEASONS + m else _SEASONS
+        second = second + 1 if second + 1 < _SEASONS + m + n else _SEASONS + m
+    state[_LEVEL], state[_TREND], state[_TRANSIENT] = level, trend, transient
+    return total
+
+
+@inner
+def _first_level(values: Any, alpha: float, drift: float) -> float:
+    """Return the level at a series' first value, by smoothing backward."""
+    total, mass, weight = 0.0, 0.0, 1.0
+    for t in range(len(values)):
+        if not np.isnan(values[t]):
+            total, mass = total + weight * (values[t] - t * drift), mass + weight
+            weight *= 1 - alpha
+            if weight < _LAST_STEP:
+                break
+    return total / mass
+
+
+@inner
+def _deviance(point: Any, values: Any, rates: Any, state: Any, m: int, n: int) -> Any:
+    """Set the `rates` from a point of the unit cube. Return their penalty and sum of squares."""
+    penalty = _ALPHA_PRIOR * (point[_ALPHA] - _START[_ALPHA]) ** 2
+    for k in range(len(point)):
+        share = point[k] if k in (_PHI, _RHO) else point[k] ** 2  # Small rates need fine steps.
+        rates[k] = _LOWEST[k] + (_HIGHEST[k] - _LOWEST[k]) * share
+        penalty += _COSTS[k] * point[k]
+    rates[_BETA] *= rates[_ALPHA]  # These bounds keep the filter stable.
+    for k in (_GAMMA, _SECOND_GAMMA):
+        rates[k] *= 1 - rates[_ALPHA]
+    for k in range(len(state)):
+        state[k] = np.nan if k == _LEVEL else 0.0
+    return penalty, _filter(values, rates, state, m, n, 0, False)
+
+
+@kernel
+def _fit(values: Any, rates: Any, states: Any, m: int, n: int, is_free: Any, sums: Any) -> None:
+    """Write each series' rates, which a compass search finds, and its sum of squared errors."""
+    point, state = np.empty(len(_START)), np.empty(states.shape[1])
+    for s in range(len(values)):
+        count = 0
+        for value in values[s]:
+            count += not np.isnan(value)
+        for k in range(len(point)):
+            point[k] = _START[k] * is_free[k]
+        least, step = np.inf, _FIRST_STEP
+        while step > _LAST_STEP:
+            before = least
+            for move in range(2 * len(point)):
+                k, kept = move // 2, point[move // 2]
+                point[k] = min(max(kept + is_free[k] * step * (1 - 2 * (move % 2)), 0.0), 1.0)
+                if point[k] != kept:
+                    penalty, total = _deviance(point, values[s], rates[s], state, m, n)
+                    deviance = penalty + (count - 1) * np.log(total + _LEAST_ERROR**2)
+                    if deviance < least - _LEAST_ERROR:
+                        least, kept = deviance, point[k]
+                point[k] = kept
+            step /= 1 if least < before else 2
+        sums[s] = _deviance(point, values[s], rates[s], state, m, n)[1]
+
+
+@kernel
+def _advance(values: Any, rates: Any, states: Any, m: int, n: int, starts: Any, ends: Any) -> None:
+    for s in range(len(values)):
+        _filter(values[s, : ends[s]], rates[s], states[s], m, n, starts[s], True)
