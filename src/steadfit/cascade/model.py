@@ -115,7 +115,8 @@ class CascadeModel(Supervised, Estimator):
             advance(1.0)
 
         fit = result.fit
-        wanted = {*fit.encoding.names, *fit.raw_columns}
+        data = replace(data, keys=fit.forecaster.layout.keys) if fit.forecaster else data
+        wanted = {*fit.encoding.names, *fit.raw_columns, *(data.keys if fit.forecaster else ())}
         used = [name for name in data.frame.columns if name in wanted]
         self._remember_columns(data.frame.columns, used, data.named)
         # A later time or a new subject alone does not make a row unfamiliar.
@@ -151,9 +152,10 @@ class CascadeModel(Supervised, Estimator):
         given = named_column(X, name, "the target") if isinstance(name, str) else name
         values = numbers(as_column(given, len(frame), "y"))
         known = ~np.isnan(values) & frame[fit.forecaster.layout.time].notna().to_numpy()
+        future = self._future and self._future.updated(frame[known], frame[~known])
         frame, values = frame[known], values[known]
         forecaster, revises = fit.forecaster.updated(frame, fit.encoding.matrix(frame), values)
-        self._fit = replace(fit, forecaster=forecaster)
+        self._fit, self._future = replace(fit, forecaster=forecaster), future
         if revises.any():
             message = (
                 f"Left out {counted(revises.sum(), 'row')} that would change a series' past, as "

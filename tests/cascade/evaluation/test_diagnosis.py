@@ -178,7 +178,7 @@ def test_a_strong_column_is_no_leak(fit, mixed_table):
 def test_growing_demand_goes_on_growing(fit, demand, rmse, level, trend, time):
     X, y = demand(level)
     model = fit(X[:900], y[:900], time=time)
-    assert model.summary()["trend"] == trend
+    assert model.fitted.by_case[-1].trend.name == trend
     flat = rmse(y[900:], y[886:900].mean())
     assert rmse(y[900:], model.predict(X[900:])) < 0.25 * flat
 
@@ -187,7 +187,7 @@ def test_growing_demand_goes_on_growing(fit, demand, rmse, level, trend, time):
 @pytest.mark.parametrize("time", ["date", None])
 def test_a_trend_that_is_not_followed_is_a_warning(fit, found, demand, time):
     X, y = demand(lambda t: (t / 50) ** 3 - 50, n=365)
-    assert "too low" in found(fit(X, y, time=time))["trend_not_followed"].message
+    assert "too low" in found(fit(X, y, time=time, recipe="linear"))["trend_not_followed"].message
 
 
 def test_a_flat_forecast_comes_with_a_warning(fit, demand):

@@ -21,7 +21,7 @@ def test_a_steady_series_has_no_trend_and_no_warning(fit, demand):
 
 def test_the_naive_baseline_repeats_the_last_week(fit, demand, rmse):
     X, y = demand(np.zeros_like, n=140, noise=0.1)
-    naive = fit(X, y, time="date").summary()["baselines"]["seasonal_naive"]
+    naive = fit(X, y, time="date", recipe="linear").summary()["baselines"]["seasonal_naive"]
     folds = make_folds(140, times=X.date)
     expected = np.concatenate([np.resize(y[train][-7:], len(test)) for train, test in folds])
     assert naive["period"] == 7

@@ -10,7 +10,6 @@ import pandas as pd
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 from steadfit.cascade.forecasting.backtest import quantiles
 from steadfit.cascade.forecasting.forecaster import TrainedForecaster
-from steadfit.cascade.forecasting.panel import known_mean
 from steadfit.cascade.forecasting.scales import in_units
 from steadfit.cascade.training.stacking import average_similarity
 from steadfit.core.compute.caching import cached_property
@@ -53,10 +52,10 @@ class ForecastErrors:
 
     @cached_property
     def growth(self) -> float:
-        """The factor by which errors will exceed the tests', as the series have grown or shrunk."""
+        """The factor by which errors will exceed the tests', as the series grow or shrink."""
         forecaster, _, tests, _, _ = self.trained
         sizes, shifts, powers = tests.scales.T
-        levels = known_mean(forecaster.recent[:, -max(self.trained.period, 3) :])[tests.series]
+        levels = forecaster.coming_levels()[tests.series]
         before = self.table.forecast.groupby([tests.series, tests.origins]).transform("mean")
         now, then = (np.maximum(own + sizes * shifts, 1e-6 * sizes) for own in (levels, before))
         squares = (self.table.forecast - self.table.actual) ** 2 + np.finfo(float).tiny
@@ -70,13 +69,13 @@ class ForecastErrors:
             if origin == origins[-1] or origins[origins > origin][0] > reached:
                 own = (tests.origins == origin) & np.isnan(found[tests.rows, 0])
                 found[tests.rows[own]] = self.forecasts[own]
-                reached = origin + forecaster.ensemble.reach
+                reached = origin + forecaster.reach
         return found
 
     def record(self) -> dict[str, Any]:
         """Return the entries of the fit's record that replace the cascade's own."""
         forecaster, _, tests, _, period = self.trained
-        key, layout, reach = self.oof.objective.key, forecaster.layout, forecaster.ensemble.reach
+        key, layout, reach = self.oof.objective.key, forecaster.layout, forecaster.reach
         scores, mean, naive = (self._scores(self.table[c]) for c in ("forecast", "mean", "naive"))
         forecasts = self.floored(in_units(tests.nodes, tests.scales))
         similarities = average_similarity(tests.nodes - tests.actual[:, None])

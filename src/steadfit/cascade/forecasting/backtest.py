@@ -58,13 +58,14 @@ class Backtest:
     def of(
         cls,
         rows: Observations,
-        origins: np.ndarray,
+        reach: int,
         fit: Callable[[Observations], Ensemble],
         rival: Rival | None,
         resources: Resources,
     ) -> Self:
+        origins = choose_origins(rows, reach, rival)
         runs = np.array_split(origins, min(_REFITS, len(origins)))
-        parts = resources.workers.map(partial(_run, rows, fit, rival), runs)
+        parts = resources.workers.map(partial(_run, rows, reach, fit, rival), runs)
         return cls(*map(np.concatenate, zip(*(own for run in parts for own in run), strict=True)))
 
     def take(self, chosen: np.ndarray) -> Self:
@@ -96,6 +97,7 @@ def choose_origins(rows: Observations, reach: int, rival: Rival | None) -> np.nd
 
 def _run(
     rows: Observations,
+    reach: int,
     fit: Callable[[Observations], Ensemble],
     rival: Rival | None,
     origins: np.ndarray,
@@ -105,7 +107,7 @@ def _run(
     for origin in map(int, origins):
         is_new = (ensemble.ahead(rows) > 0) & (rows.steps <= origin)
         ensemble = ensemble.advanced(rows.take(is_new))
-        is_near = (ensemble.ahead(rows) <= ensemble.reach) & (ensemble.latest[rows.series] >= 0)
+        is_near = (ensemble.ahead(rows) <= reach) & (ensemble.latest[rows.series] >= 0)
         later = rows.take(chosen := np.flatnonzero(is_near & (rows.steps > origin)))
         scale = ensemble.scale
         nodes = ensemble.predict(later)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.cascade.budget import Resources
-from steadfit.cascade.forecasting.backtest import Backtest, Blend, Rival, choose_origins
+from steadfit.cascade.forecasting.backtest import Backtest, Blend, Rival
 from steadfit.cascade.forecasting.ensemble import Ensemble, season_lengths
 from steadfit.cascade.forecasting.panel import Observations, lengths_of, slid
 from steadfit.cascade.forecasting.scales import in_units
@@ -17,6 +17,8 @@ from steadfit.cascade.forecasting.series import SeriesLayout
 
 # Forecasts are tested two seasons ahead, or four short ones, or so many steps if there is none.
 _SHORT_SEASON, _STEPS_WITHOUT_SEASON = 12, 10
+# Those of a long table are tested further: this part of its span ahead, up to so many steps.
+_SPAN_PARTS, _MOST_FAR_STEPS = 10, 100
 # Trees learn nothing from fewer rows that a line does not.
 _ROWS_FOR_TREES = 600
 # The last step is unfinished if it has under this share of its forecast, and falls short by this
@@ -44,6 +46,11 @@ class Forecaster:
         """The last step at which each series has a value."""
         return self.ensemble.latest
 
+    @property
+    def reach(self) -> int:
+        """How many steps ahead the forecasts were tested."""
+        return len(self.blend.factors)
+
     def history(self) -> pd.DataFrame:
         """Return the recent values, with the columns `series` (a number), `step` and `value`."""
         series, places = np.nonzero(~np.isnan(self.recent))
@@ -67,6 +74,17 @@ class Forecaster:
         every = np.full((len(X), found.shape[1]), np.nan)
         every[chosen] = found
         return every
+
+    def coming_levels(self) -> np.ndarray:
+        """Return each series' mean forecast within the reach, if other columns are typical."""
+        horizons = np.unique(np.linspace(1, self.reach, _SHORT_SEASON).astype(int))
+        series, ahead = (own.ravel() for own in np.meshgrid(range(len(self.recent)), horizons))
+        X = np.zeros((len(series), len(self.layout.terms)))
+        nodes = self.ensemble.predict(Observations(series, self.latest[series] + ahead, X, ahead))
+        weights = self.blend.weights[ahead - 1, : nodes.shape[1]]
+        centres = np.average(nodes, axis=1, weights=weights, keepdims=True)
+        values = in_units(centres, self.ensemble.scale.of_rows(series))
+        return np.asarray(values.reshape(len(horizons), -1).mean(axis=0))
 
     def updated(self, frame: pd.DataFrame, X: np.ndarray, y: np.ndarray) -> tuple[Self, np.ndarray]:
         """Return the forecaster after new rows, and a mask of those that would revise its past.
@@ -111,7 +129,8 @@ def train_forecaster(
     has_trees = len(rows.y) >= _ROWS_FOR_TREES and not resources.budget.expired()
     given = {"n_series": layout.n_series, "calendar": layout.calendar, "reach": reach}
     fit = partial(Ensemble.of, **given, seed=seed if has_trees else None)
-    tests = Backtest.of(rows, choose_origins(rows, reach, rival), fit, rival, resources)
+    reach = max(reach, min(values.shape[1] // _SPAN_PARTS, _MOST_FAR_STEPS))
+    tests = Backtest.of(rows, reach, fit, rival, resources)
     if not len(tests.rows):
         return None
     unfinished = (rows.steps == rows.steps.max()) & _falls_short(tests, rows)
