@@ -422,7 +422,9 @@ class Response:
         rows too, and a convolution has only those.
         """
         fit, equation, group = self.fit, self.fit.spec.equation, stratum.group.number
-        keys = fit.keys.frame.iloc[[group]].to_dict("records") if self.by else [{}]
+        keys = (
+            fit.keys.frame.iloc[[group]].to_dict("records") if isinstance(fit, GroupedFit) else [{}]
+        )
         on_grid = pd.DataFrame({**keys[0], **stratum.values, **self._held, column: grid})
         constants = {
             name: np.fmax.reduce(

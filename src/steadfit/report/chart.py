@@ -141,13 +141,13 @@ class Chart:
         size = n_points if first.is_system else max(n_points // len(groups), _MIN_CURVE_POINTS)
         series = []
         for response, stratum in parts:
-            group, own, traces = stratum.group, stratum.readings, (None, None)
+            group, own, trace, typical = stratum.group, stratum.readings, None, None
             if column:
                 x = own.x(column) if own else response.fitted_range(group.number, column)
-                traces = response.traces(stratum, Scale.of(x, x_scale.is_log).grid(size))
+                trace, typical = response.traces(stratum, Scale.of(x, x_scale.is_log).grid(size))
             key = _joined(response.name * several, stratum.name)
             name = _joined(response.name * several, group.name, stratum.name)
-            series.append(Series(name, own, traces[0], population=traces[1], group=group, key=key))
+            series.append(Series(name, own, trace, population=typical, group=group, key=key))
         return cls(
             column,
             _joined(*(one.name for one in responses)) if several else first.axis_name,
@@ -225,10 +225,19 @@ class Chart:
         if not any(one.readings for one in series):
             return None
         x_scale, y_scale = _scales([one.readings for one in series], real.name, False, False)
-        series = _coloured(series, [one.name for one in series])
-        axes = real.name, "−" * (sign < 0) + imag.name, x_scale, y_scale
-        same = self.by, self.conditions, self.n_series // 2, self.n_groups, self.group_names
-        return type(self)(*axes, series, (), "", *same, self.x_choices, "nyquist", self)
+        return replace(
+            self,
+            column=real.name,
+            y_name="−" * (sign < 0) + imag.name,
+            x_scale=x_scale,
+            y_scale=y_scale,
+            series=_coloured(series, [one.name for one in series]),
+            left_out=(),
+            residual_name="",
+            n_series=self.n_series // 2,
+            kind="nyquist",
+            curves=self,
+        )
 
     def as_probability(self, responses: Sequence[Response]) -> Self | None:
         """Return the probability plot of life data, or None for another fit."""
@@ -242,7 +251,7 @@ class Chart:
         seen = np.concatenate(list(found.values()))
         seen = seen[(seen > _LEAST_SHARE) & (seen < 1 - _LEAST_SHARE)]
         ends = min(0.01, seen.min(initial=1) / 1.5), max(0.99, (1 + seen.max(initial=0)) / 2)
-        shares = special.expit(np.linspace(*special.logit(ends), 40))
+        shares = special.expit(np.linspace(special.logit(ends[0]), special.logit(ends[1]), 40))
         z, series = life.z(shares), []
         margin = z[-1] + 0.06 * np.ptp(z)  # Survivors have no share, and stand above the scale.
         for text, own in sets.items():

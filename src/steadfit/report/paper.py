@@ -197,7 +197,8 @@ def _draw_panels(chart: Chart, x_label: str, y_label: str) -> Figure:
         axes.locator_params(nbins=3 if across > 5 else 5)
         draw_fit(axes, panel, prediction_band=False, **look)
         axes.set(xlabel="", ylabel="")
-        title = f"{chart.by[0]} {name}" if name.isdigit() and across < 7 and chart.by else name
+        is_bare = name.isdigit() and across < _MAX_ACROSS
+        title = f"{(chart.by or chart.conditions)[0]} {name}" if is_bare else name
         axes.set_title(label(title, 100 // across), size=8, pad=2)
         axes.tick_params(labelsize=7, length=2, pad=1.5)
     figure.supxlabel(x_label, size=9)
@@ -302,7 +303,7 @@ def _typeset(row: Sequence[Cell], escape: Callable[[str], str], power: str) -> l
 
 
 def _latex_table(grid: Grid) -> str:
-    width, body = len(grid.columns), []
+    width, body = len(grid.columns), list[str]()
     for row in grid.rows:
         *cells, last = _typeset(row, _escape_latex, r"$\times 10^{{{}}}$")
         if not cells:

@@ -77,11 +77,12 @@ class Scale:
         if self.least is None:
             return
         set_scale = axes.set_xscale if which == "x" else axes.set_yscale
-        first, last = math.floor(math.log10(self.least)), math.ceil(math.log10(self.high))
-        step = math.ceil((last - first + 1) / max_ticks)
-        ticks = [10.0**power for power in range(first, last + 1, step)]
+        first, last = math.ceil(math.log10(self.least)), math.floor(math.log10(self.high))
+        step = math.ceil(max(last - first + 1, 1) / max_ticks)
+        first -= step
+        ticks = [10.0**power for power in range(first, last + step + 1, step)]
         between = [digit * tick for tick in ticks for digit in range(2, 10)] if step == 1 else []
-        if 2 * len(ticks) <= max_ticks or self.high / self.least < 10 ** ((max_ticks - 2) / 2):
+        if 2 * math.log10(self.high / self.least) < max_ticks - 1:
             ticks = sorted(ticks + [3 * tick for tick in ticks])
         if self.low:
             set_scale("log")
@@ -112,12 +113,10 @@ def is_dilution_series(curves: Sequence[np.ndarray]) -> bool:
 
 def _mark_break(axes: Axes, which: Literal["x", "y"], at: float) -> None:
     """Cut an axis with two slashes, at a value on it."""
-    if which == "x":
-        place, coordinates, turn = (at, 0), axes.get_xaxis_transform(), 0
-    else:
-        place, coordinates, turn = (0, at), axes.get_yaxis_transform(), 90
-    look = {"color": MUTED, "ha": "center", "va": "center", "rotation": turn, "in_layout": False}
-    axes.text(*place, "//", transform=coordinates, bbox={"fc": "white", "lw": 0, "pad": 0}, **look)
+    x, y, turn = (at, 0.0, 0) if which == "x" else (0.0, at, 90)
+    coordinates = axes.get_xaxis_transform() if which == "x" else axes.get_yaxis_transform()
+    mark = axes.text(x, y, "//", color=MUTED, ha="center", va="center", rotation=turn)
+    mark.set(transform=coordinates, bbox={"fc": "white", "lw": 0, "pad": 0}, in_layout=False)
 
 
 def _is_crowded(distinct: np.ndarray) -> bool:

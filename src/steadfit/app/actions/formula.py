@@ -74,7 +74,7 @@ def fit(request: Request, context: Context) -> dict[str, Any]:
         "chart": chart_view(chart, outcome.left_out.causes),
         "summary": summary_view(summary),
         "script": found.script.view(),
-        "target": chart.y_name,
+        "target": look.get("response") or ", ".join(context.known["responses"]),
         "by": outcome.settings.get("by", []),
         "groups": chart.group_names,
         "shared": summary.get("shared", []),

@@ -133,12 +133,12 @@ function dots(one, points, yaxis, { kind, n_points }) {
 
 function marks(chart, across, up) {
   const alone = chart.series.length === 1;
-  const [curves, panels] = [[], []];
+  const [curves, typical, panels] = [[], [], []];
   for (const one of chart.series) {
     const points = placed(one, across, up, chart.kind);
     if (one.curve) curves.push(...curveTraces(one.curve, across, up, chart.series.length));
     if (one.population)
-      curves.push({
+      typical.push({
         type: "scatter",
         mode: "lines",
         x: across.at(one.population.x),
@@ -146,7 +146,7 @@ function marks(chart, across, up) {
         name: "population",
         showlegend: one === chart.series.findLast((other) => other.population),
         legendrank: 2000,
-        line: { color: MUTED, width: 1, dash: "dash" },
+        line: { color: "#1c2733", width: 2, dash: "dash" },
         hoverinfo: "skip",
       });
     if (!alone)
@@ -183,7 +183,7 @@ function marks(chart, across, up) {
       meta: "left out",
     });
   return {
-    traces: [...curves, ...panels.flatMap((one) => one.traces), aside].filter(Boolean),
+    traces: [...curves, ...typical, ...panels.flatMap((one) => one.traces), aside].filter(Boolean),
     shapes: panels.flatMap((one) => one.shapes),
   };
 }

@@ -52,7 +52,11 @@ export function formulaView(table) {
       worker: "formula",
       request: request(),
       result: fit.result,
-      axes: { log_x: isLog("x"), log_y: isLog("y"), response: response(), x: along() },
+      axes: {
+        ...(good.result.chart.kind === "curve" && { log_x: isLog("x"), log_y: isLog("y") }),
+        response: response(),
+        x: along(),
+      },
     }),
   );
   const [responses, columnsOfX] = [h("span"), h("span")];
@@ -98,10 +102,10 @@ export function formulaView(table) {
     if (fit.settled.result && good !== fit.settled) {
       good = fit.settled;
       const {
-        chart: { column },
+        chart: { column, kind },
         target,
       } = good.result;
-      if (target && numeric.includes(column)) settings.x = column;
+      if (target && kind === "curve" && numeric.includes(column)) settings.x = column;
       if (numeric.includes(target)) settings.y = target;
     }
     names = settings.text.trim() ? (known?.parameters ?? names) : [];

@@ -93,7 +93,7 @@ def legend_keys(*charts: Chart) -> dict[str, Any]:
     """
     series = {one.name: one for chart in charts for one in chart.series}
     named = list(series.values()) if len(series) > 1 else []
-    keys = [
+    keys: list[tuple[str, dict[str, Any]]] = [
         (label(one.name, 30), {"color": one.colour, "marker": one.marker, "ms": 4}) for one in named
     ]
     if any(one.population for one in series.values()):
@@ -180,7 +180,7 @@ def _draw_curves(axes: Axes, chart: Chart, prediction_band: bool, width: float) 
             if np.isnan(band).all():
                 continue
             shade, text = to_rgba(color, opacity), f"95% {kind} band"
-            in_view, lower, upper = axes.dataLim.frozen(), *np.clip(band, *far).T
+            in_view, (lower, upper) = axes.dataLim.frozen(), np.clip(band, *far).T
             axes.fill_between(trace.x, lower, upper, color=shade, lw=0, label=text, zorder=1)
             axes.dataLim.set(in_view)
             axes.update_datalim(np.column_stack([trace.x.repeat(2), np.clip(band, *near).ravel()]))
