@@ -25,7 +25,7 @@ from steadfit.formula.groups.separate import Solution, fit_separately
 from steadfit.formula.groups.shared import fit_shared
 from steadfit.formula.inference.rate_bounds import bound_at_zero
 from steadfit.formula.problem.inputs import FitInputs
-from steadfit.formula.problem.roles import ParameterRoles, assign_roles
+from steadfit.formula.problem.roles import ParameterRoles
 from steadfit.formula.problem.rows import FitRows, read_rows
 from steadfit.formula.problem.specify import specify
 from steadfit.formula.solvers.noise_levels import ResponseCells, weight_by_spread
@@ -76,8 +76,7 @@ def solve_again(
     """Return the fit under changed settings, or None if it fails, is cut short or loses a group."""
     with suppress(SteadfitError, OutOfTime):
         fit_budget(attempt.spec).check()
-        inputs = with_settings(attempt.inputs, *findings, **changes)
-        other = solve(inputs, roles or (assign_roles(inputs.spec) if inputs.by else None), seed)
+        other = solve(with_settings(attempt.inputs, *findings, **changes), roles, seed)
         is_whole = np.array_equal(other.found.fits.fitted, attempt.found.fits.fitted)
         if is_whole and not other.flags("time_limit"):
             # A fit that no longer keeps to sigma must still say why.

@@ -326,7 +326,7 @@ class FormulaModel(Regressor):
         check_level(level)
         if spec.responses:
             raise SteadfitError("Only a model of one response can be inverted.")
-        if len(columns := spec.curve.columns) != 1:
+        if len(columns := spec.equation.variables) != 1:
             raise SteadfitError(
                 f"Only a curve of one column can be inverted, but this formula uses "
                 f"{listed(columns) or 'none'}.",
@@ -336,8 +336,8 @@ class FormulaModel(Regressor):
         y, sides = censored_numbers(column, spec.settings.censored or {})
         y, groups = spec.noise.proportions(frame, y), fit.groups_of(frame)
         sigmas = np.broadcast_to(spec.noise.of_new_rows(frame), len(y))
-        no_curve = fit.no_curve_reasons(frame, groups)
-        found, flags = invert(spec, fit.curves, (groups, sigmas, y), sides, no_curve, level)
+        no_curve, codes = fit.no_curve_reasons(frame, groups), _level_codes(spec, frame)
+        found, flags = invert(spec, fit.curves, (groups, sigmas, y), sides, no_curve, level, codes)
         names, values = [*columns, "lower", "upper", "flag"], [*found, pd.array(flags, dtype="str")]
         table = table_of(zip(names, values, strict=True)).set_axis(frame.index)
         flagged = table.iloc[:, -1]
@@ -401,6 +401,20 @@ def _used_columns(fit: FormulaFit) -> list[str]:
 
 def _stack_responses(each: list[Array]) -> Array:
     return each[0] if len(each) == 1 else np.stack(each, axis=1)
+
+
+def _level_codes(spec: Specification, frame: pd.DataFrame) -> Array:
+    """Return the codes (n, treatments) of the levels of readings that are to be inverted."""
+    names = [name for name in spec.curve.columns if name not in spec.equation.variables]
+    if not set(names) <= set(frame.columns):
+        raise SteadfitError(
+            "Each level has its own curve, so give the readings as a table with the columns "
+            f"{listed([*names, spec.observed])}."
+        )
+    for treatment in spec.equation.treatments:
+        if treatment.column in names:
+            treatment.require_known(frame[treatment.column])
+    return spec.matrix(frame, names)
 
 
 def _readings(readings: Any, spec: Specification) -> tuple[pd.DataFrame, pd.Series]:

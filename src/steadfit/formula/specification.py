@@ -241,11 +241,22 @@ class Specification:
         x = self.matrix(frame, self.curve.columns) if self.equation.rates else np.empty(0)
         if not np.isnan(x).any():
             return frame
-        filled = dict(zip(self.curve.columns, self.curve.fill_inputs(x, groups).T, strict=True))
+        runs = self.runs_of(frame, groups)
+        filled = dict(zip(self.curve.columns, self.curve.fill_inputs(x, runs).T, strict=True))
         for one in self.equation.treatments:
             if one.column in filled:
                 filled[one.column] = one.decode(filled[one.column])
         return frame.assign(**filled)
+
+    def runs_of(self, frame: pd.DataFrame, groups: Array) -> Array:
+        """Return a number for each row's run of the rate equations, or −1 for a row without one."""
+        for one in self.equation.treatments:
+            if one.has_own_runs:
+                levels = one.positions(frame[one.column])
+                groups = np.where(
+                    np.minimum(groups, levels) < 0, -1, groups * len(one.levels) + levels
+                )
+        return groups
 
     def matrix(self, frame: pd.DataFrame, names: Sequence[str]) -> Array:
         """Return some columns as an array (n, names), with each treatment's levels as codes."""
@@ -268,7 +279,8 @@ class Specification:
 
     def grid(self, frame: pd.DataFrame) -> Array:
         """Return the formula's columns for all rows, fitted or not, for an ODE or a convolution."""
-        return self.inputs(frame, columns_in(*process_nodes(self.equation.processes)))
+        runs = self.equation.rates.runs if self.equation.rates else ()
+        return self.inputs(frame, [*columns_in(*process_nodes(self.equation.processes)), *runs])
 
     def in_range(self, frame: pd.DataFrame) -> Array:
         """Return which rows lie within the setting `fit_range`."""
@@ -368,16 +380,19 @@ class Specification:
         values |= {parameter(name): tie for name, tie in self.eliminated.items()}
         return substitute(node, values)
 
-    def quantity(self, text: str, others: Mapping[str, Node]) -> Node:
+    def quantity(self, text: str, others: Mapping[str, Node], by_level: bool = False) -> Node:
         """Parse a derived quantity, such as "log(2)*tau", into an expression of free parameters.
 
-        The text may also name the quantities in `others`, which are already such expressions.
+        The text may also name the quantities in `others`, which are already such expressions. With
+        `by_level`, it may have the plain name of a treatment's parameter, and so read its column.
         """
         lives: dict[str, Node] = {}
         if self.loss.is_life and isinstance(text, str):
             text, lives = with_lives_named(text, self.equation, self.loss.distribution, others)
 
         def resolve(name: str, backticked: bool) -> Node:
+            if by_level and (treatment := self.equation.indexed.get(name)):
+                return self.resolved(treatment.choice(name))
             if name in lives:
                 return self.resolved(lives[name])
             name = known_parameter(name, self.equation, f"The quantity {quoted(text)}", others)

@@ -16,8 +16,9 @@ from steadfit.core.types import Array
 from steadfit.formula.checks.context import CheckContext, Flag, flag_groups
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Curve, cached_per_curve
-from steadfit.formula.language.expression import Node, evaluate, substitute
+from steadfit.formula.language.expression import Node, evaluate, substitute, walk
 from steadfit.formula.language.statements import quote_name
+from steadfit.formula.language.treatments import at_each_level
 from steadfit.formula.specification import Specification
 
 _REACHED = 0.8  # Data that ends short of this share of the way leaves the plateau to extrapolation.
@@ -46,7 +47,7 @@ def refuse_negative_doses(spec: Specification, batch: Batch) -> None:
 def check_sigmoid_coverage(context: CheckContext) -> Iterator[Flag]:
     """Flag a sigmoid whose EC50, or one of whose plateaus, lies beyond the data."""
     curve, fits = context.spec.curve, context.fits
-    for level, term in _find_sigmoids(curve):
+    for root, level, term in _find_sigmoids(curve):
         named = curve.by_name(fits.params)
         ends = dict(zip(curve.columns, fits.ranges.transpose(1, 2, 0), strict=True))
         (name,) = term.names("column")
@@ -59,7 +60,7 @@ def check_sigmoid_coverage(context: CheckContext) -> Iterator[Flag]:
         outside = (least > 0.5) | (most < 0.5)
         yield from flag_groups(outside, warning("ec50_outside", message, columns=[name]))
         if ((most < _REACHED) | (least > 1 - _REACHED)).any():
-            at_one, at_zero = _free_plateaus(curve.nodes[-1], level, term, named, ends)
+            at_one, at_zero = _free_plateaus(root, level, term, named, ends)
             short = (at_one & (most < _REACHED)) | (at_zero & (least > 1 - _REACHED))
             message = (
                 f"The data ends less than {_REACHED:.0%} of the way to a plateau, so that plateau "
@@ -70,17 +71,19 @@ def check_sigmoid_coverage(context: CheckContext) -> Iterator[Flag]:
 
 
 @cached_per_curve
-def _find_sigmoids(curve: Curve) -> list[tuple[Node, Node]]:
+def _find_sigmoids(curve: Curve) -> list[tuple[Node, Node, Node]]:
     """Find the formula's sigmoids, such as 1/(1 + exp(−k·x)), by their denominators.
 
-    Return the two summands of each denominator: the constant, and the term that varies with x.
+    Return the curve at a treatment's level, and the two summands of a denominator in it: the
+    constant, and the term that varies with x.
     """
     found = []
-    for node in curve.nodes:
+    roots = at_each_level(curve.expression, curve.treatments) if curve.expression else []
+    for root, node in ((one, node) for one in roots for node in walk([one])):
         if node.op == "div" and node.args[1].op == "add":
             level, term = sorted(node.args[1].args, key=lambda arg: arg.varies)
             if not level.varies and _is_steep(term) and _is_monotonic(term):
-                found.append((level, term))
+                found.append((root, level, term))
     return found
 
 

@@ -1,6 +1,6 @@
 """The rows that a fit works on: as a record for one chunk, and as a batch of groups."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -187,6 +187,23 @@ class Batch:
             return self
         kept[self.edges[:-1]] |= ~self.group_max(kept)
         return self._subset(kept, np.append(0, kept.cumsum())[self.edges], self.context)
+
+    def split(self, positions: Sequence[int]) -> tuple["Batch", Array]:
+        """Return a group for each group's rows that agree in these columns, and the rows' order."""
+        table = self.context or self
+        keys = np.vstack([table.row_groups, table.x[list(positions)]])
+        cells = np.unique(keys, axis=1, return_inverse=True)[1].ravel()
+        places = np.arange(self.n_rows)
+        if self.context_rows is not None:
+            places = table.edges[self.row_groups] + self.context_rows
+        kept, own, sizes = np.unique(cells[places], return_inverse=True, return_counts=True)
+        order = own.argsort(kind="stable")
+        parts = self._subset(order, np.append(0, sizes.cumsum()), None)
+        if self.context is not None:
+            numbers = np.where(np.isin(cells, kept), kept.searchsorted(cells), -1)
+            seen = replace(parts, labels=places[order]).with_context(table.x.T, numbers)
+            parts = replace(parts, context=seen.context, context_rows=seen.context_rows)
+        return parts, order
 
     def _subset(self, rows: Array | slice, edges: Array, context: "Batch | None") -> "Batch":
         of_filter = ("lag", "ar_coefficient", "ma_coefficient")

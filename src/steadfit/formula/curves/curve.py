@@ -25,10 +25,11 @@ from steadfit.formula.language.expression import (
     linear_parameters,
     parameter,
     substitute,
+    walk,
 )
 from steadfit.formula.language.processes import RESPONSE
 from steadfit.formula.language.shapes import ShapeCall
-from steadfit.formula.language.treatments import Treatment
+from steadfit.formula.language.treatments import Treatment, at_each_level
 
 # The null character keeps these apart from the user's columns.
 OBSERVED, WEIGHT = column("\0y"), column("\0weight")
@@ -84,6 +85,9 @@ class Curve(ABC):
     ordered_peaks: tuple[tuple[ShapeCall, ...], ...] = ()
     #: The columns that hold the codes of levels.
     treatments: tuple[Treatment, ...] = ()
+    #: For the search, the curve with one value for all levels, and that with its other parameters
+    #: `given`. This is None if no nonlinear parameter has levels.
+    plain: "tuple[Curve, Curve] | None" = None
 
     def __init__(
         self,
@@ -187,7 +191,8 @@ class Curve(ABC):
     @property
     def differences(self) -> list[Node]:
         """Return the subtractions whose sides might change places and keep the curve."""
-        return [node for node in self.nodes if node.op == "sub"]
+        roots = at_each_level(self.expression, self.treatments) if self.expression else []
+        return [node for node in walk(roots) if node.op == "sub"]
 
     def among(self, names: Collection[str]) -> Array:
         """Return a mask of the parameters that have one of these names."""

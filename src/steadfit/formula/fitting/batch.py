@@ -84,6 +84,7 @@ _ROUNDING_SHARE = 1 / 256
 # rounding error also passes for a slope, and so understates the error.
 _LOOSE = 0.02
 _PROFILED_WORK = 1000  # The parameters times `integrated_size`: about ten seconds of profiles.
+_PROFILED_LEVELS = 40  # Beyond so many parameters, the levels' profiles take far longer than a fit.
 
 
 class Coupling(NamedTuple):
@@ -346,6 +347,7 @@ def _estimate(
     has_profile = (
         ~stopped_early & (totals.n_rows <= SAMPLE_ROWS) & (not (exact or joint or spec.priors))
     )
+    has_profile &= not (curve.treatments and len(spec.equation.parameters) > _PROFILED_LEVELS)
     ranges = seen_ranges(spec, batch)
     noise = NoiseCovariance.even(len(batch))
     return Fits(optimum.params, ranges, uncertainty, quality, has_profile, noise, of_scale), at_edge

@@ -45,9 +45,10 @@ def interpolations_by_shape(inputs: FitInputs) -> dict[str, str]:
     settled = {rates.along, *doses, *dict(rates.stated)}
     if not (names := [name for name in columns_in(*rates.rates) if name not in settled]):
         return {}
-    table, used = inputs.table, list(dict.fromkeys([*inputs.by, rates.along, *names]))
+    by = [*inputs.by, *rates.runs]
+    table, used = inputs.table, list(dict.fromkeys([*by, rates.along, *names]))
     frame = table.head if table.in_memory else table.map_parts(itemgetter(used)).collect()
-    groups = Keys.of(frame, inputs.by)[1] if inputs.by else 0
+    groups = Keys.of(frame, by)[1] if by else 0
     methods = {}
     for name in names:
         rows = pd.DataFrame(matrix(frame, [rates.along, name]), columns=["time", "value"])

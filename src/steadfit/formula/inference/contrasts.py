@@ -3,7 +3,9 @@
 import numpy as np
 
 from steadfit.formula.inference.fits import Fits
-from steadfit.formula.language.expression import Node, parameter
+from steadfit.formula.language.expression import Node, parameter, walk
+from steadfit.formula.language.processes import process_nodes
+from steadfit.formula.language.treatments import contrast_name, is_uniform
 from steadfit.formula.search.structure import structure_of
 from steadfit.formula.specification import Specification
 
@@ -17,10 +19,11 @@ def level_contrasts(spec: Specification, fits: Fits) -> dict[str, Node]:
     It is a difference for a place, a phase or a logarithm, whose zero is arbitrary, and for values
     that may be zero or have either sign.
     """
-    contrasts: dict[str, Node] = {}
+    contrasts = {name: parameter(name) for name in spec.contrasts}
     for name, treatment in spec.equation.indexed.items():
         first, *others = names = treatment.names(name)
-        if len(names) > _MOST_LEVELS or set(names) <= spec.fixed.keys():
+        is_settled = set(names) <= spec.fixed.keys() or first in spec.contrasts.values()
+        if is_settled or len(names) > _MOST_LEVELS:
             continue
         nodes = [spec.resolved(parameter(own)) for own in names]
         found = [fits.estimates(spec.curve, node) for node in nodes]
@@ -28,19 +31,20 @@ def level_contrasts(spec: Specification, fits: Fits) -> dict[str, Node]:
         is_clear = values * np.sign(np.median(values)) > _CLEAR * errors
         is_ratio = is_clear.all(axis=0).mean() > 0.5 and not _is_on_an_interval_scale(spec, names)
         for other, node in zip(others, nodes[1:], strict=True):
-            key = f"{other}/{first}" if is_ratio else f"{other} - {first}"
+            key = contrast_name(other, first, is_ratio)
             contrasts[key] = node / nodes[0] if is_ratio else node - nodes[0]
     return contrasts
 
 
 def _is_on_an_interval_scale(spec: Specification, names: list[str]) -> bool:
     """Return whether parameters are places along a column, phases, or terms of an exponent."""
-    structure = structure_of(spec.curve)
+    equation, structure = spec.equation, structure_of(spec.curve)
+    for node in walk([*filter(None, [equation.right]), *process_nodes(equation.processes)]):
+        is_power = node.op == "exp" or (node.op == "pow" and node.args[0].op == "constant")
+        if is_power and names[0] in node.parameters and is_uniform(node, equation.treatments):
+            return True
     for role in (role for role in structure.roles if role.name in names):
         is_place = role.kind == "position" and role.reference.varies and role.factor.op != "log"
-        is_logarithm = (
-            role.factor.op in ("exp", "pow") and role.name in role.factor.args[-1].parameters
-        )
-        if is_logarithm or (not role.carrier.varies and (is_place or role.kind == "rate")):
+        if not role.carrier.varies and (is_place or role.kind == "rate"):
             return True
     return any(name in structure.periods for name in names)

@@ -98,7 +98,8 @@ def late_rows(spec: Specification, fits: Fits, frame: pd.DataFrame, groups: Arra
     if dependence := dependence_of(spec):
         ranges = dict(zip(spec.curve.columns, fits.ranges.transpose(1, 2, 0), strict=True))
         begin = ranges[time := str(dependence.time)][0, groups]
-        rows = pd.DataFrame(spec.matrix(frame, [time, *dependence.inputs])).groupby(groups)
+        rows = pd.DataFrame(spec.matrix(frame, [time, *dependence.inputs]))
+        rows = rows.groupby(spec.runs_of(frame, groups))
         (first, *lows), (_, *highs) = (rows.transform(how).to_numpy().T for how in ("min", "max"))
         begins_late = known & (first > latest_starts(spec, fits, time)[groups])
         for name, low, high in zip(dependence.inputs, lows, highs, strict=True):

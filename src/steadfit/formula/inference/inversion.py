@@ -23,7 +23,7 @@ from steadfit.formula.specification import Specification
 
 #: Gives the curve and the ends of its prediction band, shape (3, n), for n curves, sigmas and x.
 Band = Callable[[Array, Array, Array], Array]
-#: Each reading's group, sigma and y.
+#: Each reading's group or curve, sigma and y.
 Readings = tuple[Array, Array, Array]
 
 NEVER = "the curve never reaches this value"
@@ -57,35 +57,48 @@ _RESOLVED = 1e-3  # A root misses by more than this share of a cell's change onl
 
 
 def invert(
-    spec: Specification, fits: Fits, readings: Readings, sides: Array, lacking: Array, level: float
+    spec: Specification,
+    fits: Fits,
+    readings: Readings,
+    sides: Array,
+    lacking: Array,
+    level: float,
+    codes: Array,
 ) -> tuple[Array, Array]:
     """Read x off the fitted curve for each measured y (inverse prediction, or calibration).
 
     A grid brackets each x, which a root finder then refines. Return x and its interval, shape (3,
     n), and a text for each reading that says what is wrong, or "". `sides` marks censored readings,
     whose result has only one end: −1 for an upper limit, and 1 for a lower limit. `lacking` says
-    why a reading has no curve, or is "".
+    why a reading has no curve, or is "". `codes` (n, treatments) has each reading's levels.
     """
+    groups, _, y = readings
+    at = spec.curve.columns.index(spec.equation.variables[0])
+    kinds, which = np.unique(np.c_[groups, np.nan_to_num(codes)], axis=0, return_inverse=True)
+    readings = which.ravel(), *readings[1:]
+
+    def predict(curves: Array, x: Array) -> Prediction:
+        own = kinds[curves].T
+        return Prediction(spec, fits, own[0].astype(np.intp), np.insert(own[1:], at, x, axis=0))
 
     def band(curves: Array, sigmas: Array, x: Array) -> Array:
-        prediction = Prediction(spec, fits, curves, x[None])
+        prediction = predict(curves, x)
         ends = prediction.prediction_band(level, sigmas)
         if spec.loss.name == "binomial":  # With no trials it is a probability, which has no noise.
             ends = np.where(np.isnan(sigmas)[:, None], prediction.confidence_band(level), ends)
         return np.vstack([prediction.values(), ends.T])
 
-    groups, _, y = readings
     found = np.full((3, len(y)), np.nan)
-    flags = np.where(np.isnan(y), EMPTY, lacking).astype(object)
+    flags = np.where(np.isnan(y) | np.isnan(codes).any(axis=1), EMPTY, lacking).astype(object)
     rows = np.flatnonzero(flags == "")
     rows = rows[np.argsort(groups[rows], kind="stable")]
     with np.errstate(all="ignore"):
         for first in range(0, len(rows), _ROWS_AT_ONCE):
             part = rows[first : first + _ROWS_AT_ONCE]
-            ranges, own = fits.ranges[groups[part], 0], (values[part] for values in readings)
+            ranges, own = fits.ranges[groups[part], at], (values[part] for values in readings)
             found[:, part], flags[part] = _Scan.of(band, ranges, *own).results()
-    ends = fits.ranges[groups, 0].T
-    low, high = (Prediction(spec, fits, groups, end[None]).values() for end in ends)
+    ends = fits.ranges[groups, at].T
+    low, high = (predict(readings[0], end).values() for end in ends)
     sides = sides * np.nan_to_num(np.sign(high - low))  # A falling curve reverses a limit.
     found[0, sides != 0], found[1, sides < 0], found[2, sides > 0] = np.nan, -np.inf, np.inf
     return found, np.where(sides != 0, BOUND, flags)

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from steadfit.core.data.columns import unused_name
 from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import Node, apply, parameter
 from steadfit.formula.language.shapes import ShapeCall, numbered_name
+from steadfit.formula.language.treatments import by_level, is_uniform
 from steadfit.formula.specification import Specification
 
 _HALF_WIDTH = math.sqrt(2 * math.log(2))  # A Gaussian's half width at half height, in sigmas.
@@ -114,10 +116,12 @@ def peaks_of(spec: Specification) -> list[Peak]:
     """Return the formula's peaks as written, each with any constant factor or sign before it."""
     peaks = []
     for call in _resolved_calls(spec):
-        if call.kind == "peak":
-            height, centre, *_ = call.arguments
-            measures = {"centre": centre, "height": height, **_MEASURES[call.name](*call.arguments)}
-            peaks.append(Peak(call.name, call.node, measures))
+        for key, own in (
+            call.by_level(spec.equation.treatments).items() if call.kind == "peak" else ()
+        ):
+            height, centre, *_ = own.arguments
+            measures = {"centre": centre, "height": height, **_MEASURES[own.name](*own.arguments)}
+            peaks.append(Peak(own.name + key, own.node, measures))
     return peaks
 
 
@@ -144,21 +148,25 @@ def _quantities(calls: list[ShapeCall], equation: Equation) -> Measures:
         number, is_alone = kinds[:count].count(call.kind), kinds.count(call.kind) == 1
         for name, node in _MEASURES[call.name](*call.arguments).items():
             wanted = name if is_alone else numbered_name(name, number)
-            if name not in ("centre", "height") and node is not parameter(wanted):
-                taken = [*equation.parameters, *equation.definitions, *quantities]
-                quantities[unused_name(wanted, taken)] = node
+            for key, own in by_level(wanted, node, equation.treatments).items():
+                if name not in ("centre", "height") and own is not parameter(key):
+                    taken = [*equation.parameters, *equation.definitions, *quantities]
+                    quantities[unused_name(key, taken)] = own
     return quantities
 
 
 def doses(spec: Specification) -> set[Node]:
     """Return each Hill curve's EC50 and EC90, whose errors are symmetric on a log scale."""
-    curves = (call.arguments for call in _resolved_calls(spec) if call.name == "hill")
+    hills = (call for call in _resolved_calls(spec) if call.name == "hill")
+    curves = (
+        own.arguments for one in hills for own in one.by_level(spec.equation.treatments).values()
+    )
     return {node for arguments in curves for node in (arguments[2], *_hill(*arguments).values())}
 
 
 def widths(spec: Specification) -> set[Node]:
     """Return the widths of the formula's peaks, which are positive."""
-    return {spec.resolved(width) for call in spec.equation.shapes for width in call.widths}
+    return set(map(spec.resolved, spec.equation.widths))
 
 
 def _resolved_calls(spec: Specification) -> list[ShapeCall]:
@@ -173,15 +181,16 @@ def _resolved_calls(spec: Specification) -> list[ShapeCall]:
 def _measurable_calls(equation: Equation) -> list[ShapeCall]:
     """Return the formula's named shapes that have measures, such as an area or an EC90.
 
-    A shape's arguments must be the same in every row. A constant factor before a peak is folded
-    into its first argument.
+    A shape's arguments must be the same in every row of a level. A constant factor before a peak is
+    folded into its first argument.
     """
     right, calls = equation.right, []
+    is_constant = partial(is_uniform, treatments=equation.treatments)
     for call in equation.shapes:
-        if right and call.name in _MEASURES and not any(arg.varies for arg in call.arguments):
+        if right and call.name in _MEASURES and all(map(is_constant, call.arguments)):
             first, *rest = call.arguments
             (factor,) = gradient(right, [call.node])
-            if call.kind == "peak" and not factor.varies:
+            if call.kind == "peak" and is_constant(factor):
                 first = factor * first
             calls.append(ShapeCall(call.name, call.variable, (first, *rest)))
     return calls

@@ -27,6 +27,7 @@ from steadfit.formula.language.expression import (
     walk,
 )
 from steadfit.formula.language.inverses import solve_for
+from steadfit.formula.language.treatments import contrast_name
 
 Limits = tuple[float, float]
 UNBOUNDED = (-math.inf, math.inf)
@@ -73,6 +74,18 @@ class Reparameterisation:
                 key=lambda name: (name in kept, name in self.limits, name in self.starts),
             )
             self._impose(constraint._replace(node=node), order)
+
+    def relate(self, name: str, reference: str, by_ratio: bool) -> str:
+        """Replace a parameter by its ratio to another or its difference, and return that name."""
+        key = contrast_name(name, reference, by_ratio)
+        if by_ratio and self.limits.get(name) == (0, math.inf):
+            self.limits[key] = self.limits.pop(name)
+        if {name, reference} <= self.starts.keys() and self.starts[reference]:
+            own, other = self.starts[name], self.starts[reference]
+            self.starts[key] = own / other if by_ratio else own - other
+        base, contrast = parameter(reference), parameter(key)
+        self._eliminate(name, base * contrast if by_ratio else base + contrast, [key])
+        return key
 
     def keep_positive(self, widths: Sequence[Node]) -> None:
         """Keep these widths above zero, so that no bound or constraint is met by a change of sign.

@@ -90,6 +90,12 @@ class Equation:
         """Return the treatment of each parameter that has a value for each level, by plain name."""
         return {name: one for one in self.treatments for name in one.parameters}
 
+    @property
+    def widths(self) -> list[Node]:
+        """Return the widths of the formula's peaks, which are positive."""
+        calls = (own for call in self.shapes for own in call.by_level(self.treatments).values())
+        return list(dict.fromkeys(width for call in calls for width in call.widths))
+
     def levels_of(self, name: str) -> list[str]:
         """Return the parameters that a name stands for: one for each level, or else itself."""
         return own.names(name) if (own := self.indexed.get(name)) else [name]

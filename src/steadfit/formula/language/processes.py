@@ -94,6 +94,8 @@ class OdeSystem:
     anchor: float | None
     #: The inputs for which the text states one of the `INTERPOLATIONS`, each with that method.
     stated: tuple[tuple[str, str], ...] = ()
+    #: The treatments whose levels are each integrated from the initial values.
+    runs: tuple[str, ...] = ()
 
     @property
     def nodes(self) -> tuple[Node, ...]:
@@ -311,8 +313,12 @@ def row_dependence(processes: Iterable[Process], readings: Sequence[str]) -> Row
     for process in processes:
         if isinstance(process, Convolution):
             time, inputs = time or process.along, [*inputs, *columns_in(process.response)]
-        elif isinstance(process, OdeSystem) and len(columns_in(*process.nodes)) > 1:
-            time, inputs = process.along, [*inputs, *process.inputs]
+        elif (
+            isinstance(process, OdeSystem)
+            and len({*columns_in(*process.nodes)} - {*process.runs}) > 1
+        ):
+            time = process.along
+            inputs += [name for name in process.inputs if name not in process.runs]
             doses = [
                 own for one in process.doses if one.by_row for own in process.dose_markers(one)
             ]

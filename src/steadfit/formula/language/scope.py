@@ -24,7 +24,7 @@ from steadfit.formula.language.statements import (
     names_in,
     quote_name,
 )
-from steadfit.formula.language.treatments import Treatment, by_level
+from steadfit.formula.language.treatments import Treatment, by_level, is_uniform
 
 MAX_STATES = 50
 _MAX_WRITTEN_OUT = 100_000  # This counts operations with every definition inlined.
@@ -83,8 +83,11 @@ class Scope:
         """Return the real-valued definitions that depend on parameters and treatments alone."""
         found: dict[str, Node] = {}
         for name in self.defining:
-            is_uniform = set(self.defined[name].names("column")) <= self.treatments.keys()
-            if is_uniform and (node := lower_complex(self.defined[name])) and node.parameters:
+            if (
+                is_uniform(self.defined[name], self.treatments.values())
+                and (node := lower_complex(self.defined[name]))
+                and node.parameters
+            ):
                 found |= by_level(name, node, list(self.treatments.values()))
         return found
 

@@ -15,6 +15,7 @@ from steadfit.core.data.columns import unused_name
 from steadfit.core.errors import SteadfitError
 from steadfit.formula.language.expression import Node, apply, column, substitute
 from steadfit.formula.language.parsing import Function, parse_expression
+from steadfit.formula.language.treatments import Treatment, cells_of, specialise
 
 MAX_DEGREE = 20
 _WIDTHS = ("sigma", "gamma")  # A shape has the same curve for either sign of these.
@@ -53,6 +54,16 @@ class ShapeCall:
         """Return the arguments that are widths, unless they differ from row to row."""
         named = zip(SHAPES[self.name].parameters, self.arguments, strict=False)
         return [node for name, node in named if name in _WIDTHS and not node.varies]
+
+    @lru_cache(maxsize=64)  # noqa: B019
+    def by_level(self, treatments: tuple[Treatment, ...]) -> dict[str, "ShapeCall"]:
+        """Return the call at each level that its arguments depend on, by that level's suffix."""
+        return {
+            key: ShapeCall(
+                self.name, self.variable, tuple(specialise(a, cell) for a in self.arguments)
+            )
+            for key, cell in cells_of(self.arguments, treatments).items()
+        }
 
     @property
     def node(self) -> Node:

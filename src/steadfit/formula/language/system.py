@@ -70,7 +70,10 @@ def build_system(scope: Scope) -> tuple[list[Response], list[Process], tuple[str
     rates = rates and rates.map_nodes(partial(substitute, replacements=values))
     stated = _interpolations(scope, rates.inputs if rates else ())
     if rates:
-        processes.insert(0, rates := replace(rates, stated=stated))
+        steps = {name: "previous" for name in scope.treatments if name in rates.inputs}
+        runs = tuple(name for name, one in scope.treatments.items() if one.has_own_runs)
+        rates = replace(rates, stated=tuple((steps | dict(stated)).items()), runs=runs)
+        processes.insert(0, rates)
     written = _parameters_in_order(scope, responses, processes)
     if rates:
         processes[:1] = _drop_unused_states(rates, [response.right for response in responses])

@@ -45,6 +45,8 @@ class Treatment:
     parameters: tuple[str, ...] = ()
     #: Whether the fit is by groups that each have a single level, as subjects in a trial's arms do.
     between_groups: bool = False
+    #: Whether each level is a run of the rate equations of its own, from the initial values.
+    has_own_runs: bool = False
 
     @classmethod
     def of(cls, name: str, cells: pd.Series) -> Self:
@@ -153,6 +155,10 @@ def treatments_in(trees: Iterable[ast.expr]) -> dict[str, list[str]]:
     return found
 
 
+def contrast_name(name: str, reference: str, is_ratio: bool) -> str:
+    return f"{name}/{reference}" if is_ratio else f"{name} - {reference}"
+
+
 def plain_name(text: str) -> str:
     """Return a name such as Vm["high dose"] as results spell it, without the quotes."""
     if not ((found := _INDEXED.fullmatch(text.strip())) and found["name"]):
@@ -187,7 +193,7 @@ def specialise(root: Node, replacements: Mapping[Node, Node]) -> Node:
         is_zero = node.op == "mul" and ZERO in args
         return rebuilt.setdefault(node, ZERO if is_zero else apply(node.op, *args))
 
-    return rebuild(root)
+    return rebuild(root) if replacements else root
 
 
 def cells_of(roots: Iterable[Node], treatments: Sequence[Treatment]) -> dict[str, dict[Node, Node]]:
@@ -208,7 +214,12 @@ def cells_of(roots: Iterable[Node], treatments: Sequence[Treatment]) -> dict[str
 def by_level(name: str, node: Node, treatments: Sequence[Treatment]) -> dict[str, Node]:
     """Return a named quantity at each level that it depends on, as half_life[treated] is."""
     cells = cells_of([node], treatments)
-    return {name + key: specialise(node, cell) if cell else node for key, cell in cells.items()}
+    return {name + key: specialise(node, cell) for key, cell in cells.items()}
+
+
+def is_uniform(node: Node, treatments: Iterable[Treatment]) -> bool:
+    """Return whether an expression is the same in all rows that have the same levels."""
+    return not node.varies or set(node.names("column")) <= {one.column for one in treatments}
 
 
 def at_each_level(root: Node, treatments: Sequence[Treatment]) -> list[Node]:

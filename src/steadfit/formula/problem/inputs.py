@@ -27,7 +27,7 @@ from steadfit.formula.language.equation import Equation, linear_equation, parse_
 from steadfit.formula.language.statements import MAX_TEXT
 from steadfit.formula.problem.events import resolve_event
 from steadfit.formula.problem.left_out import LeftOut
-from steadfit.formula.problem.levels import read_levels
+from steadfit.formula.problem.levels import read_levels, switch_findings
 from steadfit.formula.problem.proportions import find_proportion
 from steadfit.formula.problem.specify import specify
 from steadfit.formula.settings import FormulaSettings, name_list, ordering_column, split_event
@@ -109,8 +109,9 @@ def read_inputs(settings: FormulaSettings, X: Any, y: Any, sample_weight: Any) -
         findings += notes
     if equation.treatments:
         readings = equation.targets if equation.responses else [observed]
-        treatments = read_levels(table, equation.treatments, readings, by)
+        treatments = read_levels(table, equation, readings, by)
         equation = parse_equation(formula, head, None if y is None else target, treatments)
+        findings += switch_findings(equation)
     if equation.processes:
         equation = equation.with_anchors(table.head.rename(columns={observed: equation.target}))
     noise = _resolve_noise(settings, sigma, x_sigma, table, equation, observed)

@@ -56,18 +56,27 @@ def assign_roles(spec: Specification) -> ParameterRoles:
     if not spec.curve.parameters:
         raise SteadfitError("Every parameter is fixed, so the groups have nothing to fit.")
     curve, shared, source = spec.curve, _shared_parameters(spec), setting("random")
-    matches = [(n, _LOGARITHM.fullmatch(n)) for n in name_list("random", spec.settings.random)]
     names = {
-        own: match
-        for name, match in matches
-        for own in known_parameters(match[1] if match else name, spec.equation, source)
+        own: is_log
+        for name, is_log in random_names(spec.settings).items()
+        for own in known_parameters(name, spec.equation, source)
     }
     if clash := [name for name in names if name in spec.fixed or name in curve.named(shared)]:
         raise SteadfitError(
             source + f" names {listed(clash)}, which is also shared or fixed. Choose one."
         )
     random, logs = curve.among(names), curve.among([name for name in names if names[name]])
+    # A group that has a single level can tell nothing of the others.
+    between = (one for one in spec.equation.treatments if one.between_groups)
+    levels = [own for one in between for name in one.parameters for own in one.names(name)]
+    shared = shared | (curve.among([*levels, *spec.contrasts]) & ~random & ~curve.given)
     return ParameterRoles(random, shared, logs | (random & (curve.lower == 0)))
+
+
+def random_names(settings: FormulaSettings) -> dict[str, bool]:
+    """Return the names in `random`, each with whether it is written as a logarithm."""
+    matches = [(n, _LOGARITHM.fullmatch(n)) for n in name_list("random", settings.random)]
+    return {(match[1] if match else name).strip(): bool(match) for name, match in matches}
 
 
 def _shared_parameters(spec: Specification) -> Array:

@@ -1,8 +1,8 @@
 """Building the curve to fit from a formula and its starts, bounds, fixed values and constraints."""
 
 import math
-import re
 from collections.abc import Collection, Mapping
+from copy import copy
 from dataclasses import replace
 from functools import lru_cache, partial
 from numbers import Real
@@ -31,11 +31,11 @@ from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import Node, constant, parameter, substitute
 from steadfit.formula.language.parsing import parse_constraint
 from steadfit.formula.language.priors import parse_prior
-from steadfit.formula.language.treatments import Treatment, cells_of, specialise
+from steadfit.formula.language.treatments import by_level, cells_of, specialise
 from steadfit.formula.noise.choices import choose_loss
 from steadfit.formula.problem.life import life_quantities, on_log_scale
-from steadfit.formula.problem.roles import shared_names
-from steadfit.formula.settings import FormulaSettings, name_list
+from steadfit.formula.problem.roles import random_names, shared_names
+from steadfit.formula.settings import FormulaSettings
 from steadfit.formula.specification import (
     KnownNoise,
     Specification,
@@ -75,9 +75,10 @@ def specify(
     settings = settings.resolved(**parameters.resolved, deadline=deadline)
     kept = []  # A constraint should leave the shared and the random parameters free.
     if settings.by is not None:
-        random = re.findall(r"\w+", " ".join(name_list("random", settings.random)))
-        kept = [*shared_names(equation, settings), *random]
+        kept = [*shared_names(equation, settings), *random_names(settings)]
+        kept = [own for name in kept for own in equation.levels_of(name)]
     unknowns, by_group = parameters.unknowns(kept), parameters.fixed_by_group
+    contrasts = _share_random_effects(equation, settings, unknowns)
     box = np.array([unknowns.limits.get(name, UNBOUNDED) for name in unknowns.free])
     start = np.array([unknowns.starts.get(name, math.nan) for name in unknowns.free], float)
     values = {key.name: node for key, node in unknowns.values.items()}
@@ -88,6 +89,10 @@ def specify(
     def specify_one(own: Equation, responses: tuple[Specification, ...] = ()) -> Specification:
         if own.right is not None:
             curve = _curve(own, unknowns, box, by_group, bool(equation.responses))
+            if own is equation and own.treatments:
+                curve = copy(curve)
+                curve.treatments = own.treatments
+                curve.plain = _plain_curves(own, parameters, curve)
         elif signature and not (eliminated or by_group or unknowns.inequalities):
             curve = FunctionCurve(signature, fixed, box, start)
         else:
@@ -110,6 +115,7 @@ def specify(
             parameters.by_group,
             responses,
             priors=parameters.priors,
+            contrasts=contrasts,
         )
 
     spec = specify_one(equation, tuple(map(specify_one, equation.responses)))
@@ -125,8 +131,24 @@ def specify(
         usual = life_quantities(equation, loss.distribution)
         derived = {name: spec.resolved(node) for name, node in usual.items()}
     for name, text in (settings.derived or {}).items():
-        derived[str(name)] = spec.quantity(text, known | derived)
+        node = spec.quantity(text, known | derived, by_level=True)
+        derived |= by_level(str(name), node, equation.treatments)
     return replace(spec, derived=derived)
+
+
+def _share_random_effects(
+    equation: Equation, settings: FormulaSettings, unknowns: Reparameterisation
+) -> dict[str, str]:
+    """Give the levels of a random parameter one random effect, and return their contrasts.
+
+    The first level is random, and each other differs from it by an amount that all groups share.
+    """
+    contrasts = {}
+    for name, is_log in random_names(settings).items():
+        first, *others = [own for own in equation.levels_of(name) if own in unknowns.free] or [""]
+        by_ratio = is_log or unknowns.limits.get(first, UNBOUNDED)[0] == 0
+        contrasts |= {unknowns.relate(other, first, by_ratio): first for other in others}
+    return contrasts
 
 
 def _curve(
@@ -144,11 +166,11 @@ def _curve(
     rights = [filled(one.right) for one in equation.each if one.right]
     proxy = filled(equation.proxy) if equation.proxy else rights[0]
     if not (equation.processes or equation.proxy or unknowns.inequalities or of_several):
-        names = tuple(unknowns.free), equation.columns
-        return _plain_curve(rights[0], *names, box.tobytes(), tuple(given), equation.treatments)
+        free = tuple(unknowns.free)
+        return _tape_curve(rights[0], free, equation.columns, box.tobytes(), tuple(given))
     from steadfit.formula.curves.systems import SystemCurve  # slow to import
 
-    curve = SystemCurve(
+    return SystemCurve(
         [with_barrier(right, unknowns.inequalities) for right in rights],
         [process.map_nodes(filled) for process in equation.processes],
         proxy,
@@ -157,23 +179,40 @@ def _curve(
         box,
         given,
     )
-    curve.treatments = equation.treatments
-    return curve
+
+
+def _plain_curves(
+    equation: Equation, given: "ParameterSpecification", curve: Curve
+) -> tuple[Curve, Curve] | None:
+    """Return what `Curve.plain` holds. They keep only the bounds and fixed values of all levels."""
+    plain = {own: name for name in equation.indexed for own in equation.levels_of(name)}
+    if given.by_group or not (curve.among(plain) & ~curve.linear).any():
+        return None
+    free, box, values = [], [], dict[Node, Node]()
+    for name in dict.fromkeys(plain.get(own, own) for own in equation.parameters):
+        ends = [
+            [given.fixed[own]] * 2 if own in given.fixed else given.limits.get(own, UNBOUNDED)
+            for own in equation.levels_of(name)
+        ]
+        low, high = np.min(ends), np.max(ends)
+        leaf = equation.indexed[name].choice(name) if name in equation.indexed else parameter(name)
+        values[leaf] = constant(low) if low == high else parameter(name)
+        free, box = free + [name] * bool(low < high), box + [(low, high)] * bool(low < high)
+    unknowns, common = Reparameterisation(free, {}, {}, values), set(free) - set(equation.indexed)
+    build = partial(_curve, equation, unknowns, np.array(box), of_several=bool(equation.responses))
+    return build(given=()), build(given=sorted(common))
 
 
 @lru_cache(maxsize=128)
-def _plain_curve(
+def _tape_curve(
     right: Node,
     free: tuple[str, ...],
     columns: tuple[str, ...],
     box: bytes,
     given: tuple[str, ...],
-    treatments: tuple[Treatment, ...],
 ) -> Curve:
     """Return a cached curve, so that fits of one formula share its derivatives and analysis."""
-    curve = TapeCurve(right, free, columns, np.frombuffer(box), given)
-    curve.treatments = treatments
-    return curve
+    return TapeCurve(right, free, columns, np.frombuffer(box), given)
 
 
 class ParameterSpecification:
@@ -254,7 +293,7 @@ class ParameterSpecification:
         ]
         if conditions := conditions + self.conditions:
             unknowns.impose(conditions, kept, untouched=self.by_group)
-        unknowns.keep_positive([width for call in self.equation.shapes for width in call.widths])
+        unknowns.keep_positive(self.equation.widths)
         return unknowns
 
     def _add_constraint(self, text: str) -> None:
@@ -272,8 +311,6 @@ class ParameterSpecification:
 
         relations = [
             (specialise(left, cell), relation, specialise(right, cell), suffix)
-            if cell
-            else (left, relation, right, "")
             for left, relation, right in parse_constraint(text, resolve)
             for suffix, cell in cells_of([left, right], self.equation.treatments).items()
         ]

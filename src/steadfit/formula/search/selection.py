@@ -9,7 +9,8 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import SEARCH_ROWS, TapeCurve
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.search.equivalents import distances
-from steadfit.formula.search.multistart import THOROUGH, SearchBudget, search
+from steadfit.formula.search.levels import level_starts
+from steadfit.formula.search.multistart import THOROUGH, SearchBudget, Shortlist, search
 from steadfit.formula.search.peak_order import (
     count_inversions,
     has_both_signs,
@@ -42,6 +43,7 @@ _CONTENDER = 1.5
 # A search's rounds times `integrated_size`: about half a minute of one core, without a clock.
 _SEARCH_WORK = 5000
 _INTEGRATED_DRAWS = 10  # To score a wild draw of rate equations costs as much as several steps.
+_MOST_DRAWN = 8  # Draws of more levels' parameters at once add nothing to a search of each level.
 _PEAK_SEARCH = replace(THOROUGH, attempts=1)
 # This keeps to a hint, and draws only what the hint lacks.
 _ONE_START = replace(THOROUGH, starts=1, patience=0, doubt_patience=0, attempts=1)
@@ -63,6 +65,19 @@ def thorough_budget(spec: Specification, n_experiments: int = 1) -> SearchBudget
     return replace(THOROUGH, draws=_INTEGRATED_DRAWS, rounds=rounds, shows_status=True)
 
 
+def search_by_level(
+    problem: LeastSquares, seed: int, budget: SearchBudget, hint: Array
+) -> Shortlist:
+    """Run the multistart, from the best fit that a search at each level of a treatment finds."""
+    if problem.curve.plain:
+        hint = level_starts(
+            problem, lambda part, own: search(part, seed, budget, own).params[:, 0], hint
+        )
+        if np.isfinite(hint).all() and (~problem.curve.linear).sum() > _MOST_DRAWN:
+            return Shortlist(hint[:, None], problem.measure(hint).cost[:, None])
+    return search(problem, seed, budget, hint)
+
+
 def search_minima(
     problem: LeastSquares, loss: Loss, seed: int, budget: SearchBudget, hint: Array
 ) -> Minima:
@@ -75,7 +90,7 @@ def search_minima(
 
     def search_on(rows: Batch, hint: Array) -> Minima:
         working = problem.on(rows)
-        found = search(working, seed, budget, hint)
+        found = search_by_level(working, seed, budget, hint)
         best = working.solve(found.params[:, 0], max_steps=_STEPS)
         close = found.cost[:, 1:] <= (best.cost * contender_ratio(problem))[:, None]
         kept = close & (found.cost[:, 1:] < np.inf)

@@ -1,6 +1,6 @@
 """What the search knows of a whole formula: its parameters' roles, its terms and its waves."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -71,7 +71,8 @@ def structure_of(curve: Curve) -> Structure:
     if curve.proxy is None:
         return Structure(tuple(map(Role.unknown, curve.named(~curve.linear))))
     linear = tuple(curve.named(curve.linear))
-    found = _merge([_analyse(one, linear) for one in at_each_level(curve.proxy, curve.treatments)])
+    levels = [_analyse(one, linear) for one in at_each_level(curve.proxy, curve.treatments)]
+    found = _merge(levels) if levels[1:] else levels[0]
     if curve.proxy is curve.expression:
         return found
     # A proxy lacks only a convolution's shift, and cannot place a jump.
@@ -87,11 +88,14 @@ def _merge(levels: list[Structure]) -> Structure:
     for one in levels:
         roles |= {role.name: role for role in one.roles if role.name not in roles}
         sizes |= {role.name: role for role in one.sizes}
+    # A term with a value for each level cannot change places with one that all levels share.
+    twins = dict.fromkeys(pair for one in levels for pair in one.twins)
+    uses = Counter(block for pair in twins for block in pair)
     return Structure(
         tuple(roles.values()),
         tuple(sizes.values()),
         tuple(dict.fromkeys(block for one in levels for block in one.blocks)),
-        tuple(dict.fromkeys(pair for one in levels for pair in one.twins)),
+        tuple(pair for pair in twins if uses[pair[0]] == uses[pair[1]]),
         tuple(dict.fromkeys(wave for one in levels for wave in one.plane_waves)),
         {name: period for one in levels for name, period in one.periods.items()},
         any(one.jumps for one in levels),

@@ -307,14 +307,15 @@ def _load_constants(job: Any, params: Any, event: int) -> None:
 
 
 @spliced
-def _begin(job: Any, first: int, end: int, out: Any, stride: int) -> None:
-    """Go to the first event of the rows' group, with every state zero and every result NaN."""
-    job.event = integers_at(job.edges)[integers_at(job.row_groups)[first]]
+def _begin(job: Any, run: int, out: Any, stride: int) -> None:
+    """Go to the first event of a run, with every state zero and every result NaN."""
+    job.event = integers_at(job.edges)[run]
     for i in range(job.length):
         work_vector(job, NOW)[i] = 0.0
-    for i in range(job.n * (1 + job.count)):
-        for row in range(first, end):
-            out[i * stride + row] = math.nan
+    for event in range(job.event, integers_at(job.edges)[run + 1]):
+        if integers_at(job.kind)[event] == Event.READING:
+            for i in range(job.n * (1 + job.count)):
+                out[i * stride + integers_at(job.row)[event]] = math.nan
     for i in range(job.n):
         doubles_at(job.peaks)[i] = doubles_at(job.unchecked)[i] = 0.0
     job.t, job.is_stiff, job.steps_unchecked, job.floor, job.next_switch = 0.0, False, 0, 0.0, 0.0
@@ -375,16 +376,20 @@ def _needs_another_pass(job: Any) -> bool:
 
 @pass_function
 def integrate(context: Any, params: Any, first: int, end: int, out: Any, stride: int) -> None:
-    """Integrate one group's trajectory. Rows that it does not reach within its steps get NaN."""
+    """Integrate one group's trajectories. A row that the steps do not reach gets NaN."""
     optimise_for_size()
     job = record_at(context, LAYOUT)
     group = integers_at(job.row_groups)[first]
-    _load_constants(job, params, integers_at(job.edges)[group])
-    for i in range(job.n):
-        doubles_at(job.ceilings)[i] = math.inf
-    last = integers_at(job.edges)[group + 1]
-    for _ in range(_MOST_PASSES):
-        _begin(job, first, end, out, stride)
-        _follow_schedule(job, last, out, stride)
-        if job.event < last or not _needs_another_pass(job):
-            break
+    for i in range(job.n * (1 + job.count)):
+        for row in range(first, end):
+            out[i * stride + row] = math.nan
+    for run in range(integers_at(job.runs)[group], integers_at(job.runs)[group + 1]):
+        _load_constants(job, params, integers_at(job.edges)[run])
+        for i in range(job.n):
+            doubles_at(job.ceilings)[i] = math.inf
+        last = integers_at(job.edges)[run + 1]
+        for _ in range(_MOST_PASSES):
+            _begin(job, run, out, stride)
+            _follow_schedule(job, last, out, stride)
+            if job.event < last or not _needs_another_pass(job):
+                break

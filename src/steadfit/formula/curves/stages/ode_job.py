@@ -19,7 +19,7 @@ LAYOUT = job_layout(
     # The program of the amounts, and (state, other state) of each entry. State n is the time.
     "amounts nonzeros n_nonzeros "
     # The schedule.
-    "time kind row state stop inputs edges row_groups readings "
+    "time kind row state stop inputs edges row_groups runs readings "
     # The times at which a rate may jump, and where they begin among the outputs of `amounts`.
     "switches n_switches first_switch "
     # The programs that bound the nonlinear tests and the states' tests, or 0 where there are none.

@@ -16,7 +16,7 @@ from steadfit.formula.curves.interpreter.instructions import VECTOR
 from steadfit.formula.curves.passes import CompiledPass, call, pass_function
 from steadfit.formula.curves.stages.integrator import integrate
 from steadfit.formula.curves.stages.ode_job import LAYOUT, VECTORS
-from steadfit.formula.curves.stages.schedule import Schedule
+from steadfit.formula.curves.stages.schedule import Events, Schedule
 from steadfit.formula.curves.stages.stage import Stage, bind_job, job_layout
 from steadfit.formula.curves.tape import Tape, record
 from steadfit.formula.language.automatic_differentiation import gradient
@@ -90,9 +90,19 @@ class Trajectories(Stage[OdeSystem]):
             values=values,
         )
 
+    def _events(self, batch: Batch) -> tuple[Events, Array]:
+        """Return the events of all runs, and the edges (groups + 1,) of each group's runs."""
+        if not self.process.runs:
+            return self.schedule.events(batch, self.nudged), np.arange(len(batch) + 1)
+        runs, order = batch.split([*map(self.columns.index, self.process.runs)])
+        events = self.schedule.events(runs, self.nudged)
+        is_reading = (events.kind < 0) & (events.row >= 0)
+        events.row[is_reading] = order[events.row[is_reading]]
+        return events, runs.edges.searchsorted(batch.edges)
+
     def _job(self, batch: Batch, by: tuple[str, ...], tolerance: float) -> CompiledPass:
         schedule, n = self.schedule, len(self.process.outputs)
-        events = batch.cached((schedule, self.nudged), partial(schedule.events, batch, self.nudged))
+        events, runs = batch.cached((schedule, self.nudged), partial(self._events, batch))
         tapes_by = partial(_tapes, self.process, self.parameters, self.columns, events.steady)
         tapes, jacobian = tapes_by(by), tapes_by(()).jacobian
         head, width = _padded(n), _padded(len(by))
@@ -112,6 +122,7 @@ class Trajectories(Stage[OdeSystem]):
             first_switch=(n + len(self.process.doses)) * (1 + len(by)),
             **events._asdict(),
             row_groups=batch.row_groups,
+            runs=runs,
             readings=batch.y,
             n=n,
             count=len(by),
