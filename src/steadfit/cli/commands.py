@@ -95,7 +95,7 @@ def _fit_and_report(
     Reading.only("all_sheets"),
     _FITTING,
     _LEVEL,
-    Outputs.only("params_out", "figure", *FIGURE_OPTIONS, "params_table"),
+    Outputs.only("params_out", "posterior", "draws", "figure", *FIGURE_OPTIONS, "params_table"),
 )
 def formula(
     source: TableArgument,

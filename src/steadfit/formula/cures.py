@@ -22,6 +22,7 @@ from steadfit.formula.inference.noise_covariance import PRICE
 from steadfit.formula.inference.sandwich import exceeds_sigma
 from steadfit.formula.inference.screening import FEW_ROWS
 from steadfit.formula.noise.values import NoiseValues
+from steadfit.formula.problem.events import ASSUMED_WEIBULL, FOUND_LOGNORMAL
 from steadfit.formula.problem.inputs import FitInputs
 from steadfit.formula.problem.roles import ParameterRoles
 
@@ -52,6 +53,8 @@ def with_faults_cured(attempt: Attempt, roles: ParameterRoles | None, seed: int)
     random effects, a wrong model of the noise biases the values too, so only a new fit will do.
     """
     refit, may_refit = partial(solve_again, roles, seed), attempt.spec.refits_noise
+    if attempt.flags("other_distribution") and ASSUMED_WEIBULL in attempt.inputs.findings:
+        attempt = _as_lognormal(attempt, refit)
     if may_refit and _sigma_is_too_small(attempt):
         # Groups may show together what none shows alone, and then none has a finding.
         why = [] if attempt.flags("misfit") else [SIGMA_TOO_SMALL]
@@ -66,6 +69,16 @@ def with_faults_cured(attempt: Attempt, roles: ParameterRoles | None, seed: int)
             if gain > PRICE * attempt.n_noises:
                 return _with_weights(drifting, refit)  # Drift can hide that the noise is uneven.
     return _with_term_for_uneven_noise(attempt, seed)
+
+
+def _as_lognormal(attempt: Attempt, refit: Callable[..., Attempt | None]) -> Attempt:
+    """Return the fit with lognormal lives, if all groups together are likelier that way."""
+    findings = [one for one in attempt.inputs.findings if one != ASSUMED_WEIBULL]
+    bare = attempt._replace(inputs=attempt.inputs._replace(findings=findings))
+    other = refit(bare, FOUND_LOGNORMAL, loss="lognormal")
+    return (
+        other if other and deviance_of(other.solution) < deviance_of(attempt.solution) else attempt
+    )
 
 
 def _with_weights(attempt: Attempt, refit: Callable[..., Attempt | None]) -> Attempt:

@@ -86,7 +86,7 @@ class GroupedFit(FormulaFit):
         """Return those of these quantities that hold no parameter of each group's own."""
         curve, population = self.spec.curve, self.population
         return {
-            name: population.quantity(curve, self.roles, self.nodes[name], level)
+            name: population.quantity(curve, self.roles, self.nodes[name], level, self.fits)
             for name in names
             if population and not self.roles.own[curve.among(self.nodes[name].parameters)].any()
         }

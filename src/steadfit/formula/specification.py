@@ -36,7 +36,7 @@ from steadfit.formula.language.processes import columns_in, process_nodes
 from steadfit.formula.language.statements import quote_name
 from steadfit.formula.language.treatments import plain_name
 from steadfit.formula.noise.losses import Loss
-from steadfit.formula.problem.life import with_lives_named
+from steadfit.formula.problem.life import unit_counts, with_lives_named
 from steadfit.formula.settings import FormulaSettings
 from steadfit.formula.solvers.irls import STEP_LIMIT
 
@@ -307,7 +307,10 @@ class Specification:
         x = self.inputs(frame)
         observed, auxiliary = self.loss.read(frame, self.observed, x)
         observed, weight = self.noise.proportions(frame, observed), 1 / self.noise.sigmas(frame)
-        if self.noise.weight is not None:
+        counts = None
+        if self.noise.weight is not None and self.loss.is_life:
+            counts = unit_counts(frame[self.noise.weight])
+        elif self.noise.weight is not None:
             weight = weight * np.sqrt(weights_of(frame[self.noise.weight]))
         usable = ~np.isnan(observed)
         for values in (*x.T, *auxiliary.T):
@@ -348,6 +351,8 @@ class Specification:
         is_even = self.noise.sigma is None and self.noise.weight is None and not self.noise.trials
         weights = np.empty((len(y), 0)) if is_even else np.full(len(y), weight)[:, None]
         rows = Observations(x, y, weights, index, auxiliary)
+        if counts is not None:
+            return rows.take(np.arange(len(y)).repeat(counts * usable))
         return rows if np.count_nonzero(usable) == len(y) else rows.take(usable)
 
     def check_sizes(self, batch: Batch) -> None:

@@ -156,6 +156,14 @@ class Outputs(Settings):
         "Write the parameters and derived quantities with intervals, one row a group.",
         section=OUTPUT,
     )
+    posterior: Path | None = declare(
+        None,
+        OutputTable(),
+        "Posterior",
+        "Write draws from the posterior, and print their quantiles.",
+        section=OUTPUT,
+    )
+    draws: int = declare(4000, Count(), "Draws", "How many for --posterior.", section=OUTPUT)
     params_table: Path | None = declare(
         None,
         PaperTableFile(),

@@ -31,6 +31,8 @@ def write_outputs(outcome: Outcome, outputs: Outputs) -> Summary:
         model.save(outputs.save)
     if outputs.params_out:
         _write_table(outputs.params_out, model.parameter_table(**level))
+    if outputs.posterior:
+        summary = _write_posterior(outputs.posterior, model, outputs.draws, summary)
     if outputs.draw_out:
         _write_table(outputs.draw_out, _draw_rows(model, outputs.n_samples))
     if data and outputs.out:
@@ -88,6 +90,15 @@ def add_reading_account(summary: Summary, data: Data) -> Summary:
 def _write_table(path: Path, table: pd.DataFrame) -> None:
     with tables.open_writer(path) as writer:
         writer.write(table)
+
+
+def _write_posterior(path: Path, model: Any, draws: int, summary: Summary) -> Summary:
+    """Write a formula's draws, and return the summary with their quantiles and any warning."""
+    from steadfit.formula.posterior.draws import draw_posterior  # Other models never need it.
+
+    found = draw_posterior(model.fitted, draws)
+    _write_table(path, found.draws)
+    return summary.extended(found.findings, {"posterior": found.data()}, [found.grid()])
 
 
 def _predict_rows(

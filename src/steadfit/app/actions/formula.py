@@ -10,6 +10,7 @@ from steadfit.app.actions.outcomes import Request, outcome_actions
 from steadfit.app.actions.scripts import Script, filled_in
 from steadfit.app.actions.views import summary_view
 from steadfit.core.compute.threads import thread_count
+from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import quietly
 from steadfit.formula.language.equation import parse_equation
 from steadfit.formula.language.shapes import SHAPES
@@ -97,6 +98,16 @@ def parameters(request: Request, context: Context) -> dict[str, Any]:
     return {}
 
 
+def posterior(request: Request, context: Context) -> dict[str, Any]:
+    """Write draws from the posterior. A download cannot carry a warning, so one refuses it."""
+    outcome = _fit_once(request, context).outcome
+    summary = write_outputs(outcome, Outputs(posterior=context.file(request["format"])))
+    for finding in summary.findings:
+        if finding.code in ("improper_posterior", "chains_not_mixed"):
+            raise SteadfitError(finding.message)
+    return {}
+
+
 def shapes(request: Request, context: Context) -> dict[str, Any]:
     return {
         "shapes": [{"name": name, "about": shape.description} for name, shape in SHAPES.items()]
@@ -116,6 +127,7 @@ ACTIONS = {
     "fit": fit,
     "figure": figure,
     "parameters": parameters,
+    "posterior": posterior,
     "shapes": shapes,
     **outcome_actions(lambda request, context: _fit_once(request, context).outcome),
 }

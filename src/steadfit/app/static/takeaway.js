@@ -84,6 +84,7 @@ export function takeAway({ worker, request, result, axes }) {
     downloads("The rows with their results", worker, asking("results"), `${name}-results`, ["csv", "xlsx"]),
     paper &&
       downloads("The parameters in full", worker, asking("parameters"), `${name}-parameters`, ["csv", "xlsx"]),
+    paper && downloads("Draws from the posterior", worker, asking("posterior"), `${name}-posterior`, ["csv", "xlsx"]),
     downloads("The model, to use again", worker, asking("model"), "model", ["steadfit"]),
     h(
       ".downloads",

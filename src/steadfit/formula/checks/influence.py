@@ -49,6 +49,7 @@ def check_influential_outliers(context: CheckContext) -> Iterator[Flag]:
     """Flag the rows that lie far from the curve and sway it, and give the values without them."""
     loss = context.residuals.loss
     is_squared = loss.is_plain or replace(loss, censoring=None, x_errors=None).is_plain
+    is_squared = is_squared and not loss.is_life
     if context.samples.stream or not is_squared or context.residuals.params.size == 0:
         return
     # The screen reads the fit itself, in which limits keep the curve from bending to an outlier.

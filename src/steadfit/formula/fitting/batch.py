@@ -23,6 +23,7 @@ from steadfit.formula.checks.convergence import (
 from steadfit.formula.checks.goodness_of_fit import check_side_bands, check_signal
 from steadfit.formula.checks.identifiability import check_identifiability
 from steadfit.formula.checks.influence import check_influential_outliers
+from steadfit.formula.checks.life import check_life_data
 from steadfit.formula.checks.noise_model import check_noise_model
 from steadfit.formula.checks.priors import check_priors
 from steadfit.formula.checks.residual_patterns import check_residual_patterns
@@ -70,6 +71,7 @@ _CHECKS = (
     check_known_noise,
     check_influential_outliers,
     check_residual_patterns,
+    check_life_data,
     check_sigmoid_coverage,
     check_system,
     check_noise_model,

@@ -51,6 +51,10 @@ def extra_sum_of_squares_test(
     extra, determined = costs[0].sum() - separate, np.minimum(batch.sizes, size).sum()
     df1, df2 = determined - count * (size - n_shared) - n_shared, len(batch.y) - determined
     loss, dispersion = separately.loss, 1.0
+    if loss.is_life:  # With the failures as the rows, this is the exact test for lognormal lives.
+        at_joint, n_failed = Residuals.at(problem, spec.loss, joint), loss.is_exact(batch).sum()
+        ratio = 2 * (separately.likelihood.log_factors - at_joint.likelihood.log_factors).sum()
+        return FTest(*map(float, f_test(np.expm1(ratio / n_failed), df1, 1, n_failed - determined)))
     if loss.counts:
         dof, totals = batch.sizes - np.minimum(batch.sizes, size), Totals.of(spec, separately)
         dispersion = noise_variance(loss, totals, dof, 0 * dof, pooled=True)[0][0]

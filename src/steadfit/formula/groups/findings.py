@@ -31,6 +31,10 @@ _EXCESS_VARIANCE = 50  # A group with this many times the usual variance does no
 _FAMILYWISE_ERROR = 0.005  # The probability of a false alarm in the whole table.
 #: What each significance test warns of, by the code of its finding.
 TESTED = {
+    "changing_shape": "a shape that changes",
+    "life_misfit": "failures that do not follow the distribution",
+    "other_distribution": "a likelier distribution",
+    "prior_conflict": "rows that contradict a prior",
     "influential_outlier": "an outlier",
     "lack_of_fit": "a curve that misses the replicates' means",
     "misfit": "more scatter than the known noise",

@@ -23,6 +23,7 @@ from steadfit.formula.inference.goodness import Totals
 from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import Node, evaluate, walk
 from steadfit.formula.noise.losses import Likelihood
+from steadfit.formula.problem.life import NOISE_SCALE, is_positive
 from steadfit.formula.problem.roles import ParameterRoles
 from steadfit.formula.solvers.least_squares import covariance_roots
 from steadfit.formula.solvers.records import assemble_groups, select_groups
@@ -90,19 +91,28 @@ class Population:
         return cls(params, root, between, correlations(covariance), is_correlated, dof, deviance)
 
     @np.errstate(all="ignore")
-    def quantity(self, curve: Curve, roles: ParameterRoles, node: Node, level: float) -> Quantity:
+    def quantity(
+        self, curve: Curve, roles: ParameterRoles, node: Node, level: float, fits: Fits
+    ) -> Quantity:
         """Return an expression of the population's values, with its error by the delta method.
 
         The interval is symmetric in the logarithm for a product or ratio of log-normal parameters.
         """
         named, used = curve.by_name(self.params[None]), curve.among(node.parameters)
-        nodes = node, *gradient(node, curve.named(used))
-        value, *slopes = (np.asarray(evaluate(one, named, {})).item() for one in nodes)
+        nodes, first = (
+            (node, *gradient(node, [NOISE_SCALE, *curve.named(used)])),
+            fits.fitted.argmax(),
+        )
+        scale = {NOISE_SCALE.name: fits.quality.noise[first]}
+        value, by_scale, *slopes = (np.asarray(evaluate(one, named, scale)).item() for one in nodes)
         stderr = float(lengths(np.array([slopes]) @ self.root[used])[0])
+        if node.varies:  # It is a life or a shape, and so holds the noise's scale.
+            with_scale = np.dot(slopes, np.nanmean(fits.scale_covariance, axis=0)[:-1][used])
+            stderr = float(fits.with_scale_error(stderr, with_scale, by_scale, first))
         dof = self.dof[used].min(initial=np.inf)
         reach = special.stdtrit(dof, (1 + level) / 2) * stderr * np.array([-1, 1])
         is_product = all(one.op in _PRODUCTS for one in walk([node]) if one.parameters)
-        is_factor = is_product and roles.logs[used].any()
+        is_factor = is_positive(node) if node.varies else is_product and roles.logs[used].any()
         ends = np.sort(value * np.exp(reach / value)) if is_factor else value + reach
         return Quantity(value, stderr, *ends.tolist())
 

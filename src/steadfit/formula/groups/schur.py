@@ -26,6 +26,7 @@ from steadfit.formula.solvers.irls import (
     REWEIGHTINGS,
     SETTLED,
     Minima,
+    extrapolate,
 )
 from steadfit.formula.solvers.least_squares import LeastSquares, Solutions
 from steadfit.formula.solvers.residuals import Residuals
@@ -43,8 +44,9 @@ def minimise_jointly(problem: LeastSquares, loss: Loss, shared: Array, params: A
 
     Under a loss other than least squares, this is repeated until the weights converge (IRLS).
     """
+    steps = np.zeros(params.shape)
     for _ in range(REWEIGHTINGS):
-        working = Residuals.at(problem, loss, params).working
+        working = (current := Residuals.at(problem, loss, params)).working
         found, finished = _solve_jointly(working, shared, params)
         before, after = (working.trial(one).residuals for one in (params, found.params))
         params, least = found.params, SETTLED * (after @ after) + working.rounding_cost.sum()
@@ -52,6 +54,7 @@ def minimise_jointly(problem: LeastSquares, loss: Loss, shared: Array, params: A
             break
         if loss.is_plain or not np.sum((after - before) ** 2) > least:
             return found
+        params, steps = extrapolate(current, params, steps)
     return Minima.of(params, np.full(len(params), Status.STEP_LIMIT))
 
 

@@ -1,7 +1,7 @@
 """What is kept of each group's fit, and the quantities that follow from it."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -96,7 +96,7 @@ class Fits:
         return Estimates(value, np.where(np.isfinite(value), stderr, np.nan), slopes)
 
     def with_scale_error(
-        self, stderr: Array, covariance: Array, slope: Array, groups: Array | slice = slice(None)
+        self, stderr: Any, covariance: Array, slope: Array, groups: Any = slice(None)
     ) -> Array:
         """Return the error of a quantity that also has this `slope` in the noise's scale.
 

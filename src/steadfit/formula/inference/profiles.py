@@ -29,7 +29,7 @@ _NEAREST, _JUMP = 0.3, 0.25
 _TRIES = 60
 # A penalty's weight, against the data's own. A stiffer one would slow the solver on a curved path.
 _STIFFNESS = 10.0
-_STEPS, _REWEIGHTINGS = 50, 20
+_STEPS, _REWEIGHTINGS = 50, 100
 _SETTLED = 1e-6  # A refit has ended when a step gains less than this many variances.
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -52,6 +52,10 @@ class Posterior(NamedTuple):
     def quantiles(self) -> dict[str, list[float]]:
         """Return each column's median, between the ends of its 95% credible interval."""
         return {name: np.quantile(one, _QUANTILES).tolist() for name, one in self.draws.items()}
+
+    def data(self) -> dict[str, Any]:
+        checks = {"r_hat": self.r_hat, "effective_size": self.effective_size}
+        return {"levels": _QUANTILES, "quantiles": self.quantiles(), **checks}
 
     def grid(self) -> Grid:
         rows = [[name, *(number(one, 4) for one in own)] for name, own in self.quantiles().items()]

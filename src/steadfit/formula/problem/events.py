@@ -14,6 +14,16 @@ from steadfit.formula.noise.censored import FAILED, SURVIVED, event_codes
 from steadfit.formula.settings import FormulaSettings, split_event
 
 _EVENT = setting("event")
+ASSUMED_WEIBULL = note(
+    "life_data",
+    "The lives were fitted as Weibull, and the formula is the life by which 63% fail. The other "
+    "usual choice is " + setting("loss", "lognormal") + ".",
+)
+FOUND_LOGNORMAL = note(
+    "life_data",
+    "The lives are far likelier to be lognormal than Weibull, so they were fitted as such, and the "
+    "formula is their median. To override that, give " + setting("loss", "weibull") + ".",
+)
 # In a column of such a name, some programs mark a failure by 1, and others a survivor.
 _EITHER_WAY = ("cens", "susp", "surviv", "alive", "running", "runout")
 
@@ -51,9 +61,7 @@ def resolve_event(settings: FormulaSettings, table: Table) -> tuple[FormulaSetti
             columns=[name],
         )
     if settings.loss is None:
-        message = "The lives were fitted as Weibull, and the formula is their scale. The other "
-        advice = "usual choice is " + setting("loss", "lognormal") + "."
-        findings.append(note("life_data", message + advice, columns=[name]))
+        findings.append(ASSUMED_WEIBULL)
     event = f"{name} {relation} {value}" if relation else name
     return settings.resolved(event=event, loss=settings.loss or "weibull"), findings
 

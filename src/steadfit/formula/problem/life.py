@@ -8,12 +8,16 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
+import pandas as pd
 from scipy import special
 
 from steadfit.core.data.columns import find_column
+from steadfit.core.data.targets import weights_of
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
 from steadfit.core.text import listed, quoted
+from steadfit.core.types import Array
 from steadfit.formula.language.equation import Equation
 from steadfit.formula.language.expression import (
     ONE,
@@ -31,6 +35,7 @@ from steadfit.formula.noise.distributions import NORMAL, Distribution
 NOISE_SCALE = column("\0noise scale")
 #: The percentages that have failed by the lives that are reported unasked.
 USUAL_LIVES = (10, 50)
+_MOST_UNITS = 5_000_000  # Each becomes a row.
 _LIFE = re.compile(r"(?<![\w`.])B(\d+(?:\.\d+)?)(?![\w.])(?:\s*\(([^()]*)\))?")
 
 
@@ -73,6 +78,17 @@ def _split_exponent(node: Node) -> tuple[Node, Node]:
         return node, ZERO
     (first, above), (second, below) = map(_split_exponent, node.args)
     return apply(node.op, first, second), above + below if node.op == "mul" else above - below
+
+
+def unit_counts(weights: pd.Series) -> Array:
+    """Return a life test's weights as what they are there: the number of units in each row."""
+    counts = np.nan_to_num(weights_of(weights))
+    if (counts % 1).any() or counts.sum() > _MOST_UNITS:
+        raise SteadfitError(
+            "For life data, " + setting("sample_weight") + " is the number of units in each row. "
+            f"Give whole numbers that add up to {_MOST_UNITS:,} at most."
+        )
+    return counts.astype(np.intp)
 
 
 def life_quantities(equation: Equation, distribution: Distribution) -> dict[str, Node]:

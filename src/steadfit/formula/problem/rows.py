@@ -283,7 +283,7 @@ def _sort_into_groups(
         rows = rows._replace(label=keyed[rows.label])
     else:
         rows = spec.prepare(frame, by_position=True)
-    is_whole = len(rows.y) == len(codes) and not spec.responses
+    is_whole = len(rows.y) == len(codes) and not (spec.responses or spec.loss.is_life)
     row_groups = codes if is_whole else codes[rows.label]
     # Rows mostly come in runs of one group.
     runs = np.append(0, np.flatnonzero(row_groups[1:] != row_groups[:-1]) + 1)[: len(row_groups)]

@@ -16,6 +16,8 @@ REWEIGHTINGS = 100
 SETTLED = 1e-12  # Reweighting stops when the curve's squared change is this share of the cost.
 _SAME = 1e-4  # Two solutions of one minimum may differ by this share of a parameter's value.
 _HALVINGS = 5
+# Steps that shrink by no more than this ratio are extrapolated, by at most one of these factors.
+_SLOW, _LEAPS = 0.5, (100, 5)
 _ROUNDING = 1e-12  # A rise by this share of the cost may be only rounding.
 
 
@@ -120,11 +122,13 @@ def reweighted_least_squares(
         return fits
     params, status = fits.params.copy(), fits.status.copy()
     active, before = np.flatnonzero(status != Status.INVALID), np.full(len(status), np.inf)
+    steps = np.zeros(params.shape)
     for _ in range(REWEIGHTINGS):
         if len(active) == 0:
             break
         current = Residuals.at(problem.take(active), loss, params[active])
-        params[active], change = _irls_step(current, held, tolerance)
+        moved, change = _irls_step(current, held, tolerance)
+        params[active], steps[active] = extrapolate(current, moved, steps[active])
         status[active] = np.where(change > SETTLED, Status.STEP_LIMIT, Status.CONVERGED)
         # Below some size a change is only rounding, and stops shrinking.
         going = (change > tolerance) & ((change > SETTLED) | (change < before[active]))
@@ -147,6 +151,34 @@ def _irls_step(old: Residuals, held: Array | None, tolerance: float) -> tuple[Ar
         new = old.moved(np.where(worse[:, None], (new.params + old.params) / 2, new.params))
     shifts = rows.weighted(rows.filtered(new.trial.fitted - old.trial.fitted))
     return new.params, (rows.group_sum(shifts**2) - working.rounding_cost) / solved.cost
+
+
+def extrapolate(old: Residuals, new: Array, last: Array) -> tuple[Array, Array]:
+    """Return the parameters to go on from after a step to `new`, and the `last` step for next time.
+
+    Where most readings are limits, the curve and the noise's scale are all but confounded, so steps
+    that refit them in turn shrink slowly and by a steady ratio. Aitken's method leaps to their sum.
+    """
+    loss, curve, step = old.loss, old.problem.curve, new - old.params
+    if not (loss.censoring and loss.is_likelihood) or loss.is_known:
+        return new, step
+
+    def total(values: Array) -> Array:
+        return values.sum(keepdims=True) if loss.is_pooled else values
+
+    along = np.matvec(old.normal_equations.curvature, last)
+    ratio = total(np.vecdot(step, along)) / total(np.vecdot(last, along))
+    if not (is_slow := ratio > _SLOW).any():
+        return new, step
+    for most in _LEAPS:
+        far = old.params + step / np.maximum(1 - ratio, 1 / most)[:, None]
+        there = Residuals.at(old.problem, loss, np.clip(far, curve.lower, curve.upper))
+        gain = total(there.likelihood.log_factors - old.likelihood.log_factors)
+        leaps = (is_slow & (gain > 0))[:, None]
+        new, last = np.where(leaps, there.params, new), np.where(leaps, np.nan, last)
+        if not (is_slow := is_slow & ~(gain > 0)).any():
+            break
+    return new, np.where(np.isnan(last), 0, step)
 
 
 def compare_costs(problem: LeastSquares, loss: Loss, new: Array, old: Array) -> tuple[Array, Array]:

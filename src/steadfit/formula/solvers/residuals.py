@@ -321,6 +321,9 @@ class ResidualSums(NamedTuple):
     def of(cls, residuals: Residuals) -> "ResidualSums":
         squares, working = residuals.squares, residuals.working
         residual_dof = working.batch.sizes - residuals.params.shape[1] + 0.0
+        if residuals.loss.is_life:  # The working residuals of lives say nothing of the fit.
+            dof = np.maximum(residual_dof, 1)
+            return cls(dof, dof, np.zeros(len(dof)), residual_dof)
         return cls(squares.cost, squares.constant_cost, working.rounding_cost, residual_dof)
 
     def worse_than_usual(self) -> Array:

@@ -94,7 +94,24 @@ def _describe_single_fit(fit: FormulaFit) -> tuple[str, dict[str, Any], list[Sec
     if (test := FTest(*(float(values[0]) for values in fit.fits.quality.lack_of_fit))).p >= 0:
         data["lack_of_fit"] = test._asdict()
         sections.append(Facts("", {"Lack of fit, against the replicates": test.text()}))
-    return _answer(spec, parameters, measures), data, sections
+    answer = _life_answer(spec, derived) + _answer(spec, parameters, measures)
+    return answer, data, sections
+
+
+def _life_answer(spec: Specification, derived: dict[str, Quantity]) -> str:
+    """Return the sentences that open a life test's summary: its quantiles, and then its shape."""
+    if not spec.loss.is_life or spec.responses:
+        return ""
+    (name, shape), *others = ((name, derived[name]) for name in spec.derived)
+    lives = [
+        f"{name} is {number(one.value, 3)} (95% interval {number(one.lower, 3)} "
+        f"to {number(one.upper, 3)})"
+        for name, one in others
+        if spec.derived[name].varies
+    ]
+    kind = "Weibull" if spec.loss.name == "weibull" else spec.loss.name
+    answer = f"The lives are {kind}, with {estimates_text({name: shape}, spec)}. "
+    return f"{listed(lives, quote=False)}. {answer}" if lives else answer
 
 
 def _answer(spec: Specification, parameters: dict[str, Quantity], measures: dict[str, Any]) -> str:
@@ -188,6 +205,11 @@ def _quality_sections(fit: FormulaFit, measures: Mapping[str, Any]) -> list[Sect
         "degrees of freedom": measures["dof"],
         f"R²{of_left}": number(measures["r2"], 6),
     }
+    if spec.loss.is_life:  # Survivors have no residual, so R² and the like say nothing.
+        facts = {
+            "rows": measures["n_rows"],
+            "log-likelihood": f"{-fit.fits.quality.deviance[0] / 2:,.2f}",
+        }
     if spec.loss.name != SQUARED.name:
         facts["loss"] = spec.loss.name
     if statistic in measures:
@@ -203,6 +225,7 @@ def _quality_sections(fit: FormulaFit, measures: Mapping[str, Any]) -> list[Sect
         "MAPE": _percent(measures["mape"]),
         **{f"{p}th percentile error": _percent(measures[f"percentile_{p}"]) for p in PERCENTILES},
     }
+    workings = {} if spec.loss.is_life else workings
     if not math.isnan(measures["aic"]):
         workings |= {"AIC": f"{measures['aic']:,.1f}", "BIC": f"{measures['bic']:,.1f}"}
     if "steps" in measures:
