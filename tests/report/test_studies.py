@@ -209,3 +209,16 @@ def test_the_table_of_lives_has_the_shape_and_each_loads_quantiles():
     law = stats.weibull_min(first_number(rows["shape"][0]), scale=np.exp(a + 2 * b))
     assert [*map(first_number, rows["2"])] == pytest.approx([15, *law.ppf([0.1, 0.5])], rel=0.01)
     assert not any(name.startswith("R²") for name in rows)
+
+
+def test_the_pairs_of_a_posterior_mark_its_quantiles_and_leave_out_what_is_fixed():
+    z = stats.norm.ppf(np.linspace(0, 1, 1001)[1:-1])
+    draws = pd.DataFrame({"a": z, "fixed": 1.0, "k": np.exp(2 * z)})
+    of_a, pair, of_k = report.pairs_figure(draws).axes
+    marks = [line.get_xdata()[0] for line in of_a.lines]
+    assert marks == pytest.approx([-1.96, 0, 1.96], abs=0.02)
+    np.testing.assert_array_equal(pair.lines[0].get_xydata(), draws[["a", "k"]])
+    assert (pair.get_xlabel(), pair.get_ylabel()) == ("a", "k")
+    assert (pair.get_xscale(), pair.get_yscale(), of_k.get_xscale()) == ("linear", "log", "log")
+    with pytest.raises(SteadfitError, match="draws that vary"):
+        report.pairs_figure(draws[["fixed"]])

@@ -1,3 +1,4 @@
+from .pairs import pairs_figure as pairs_figure
 from .paper import figure_format as figure_format
 from .paper import paper_figure as paper_figure
 from .paper import paper_table as paper_table

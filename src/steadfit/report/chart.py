@@ -106,8 +106,7 @@ class Chart:
         excluded = list(filter(None, (one.left_out_readings(left_out) for one in responses)))
         chart = cls.of_responses(responses, groups, excluded, log_x=log_x, log_y=log_y)
         chart = replace(
-            chart,
-            series=chart.series if for_panels else chart.series[:MAX_SERIES],
+            chart if for_panels else chart.legible(),
             n_series=len(chart.series) + len(responses) * (fit.n_groups - len(groups)),
             n_groups=fit.n_groups,
             group_names=[one.name for one in fit.first_groups(_MAX_GROUP_NAMES) if fit.is_grouped],
@@ -158,6 +157,7 @@ class Chart:
             first.residual_name,
             first.by,
             first.conditions,
+            n_series=len(series),
             x_choices=list(dict.fromkeys(name for one in responses for name in one.columns)),
         )
 
@@ -185,6 +185,10 @@ class Chart:
         both = (Readings.unfitted(one, one[y], {}) for one in (table, left_out) if one is not None)
         kept, *excluded = (one.take(~np.isnan(one.x(x) + one.y)) for one in both)
         return cls(x, y, *_scales([kept, *excluded], x, log_x, log_y), [Series("", kept)], excluded)
+
+    def legible(self) -> Self:
+        """Return the chart with only as many series as their colours tell apart."""
+        return replace(self, series=self.series[:MAX_SERIES])
 
     def panels(self) -> dict[str, Self]:
         """Return a chart for each group, by its name, or for each series if there are no groups."""

@@ -102,7 +102,8 @@ def paper_figure(
     Figure
         A Matplotlib figure, which is not registered with pyplot.
     """
-    format = None if path is None else figure_format(path)
+    if path is not None:
+        figure_format(path)
     contents = ReportContents.of(model, table, y)
     if not contents.is_formula:
         raise SteadfitError("A figure for a paper needs a fitted formula.")
@@ -115,10 +116,15 @@ def paper_figure(
         draw = _draw_panels if is_crowded else _draw_figure
         draw = _draw_probability if chart.kind == "probability" else draw
         figure = draw(chart, label(x_label, LONGEST_AXIS_LABEL), label(y_label, LONGEST_AXIS_LABEL))
-        plot = Plot("fit", "", "", figure)
-    if path is not None and format:
+    return finish_figure(figure, path)
+
+
+def finish_figure(figure: Figure, path: PathLike | None) -> Figure:
+    """Keep a figure's names from being read as mathematics, and write it if there is a path."""
+    plot = Plot("fit", "", "", figure)
+    if path is not None:
         with atomic_write(path) as draft:
-            draft.write_bytes(render_plot(plot, format))
+            draft.write_bytes(render_plot(plot, figure_format(path)))
     return figure
 
 

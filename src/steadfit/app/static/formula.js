@@ -195,7 +195,7 @@ function rangeTest(column, low, high) {
   return `${rounded(low)} <= ${spelt(column)} <= ${rounded(high)}`;
 }
 
-function captionOf({ kind, series, n_series, n_points }) {
+function captionOf({ kind, series, n_series, n_groups, n_points }) {
   const shown = series.reduce((sum, one) => sum + one.x.length, 0);
   const bands =
     series.length === 1 && kind === "curve"
@@ -203,7 +203,8 @@ function captionOf({ kind, series, n_series, n_points }) {
       : "Bands: 95% for each curve.";
   return [
     series.some((one) => one.curve?.confidence[0].some((end) => end != null)) && bands,
-    n_series > series.length && `Shown: the worst ${series.length} of ${counted(n_series, "curve")}.`,
+    n_series > series.length &&
+      `Shown: the ${n_groups > series.length ? "worst" : "first"} ${series.length} of ${counted(n_series, "curve")}.`,
     shown < n_points &&
       `Shown: ${shown.toLocaleString("en")} of ${counted(n_points, "point")}, with those that stand apart.`,
   ]

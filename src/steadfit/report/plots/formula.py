@@ -54,10 +54,12 @@ def formula_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) 
         groups = sorted(fit.worst_groups(_MAX_GROUPS))
         log_y = False if first.has_peaks and not fit.is_grouped else None
         charts = [
-            Chart.of_responses([one], groups, log_y=log_y, n_points=_CURVE_POINTS)
+            Chart.of_responses([one], groups, log_y=log_y, n_points=_CURVE_POINTS).legible()
             for one in fit.responses[:_MAX_RESPONSES]
         ]
         yield from _fit_plot(fit, charts)
+        if charts[0].n_series > MAX_SERIES:
+            charts = list(map(Chart.of_residuals, fit.responses[:_MAX_RESPONSES]))
     else:
         charts = [Chart.of_residuals(first if first.columns else _by_row(first))]
         if first.columns and not fit.is_grouped:
@@ -101,7 +103,9 @@ def _fit_plot(fit: FitView, charts: Sequence[Chart]) -> Iterator[Plot]:
     if first.has_peaks and trace and not (fit.is_grouped or first.is_system):
         _draw_peaks(grid[0], trace.x, *first.peaks(trace.x))
         caption += " Each peak is drawn alone on the dashed baseline, and numbered as in the table."
-    if fit.n_groups > _MAX_GROUPS:
+    if (count := charts[0].n_series) > len(series):
+        caption += f" These are the first {len(series)} of {count:,} curves."
+    elif fit.n_groups > _MAX_GROUPS:
         caption += f" These are the worst {_MAX_GROUPS} groups."
     if len(fit.responses) > _MAX_RESPONSES:
         caption += f" These are the first {_MAX_RESPONSES} responses."
@@ -140,7 +144,7 @@ def _partial_effects_plot(response: Response) -> Plot:
     figure, grid = drawing.new_panels(min(len(names), _MAX_COLUMNS), height=2.6, share_y=True)
     crowd = len(shown.readings) * len(grid)
     for axes, name in zip(grid, names, strict=False):
-        chart = Chart.of_responses([shown.partial_effect(name)], [Group()], log_y=False)
+        chart = Chart.of_responses([shown.partial_effect(name)], [Group()], log_y=False).legible()
         draw_fit(axes, chart, max_ticks=4, crowd=crowd, error_bars=False, prediction_band=False)
         axes.set(xlabel=label(name, 28), ylabel="")
     figure.supylabel(label(response.name), size=9)
@@ -151,6 +155,8 @@ def _partial_effects_plot(response: Response) -> Plot:
         caption += "their medians. Each point is the curve plus one row's residual."
     else:
         caption += "the middle of their ranges."
+    if chart.n_series > MAX_SERIES:
+        caption += f" These are the first {MAX_SERIES} of {chart.n_series:,} curves."
     if len(names) > len(grid):
         caption += f" These are the first {len(grid)} of {len(names)} columns."
     return Plot("fit", "The fit", caption, figure)

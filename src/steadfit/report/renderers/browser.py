@@ -24,6 +24,7 @@ def chart_view(chart: Chart, causes: pd.Series) -> dict[str, Any]:
         "x_choices": list(chart.x_choices),
         "legend_title": label(chart.legend_title),
         "n_series": chart.n_series,
+        "n_groups": chart.n_groups,
         "x": {"name": label(chart.x_name, LONGEST_AXIS_LABEL), **vars(chart.x_scale)},
         "y": {"name": label(chart.y_name, LONGEST_AXIS_LABEL), **vars(chart.y_scale)},
         "y_ticks": dict(chart.y_ticks),
