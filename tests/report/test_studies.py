@@ -107,6 +107,7 @@ def test_of_more_groups_than_a_page_holds_the_panels_run_from_the_best_to_the_wo
 def test_a_complex_response_is_a_round_arc_above_the_axis(sign):
     z = 20 + 1 / (1j * (w := np.logspace(0, 4, 20)) * 1e-4 + 1 / 100)
     table = pd.DataFrame({"w": w, "p": noisy(z.real, 0.01), "q": float(f"{sign}1") * z.imag})
+    table.index //= 2
     text = f"Z = 20 + 1/(1j*w*1e-4 + 1/R); q = {sign}imag(Z); p = real(Z)"
     model = FormulaRegressor(text).fit(table)
     axes = report.paper_figure(model, table).axes[0]

@@ -106,8 +106,9 @@ def _fitted_readings(
     if isinstance(x_sigma, str):
         x_sigma = table.get(x_sigma, np.nan)
     readings = Readings.unfitted(inputs, pd.Series(observed), spec.settings.censored or {})
-    if y is None and spec.loss.censoring:  # A column of events may say which readings are limits.
-        readings = replace(readings, sides=spec.loss.censoring.read(table, spec.observed)[1])
+    if spec.loss.censoring:  # A column of events may say which readings are limits.
+        whole = table if y is None else table.assign(**{spec.observed: y})
+        readings = replace(readings, sides=spec.loss.censoring.read(whole, spec.observed)[1])
     readings = replace(
         readings,
         y=spec.noise.proportions(table, readings.y),

@@ -217,7 +217,7 @@ class Chart:
             rest = name.removeprefix(imag.name)
             if rest == name or not (across := named.get(real.name + rest)):
                 continue
-            rows = across.readings.inputs.index.get_indexer_for(up.readings.inputs.index)
+            rows = _row_labels(across.readings).get_indexer(_row_labels(up.readings))
             both, x = up.readings.take(rows >= 0), across.readings.y[rows[rows >= 0]]
             both = replace(both, inputs=both.inputs.assign(**{real.name: x}), y=sign * both.y)
             trace = None
@@ -298,6 +298,12 @@ def _without_bands(series: Series) -> Series:
     if series.population and series.trace:
         return replace(series, trace=Trace.plain(series.trace.x, series.trace.y))
     return series
+
+
+def _row_labels(readings: Readings) -> pd.Index:
+    """Return the rows' labels, each with a count that tells apart those that repeat."""
+    labels = readings.inputs.index.to_flat_index().to_series()
+    return pd.MultiIndex.from_arrays([labels.array, labels.groupby(level=0).cumcount().array])
 
 
 def _joined(*names: str) -> str:
