@@ -94,6 +94,12 @@ def test_the_command_writes_both(steadfit_command, examples, tmp_path, suffix, s
     assert all(one.replace("±", r"$\pm$") in table.read_text() for one in estimates)
 
 
+def test_the_command_draws_the_pairs_of_a_posterior(steadfit_command, examples, tmp_path):
+    flags = "--pairs", tmp_path / "pairs.svg", "--draws", "200"
+    assert steadfit_command("formula", examples / "assay.csv", RATE, *flags)[0] == 0
+    assert {"Vm", "K"} <= {*re.findall(">([^<]*)</text>", (tmp_path / "pairs.svg").read_text())}
+
+
 def test_rows_that_are_left_out_are_stated_and_drawn(steadfit_command, assay, examples, tmp_path):
     flags = "--leave-out", "1,4", "--leave-out", "conc > 2", "--figure", tmp_path / "f.svg"
     _, out, _ = steadfit_command("formula", examples / "assay.csv", RATE, "--json", *flags)
@@ -109,6 +115,7 @@ def test_rows_that_are_left_out_are_stated_and_drawn(steadfit_command, assay, ex
     [
         (["--figure", "f.jpg"], ".png, .svg or .pdf"),
         (["--params-table", "t.doc"], ".tex"),
+        (["--figure", "f.png", "--x", "well"], "no axis 'well'. Its axes, for --x, are 'conc'"),
         (["--x-label", "x"], "--x-label needs --figure"),
         (["--params-table", "t.html", "--report", "t.html"], "already reads or writes"),
         (["--figure", "absent/f.png"], "folder does not exist"),

@@ -95,7 +95,8 @@ def _fit_and_report(
     Reading.only("all_sheets"),
     _FITTING,
     _LEVEL,
-    Outputs.only("params_out", "posterior", "draws", "figure", *FIGURE_OPTIONS, "params_table"),
+    Outputs.only("params_out", "posterior", "draws"),
+    Outputs.only("figure", *FIGURE_OPTIONS, "params_table", "pairs"),
 )
 def formula(
     source: TableArgument,

@@ -163,7 +163,7 @@ class Outputs(Settings):
         "Write draws from the posterior, and print their quantiles.",
         section=OUTPUT,
     )
-    draws: int = declare(4000, Count(), "Draws", "How many for --posterior.", section=OUTPUT)
+    draws: int = declare(4000, Count(), "Draws", "How many from the posterior.", section=OUTPUT)
     params_table: Path | None = declare(
         None,
         PaperTableFile(),
@@ -176,6 +176,13 @@ class Outputs(Settings):
         FigureFile(),
         "Figure",
         "Draw the curve over its residuals, as .png, .svg or .pdf.",
+        section=_PAPER,
+    )
+    pairs: Path | None = declare(
+        None,
+        FigureFile(),
+        "Pairs",
+        "Draw the pairs of the posterior, as .png, .svg or .pdf.",
         section=_PAPER,
     )
     x: str | None = declare(

@@ -31,8 +31,8 @@ def write_outputs(outcome: Outcome, outputs: Outputs) -> Summary:
         model.save(outputs.save)
     if outputs.params_out:
         _write_table(outputs.params_out, model.parameter_table(**level))
-    if outputs.posterior:
-        summary = _write_posterior(outputs.posterior, model, outputs.draws, summary)
+    if outputs.posterior or outputs.pairs:
+        summary = _write_posterior(outputs, model, summary)
     if outputs.draw_out:
         _write_table(outputs.draw_out, _draw_rows(model, outputs.n_samples))
     if data and outputs.out:
@@ -92,12 +92,15 @@ def _write_table(path: Path, table: pd.DataFrame) -> None:
         writer.write(table)
 
 
-def _write_posterior(path: Path, model: Any, draws: int, summary: Summary) -> Summary:
-    """Write a formula's draws, and return the summary with their quantiles and any warning."""
+def _write_posterior(outputs: Outputs, model: Any, summary: Summary) -> Summary:
+    """Write the draws or their pairs, and return the summary with their quantiles and warnings."""
     from steadfit.formula.posterior.draws import draw_posterior  # Other models never need it.
 
-    found = draw_posterior(model.fitted, draws)
-    _write_table(path, found.draws)
+    found = draw_posterior(model.fitted, outputs.draws)
+    if outputs.posterior:
+        _write_table(outputs.posterior, found.draws)
+    if outputs.pairs:
+        report.pairs_figure(found.draws, outputs.pairs)
     return summary.extended(found.findings, {"posterior": found.data()}, [found.grid()])
 
 

@@ -99,9 +99,10 @@ def parameters(request: Request, context: Context) -> dict[str, Any]:
 
 
 def posterior(request: Request, context: Context) -> dict[str, Any]:
-    """Write draws from the posterior. A download cannot carry a warning, so one refuses it."""
-    outcome = _fit_once(request, context).outcome
-    summary = write_outputs(outcome, Outputs(posterior=context.file(request["format"])))
+    """Write the draws or their pairs. A download cannot carry a warning, so one refuses it."""
+    outcome, path = _fit_once(request, context).outcome, context.file(request["format"])
+    is_table = request["format"] in ("csv", "xlsx")
+    summary = write_outputs(outcome, Outputs(posterior=path) if is_table else Outputs(pairs=path))
     for finding in summary.findings:
         if finding.code in ("improper_posterior", "chains_not_mixed"):
             raise SteadfitError(finding.message)

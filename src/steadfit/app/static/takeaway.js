@@ -85,6 +85,7 @@ export function takeAway({ worker, request, result, axes }) {
     paper &&
       downloads("The parameters in full", worker, asking("parameters"), `${name}-parameters`, ["csv", "xlsx"]),
     paper && downloads("Draws from the posterior", worker, asking("posterior"), `${name}-posterior`, ["csv", "xlsx"]),
+    paper && downloads("The posterior's pairs", worker, asking("posterior"), `${name}-pairs`, FIGURES),
     downloads("The model, to use again", worker, asking("model"), "model", ["steadfit"]),
     h(
       ".downloads",
