@@ -158,3 +158,11 @@ def test_a_treatment_is_a_covariate_of_a_population():
     assert model.loglik_ == pytest.approx(-214.3195, abs=1e-3)
     assert model.population["a[Female]"] == pytest.approx(16.340625 + 1.032102, rel=1e-5)
     assert model.fitted.level_tests["b"].statistic == pytest.approx(6.217427, rel=1e-3)
+
+
+def test_a_fit_by_groups_tests_each_shared_parameter_by_itself(alba):
+    text = HERBICIDES.replace("[Herbicide]", "")
+    model = fit_groups(text, alba, "Herbicide", ["bottom", "top", "b"], loss="squared")
+    assert model.f_test_.p == pytest.approx(0.051, abs=5e-4)
+    assert model.fitted.shared_tests["b"][1:] == pytest.approx((7.1618, 1, 62, 0.009515), rel=1e-4)
+    assert "b (p = 0.0095)" in model.summary().answer

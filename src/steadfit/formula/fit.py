@@ -78,6 +78,7 @@ def fit_formula(inputs: FitInputs) -> tuple[FormulaFit, list[Finding], Array]:
             population=solution.population,
             warnings=warned_groups(flags, len(fits)),
             test=solution.test,
+            shared_tests=solution.shared_tests,
         )
     else:
         errors = None if kept else percentile_errors(spec, rows.batch, fits.params)

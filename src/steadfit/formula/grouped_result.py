@@ -21,6 +21,7 @@ from steadfit.formula.groups.population import Population, PopulationResult
 from steadfit.formula.groups.variance_components import random_effects
 from steadfit.formula.inference.bands import Prediction
 from steadfit.formula.inference.fits import Fits, Quantity, ratios
+from steadfit.formula.inference.nested_tests import NestedTest
 from steadfit.formula.inference.noise_values import pooled_noise
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.problem.roles import DoseScale, ParameterRoles
@@ -43,6 +44,8 @@ class GroupedFit(FormulaFit):
     warnings: Mapping[str, Array]
     #: The F-test of the shared parameters against separate values, if any are shared.
     test: FTest | None
+    #: If several are shared, the test of each one while the others stay shared.
+    shared_tests: Mapping[str, NestedTest]
 
     @cached_property
     def curves(self) -> Fits:

@@ -85,6 +85,7 @@ def fit_state(fit: FormulaFit) -> State:
         "warnings": fit.warnings,
         "population": population,
         "f_test": fit.test and list(fit.test),
+        "shared_tests": {name: list(test) for name, test in fit.shared_tests.items()},
     }
 
 
@@ -129,6 +130,7 @@ def restore_fit(state: State, version: int, settings: FormulaSettings) -> Formul
         population=population,
         warnings={code: checked_array(hit, (len(keys),), "b") for code, hit in warned.items()},
         test=state["f_test"] and FTest(*map(float, state["f_test"])),
+        shared_tests=_restore_tests(state.get("shared_tests", {})),
     )
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from steadfit import FitWarning, SteadfitError
+from steadfit import FitWarning, FormulaRegressor, SteadfitError
 from steadfit.formula.export import WRITERS, Program
 from steadfit.formula.language.parsing import FUNCTIONS
 from steadfit.formula.language.statements import quote_name
@@ -162,3 +162,18 @@ def test_special_functions_go_to_python_and_are_refused_where_they_are_lacking(s
     with pytest.raises(SteadfitError, match="C has no function erfcx") as caught:
         WRITERS["c"](Program.of(fit))
     assert caught.value.settings == {"to": "python"}
+
+
+def test_each_language_gives_a_level_its_own_curve(table, tmp_path):
+    rows = pd.concat([table.assign(drug="a b", y=2 * table["y"]), table.assign(drug='"c"')])
+    model = FormulaRegressor("y = hill(x, low, top[drug], ec50, 2)", loss="squared").fit(rows)
+    assert model.used_columns == ["drug", "x"]
+    new = pd.DataFrame({"drug": ['"c"', "a b"], "x": [0.5, 0.0]})
+    assert_allclose(run_python(model)(new["drug"], new["x"]), expected := model.predict(new))
+    in_c = run_c(model, tmp_path)
+    assert_allclose([in_c(1.0, 0.5), in_c(0.0, 0.0), in_c(2.0, 0.5)], [*expected, np.nan])
+    text = WRITERS["excel"](Program.of(model))
+    for (level, x), value in zip(new.to_numpy(), expected, strict=True):
+        own = text.replace('EXACT(A2,"a b")', f"A2={int(level == 'a b')}")
+        own = own.replace('EXACT(A2,"""c""")', f"A2={int(level != 'a b')}").replace("NA()", "0")
+        assert Sheet(own, {"A2": 1, "B2": x}).value() == pytest.approx(value)

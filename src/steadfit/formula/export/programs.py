@@ -18,7 +18,7 @@ from steadfit.core.text import printable
 from steadfit.core.types import Array
 from steadfit.formula.curves.interpreter.elementary import FADDEEVA_SCALE, FADDEEVA_SERIES
 from steadfit.formula.export import systems
-from steadfit.formula.export.languages import EXCEL, PYTHON, C, export_advice
+from steadfit.formula.export.languages import EXCEL, EXCEL_LENGTH, PYTHON, C, export_advice
 from steadfit.formula.grouped_result import GroupedFit
 from steadfit.formula.inference.history import dependence_of, dosed_groups, latest_starts
 from steadfit.formula.language.equation import Equation
@@ -34,8 +34,10 @@ from steadfit.formula.language.expression import (
     walk,
 )
 from steadfit.formula.language.processes import process_nodes, row_dependence
+from steadfit.formula.language.treatments import Treatment, specialise
 from steadfit.formula.model import FormulaModel
 
+_EXCEL_LEVELS = 56  # Excel nests 64 calls, and the curve needs some.
 # The exported Python code uses these names, so no column or parameter may take them.
 _MODULE_NAMES = ["np", "special", "float", "group", "PARAMETERS", "__debug__", "results"]
 _PYTHON_RESERVED = [
@@ -43,6 +45,7 @@ _PYTHON_RESERVED = [
     *_MODULE_NAMES,
     "INITIAL_TIME",
     "LATEST_START",
+    "LEVELS",
     *systems.RESERVED,
 ]
 
@@ -83,6 +86,10 @@ class Program:
         """Return a separate single-response `Program` for each column that the model predicts."""
         return [replace(self, equation=one) for one in self.equation.each]
 
+    @property
+    def treatments(self) -> list[Treatment]:
+        return [one for one in self.equation.treatments if one.column in self.equation.columns]
+
     def uses(self, *ops: str) -> bool:
         inner = process_nodes(self.equation.processes)
         return any(node.op in ops for node in walk([self.prediction, *inner]))
@@ -115,9 +122,17 @@ def python_source(program: Program) -> str:
     inputs = [names[column(name)] for name in equation.columns]
     parameters = [names[parameter(name)] for name in equation.parameters]
     rows = [f"[{', '.join(map(PYTHON.number, row))}]" for row in program.values]
+    levels = {
+        one.column: {
+            c if one.is_numeric else n: c
+            for n, c in zip(one.levels, one.codes.tolist(), strict=True)
+        }
+        for one in program.treatments
+    }
     latest = list(map(PYTHON.number, program.latest_starts))
     body = [
         f"[{', '.join(parameters)}] = np.array(PARAMETERS{'[group]' if program.by else ''})",
+        *_level_lines(program, names),
         *(f"{name} = np.asarray({name}, dtype=float)" for name in inputs),
         *(line for process in equation.processes for line in systems.solver_lines(process, names)),
         *["require_dose(doses)"] * program.needs_doses,
@@ -135,6 +150,7 @@ def python_source(program: Program) -> str:
         f"FORMULA = {equation.text!a}",
         *[f"BY = {tuple(program.by)!a}"] * bool(program.by),
         f"COLUMNS = {equation.columns!a}",
+        *[f"LEVELS = {levels!a}"] * bool(levels),
         *[f"RESPONSES = {tuple(equation.targets)!a}"] * bool(equation.responses),
         "PARAMETERS = " + _by_group(program, rows),
         *(["LATEST_START = " + _by_group(program, latest)] if latest else []),
@@ -146,6 +162,18 @@ def python_source(program: Program) -> str:
         *systems.solver_sources(equation.processes),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _level_lines(program: Program, names: dict[Node, str]) -> list[str]:
+    """Return the code that turns levels into codes. An unknown level raises a KeyError."""
+    lines = []
+    for one in program.treatments:
+        name = names[column(one.column)]
+        lines.append(f"{name} = np.vectorize(LEVELS[{one.column!a}].__getitem__, [float])({name})")
+        if one.has_own_runs:
+            message = f"Each level of {one.column} is a run of its own, so give one at a time."
+            lines += [f"if np.ptp({name}):", f"    raise ValueError({message!a})"]
+    return lines
 
 
 def _by_group(program: Program, values: Sequence[str]) -> str:
@@ -208,6 +236,12 @@ def c_source(program: Program) -> str:
         *table,
         *(f"/* {name} is the column {_c_comment(text)}. */" for name, text in inputs.items()),
     ]
+    unknown = []
+    for treatment in program.treatments:
+        name, codes = names[column(treatment.column)], list(map(C.number, treatment.codes))
+        pairs = zip(codes, map(_c_comment, treatment.levels), strict=True)
+        lines += [f"/* {name} is {code} for the level {level}. */" for code, level in pairs]
+        unknown.append(f"if ({' && '.join(f'{name} != {code}' for code in codes)}) return NAN;")
     for number, one in enumerate(program.each, 1):
         steps, result = C.print_expression(one.prediction, names)
         leaves = set(walk([one.prediction]))
@@ -217,7 +251,10 @@ def c_source(program: Program) -> str:
         values = [f"const double {n} = {v};" for n, v in (known | steps).items() if n not in unused]
         lines += [f"\n/* The response {_c_comment(one.equation.target)}. */"] * bool(suffix)
         lines += [f"double predict{suffix}({', '.join(arguments) or 'void'})", "{"]
-        lines += [*(f"    {line}" for line in [*checks, *values, f"return {result};"]), "}"]
+        lines += [
+            *(f"    {line}" for line in [*checks, *unknown, *values, f"return {result};"]),
+            "}",
+        ]
     return "\n".join(lines) + "\n"
 
 
@@ -276,6 +313,28 @@ def _excel_formula(program: Program, group: int) -> str:
     values = zip(program.equation.parameters, program.values[group], strict=True)
     curve = substitute(program.prediction, {parameter(n): constant(v) for n, v in values})
     cells = {column(name): cell for name, cell in excel_cells(program, group).items()}
+    return "=" + _excel_by_level(curve, cells, program.treatments)
+
+
+def _excel_by_level(curve: Node, cells: dict[Node, str], treatments: list[Treatment]) -> str:
+    """Return a formula that chooses the curve of the level in each treatment's cell."""
+    if not treatments:
+        return _excel_curve(curve, cells)
+    (one, *others), code = treatments, EXCEL.nan
+    cell = cells[leaf := column(one.column)]
+    for level, value in reversed([*zip(one.levels, one.codes, strict=True)]):
+        text = printable(level).replace('"', '""')
+        test = f"{cell}+0={EXCEL.number(value)}" if one.is_numeric else f'EXACT({cell},"{text}")'
+        own = _excel_by_level(specialise(curve, {leaf: constant(value)}), cells, others)
+        code = f"IF({test},{own},{code})"
+    if len(code) > EXCEL_LENGTH or len(one.levels) > _EXCEL_LEVELS:
+        raise SteadfitError(
+            "A cell cannot hold so many levels. " + export_advice("python", "c") + "."
+        )
+    return code
+
+
+def _excel_curve(curve: Node, cells: dict[Node, str]) -> str:
     code = EXCEL.print_expression(curve, cells)[1]
     # Excel has no infinity, which a Hill curve needs at x = 0, so such a value is written out.
     for leaf, cell in cells.items():
@@ -284,7 +343,7 @@ def _excel_formula(program: Program, group: int) -> str:
             inner = [evaluate(node, {}, {leaf.name: np.float64(0)}) for node in curve.order]
             if np.isinf(inner).any():
                 code = f"IF({cell}=0,{EXCEL.number(at_zero.value)},{code})"
-    return "=" + code.replace(" ", "")
+    return code.replace(" ", "")
 
 
 def _excel_text(text: str) -> str:

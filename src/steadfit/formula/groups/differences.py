@@ -7,10 +7,13 @@ from scipy import special
 
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import setting
-from steadfit.core.text import listed
+from steadfit.core.text import listed, quoted
 from steadfit.core.types import Array
 from steadfit.formula.fitting.batch import BatchMinima, Coupling, examine
+from steadfit.formula.groups.schur import minimise_jointly, shared_coupling
+from steadfit.formula.inference.fits import Fits
 from steadfit.formula.inference.goodness import Totals, noise_variance
+from steadfit.formula.inference.nested_tests import NestedTest, nested_test
 from steadfit.formula.inference.noise_size import robust_squares
 from steadfit.formula.inference.rao_scott import corrected_test
 from steadfit.formula.inference.replicates import FTest, f_test
@@ -18,6 +21,7 @@ from steadfit.formula.noise.losses import Loss
 from steadfit.formula.search.multistart import THOROUGH
 from steadfit.formula.search.samples import Samples
 from steadfit.formula.search.strategy import (
+    THOROUGH_GROUPS,
     SearchResult,
 )
 from steadfit.formula.solvers.batched_lm import Status
@@ -31,6 +35,7 @@ from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.specification import Specification
 
 _CLEAR, SIGNIFICANT = 0.005, 0.05  # The p-values that earn a warning, and a note.
+_MOST_TESTED = 6  # Each test of one shared parameter is another joint fit.
 
 
 def extra_sum_of_squares_test(
@@ -48,7 +53,9 @@ def extra_sum_of_squares_test(
     fits = (joint, separate_fits, part_groups(problem, spec.loss, joint))
     costs = np.array([separately.moved(params).cost for params in fits])
     separate = costs.min(axis=0).sum()
-    extra, determined = costs[0].sum() - separate, np.minimum(batch.sizes, size).sum()
+    # A group can determine no parameter of a level that it lacks.
+    sizes = np.minimum(batch.sizes, size - lacking_levels(problem).sum(axis=1))
+    extra, determined = costs[0].sum() - separate, sizes.sum()
     df1, df2 = determined - count * (size - n_shared) - n_shared, len(batch.y) - determined
     loss, dispersion = separately.loss, 1.0
     if loss.is_life:  # With the failures as the rows, this is the exact test for lognormal lives.
@@ -56,7 +63,7 @@ def extra_sum_of_squares_test(
         ratio = 2 * (separately.likelihood.log_factors - at_joint.likelihood.log_factors).sum()
         return FTest(*map(float, f_test(np.expm1(ratio / n_failed), df1, 1, n_failed - determined)))
     if loss.counts:
-        dof, totals = batch.sizes - np.minimum(batch.sizes, size), Totals.of(spec, separately)
+        dof, totals = batch.sizes - sizes, Totals.of(spec, separately)
         dispersion = noise_variance(loss, totals, dof, 0 * dof, pooled=True)[0][0]
     if spec.variance_known and not dispersion > 1:
         f = extra / df1 if df1 > 0 else np.nan
@@ -67,6 +74,40 @@ def extra_sum_of_squares_test(
         separate = robust_squares(spec, separately)
     separate = np.maximum(separate, problem.rounding_cost.sum())
     return FTest(*map(float, f_test(extra, df1, separate, df2)))
+
+
+def lacking_levels(problem: LeastSquares) -> Array:
+    """Return the parameters (groups, p) that belong to a level which the group does not have."""
+    curve, batch = problem.curve, problem.batch
+    lacking = np.zeros((len(batch), len(curve.parameters)), bool)
+    for one in curve.treatments:
+        for name in one.parameters:
+            for own, code in zip(one.names(name), one.codes, strict=True):
+                is_seen = batch.group_max(batch.x[curve.columns.index(one.column)] == code)
+                lacking |= np.outer(~is_seen, curve.among([own]))
+    return lacking
+
+
+def tests_of_each(
+    spec: Specification, problem: LeastSquares, shared: Array, joint: Fits, overall: FTest
+) -> dict[str, NestedTest]:
+    """Test each shared parameter by itself, against a fit in which the others are still shared.
+
+    Among very many groups, that is worth its time only if the `overall` test finds a difference.
+    """
+    names, tests, batch = spec.curve.named(shared), {}, problem.batch
+    is_wanted = len(batch) <= THOROUGH_GROUPS or overall.p < SIGNIFICANT
+    for name in names if is_wanted and 1 < len(names) <= _MOST_TESTED else ():
+        rest = shared & ~(own := spec.curve.among([name]))
+        freed = minimise_jointly(problem, spec.loss, rest, joint.params)
+        coupling = shared_coupling(Residuals.at(problem, spec.loss, freed.params), rest)
+        minima = BatchMinima(
+            spec, Samples(batch, batch), problem, SearchResult.of(freed), 0, coupling
+        )
+        if (found := examine(minima, checks=())) and len(found.fits) == len(joint):
+            df = round(np.sum(joint.quality.residual_dof - found.fits.quality.residual_dof))
+            tests[name] = nested_test(spec, joint, found.fits, own[None] * 1.0, df)
+    return {} if problem.is_late else {name: test for name, test in tests.items() if test.p >= 0}
 
 
 def part_groups(problem: LeastSquares, loss: Loss, params: Array) -> Array:
@@ -96,11 +137,18 @@ def allow_for_noise(
 
 
 def sharing_findings(
-    test: FTest, spec: Specification, shared: Array, is_rough: bool
+    test: FTest, each: dict[str, NestedTest], spec: Specification, shared: Array, is_rough: bool
 ) -> list[Finding]:
-    """Return a warning if the F-test clearly rejects sharing, or a note if weakly or roughly."""
+    """Return a warning if the F-test clearly rejects sharing, or a note if weakly or roughly.
+
+    One parameter that differs may be lost among the others, so the test of `each` earns a note too.
+    """
     names, name = listed(spec.curve.named(shared)), setting("shared")
     cause = f"Separate values of {names} fit the groups better than shared ones: {test.text()}. "
+    least = test.p
+    if each and (single := each[worst := min(each, key=lambda n: each[n].p)]).p < SIGNIFICANT:
+        alone = f"Separate values of {quoted(worst)} alone fit better: {single.text()}. "
+        cause, least = cause * (test.p < SIGNIFICANT) + alone, min(least, single.p * len(each))
     advice = "The groups differ, so take out of " + name + " what they do not share."
     trial = "Fit without " + name
     if spec.settings.parallel:
@@ -117,6 +165,6 @@ def sharing_findings(
         )
     if test.p < _CLEAR and not is_rough:
         return [warning("groups_differ", cause + advice)]
-    if test.p < SIGNIFICANT:
+    if least < SIGNIFICANT:
         return [note("groups_may_differ", cause + trial + " to see by how much.")]
     return []

@@ -1,6 +1,6 @@
 """Fitting each group by itself. A slab is a run of groups that is one task for a worker."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple, TypeVar
 
@@ -20,6 +20,7 @@ from steadfit.formula.curves.curve import Evaluation
 from steadfit.formula.fitting.batch import BatchFit, BatchMinima, examine, minimise
 from steadfit.formula.fitting.rate_constants import keep_rates_positive
 from steadfit.formula.groups.population import Population
+from steadfit.formula.inference.nested_tests import NestedTest
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.problem.rows import FitRows, chunk_rows, is_streamed
 from steadfit.formula.search.samples import SAMPLE_ROWS, Samples
@@ -44,6 +45,7 @@ class Solution(NamedTuple):
     #: The F-test of shared parameters, or the population of a mixed model.
     test: FTest | None = None
     population: Population | None = None
+    shared_tests: Mapping[str, NestedTest] = {}
 
     @property
     def is_joint(self) -> bool:

@@ -18,8 +18,10 @@ from steadfit.formula.groups.differences import (
     SIGNIFICANT,
     allow_for_noise,
     extra_sum_of_squares_test,
+    lacking_levels,
     part_groups,
     sharing_findings,
+    tests_of_each,
 )
 from steadfit.formula.groups.findings import excess_noise
 from steadfit.formula.groups.schur import is_one_problem, minimise_jointly, shared_coupling
@@ -101,12 +103,14 @@ def fit_shared(spec: Specification, rows: FitRows, roles: ParameterRoles, seed: 
         assert found is not None
         if (noise := found.fits.noise).power.any() or noise.share.any() or noise.excess.any():
             test = allow_for_noise(test, spec, problem, separate, shared)
+        each = tests_of_each(spec, problem, shared, found.fits, test)
     found = found._replace(groups=rows.groups[valid], sums=sums)
     # Sloppy separate fits that all but pass through their rows show little of the noise.
     is_rough = test.df2 < test.df1 and any(
         one.finding.code == "sloppy_model" for one in found.flags
     )
-    return Solution([found], sharing_findings(test, spec, shared, is_rough), test=test)
+    findings = sharing_findings(test, each, spec, shared, is_rough)
+    return Solution([found], findings, test=test, shared_tests=each)
 
 
 def _search_together(spec: Specification, batch: Batch, shared: Array, seed: int) -> Array | None:
@@ -222,10 +226,12 @@ def _starts(
 ) -> list[Array]:
     """Return starts from the separate fits' median, the user's start and one pooled curve."""
     batch, count = problem.batch, len(separate_fits)
-    usable = batch.sizes >= len(shared)
+    lacking = lacking_levels(problem)
+    usable = batch.sizes >= (~lacking).sum(axis=1)
     starts = []
     if usable.any():
-        middle = np.quantile(separate_fits[usable], 0.5, axis=0, method="lower")
+        known = np.where(lacking & ~lacking[usable].all(axis=0), np.nan, separate_fits)
+        middle = np.nanquantile(known[usable], 0.5, axis=0, method="lower")
         starts.append(np.where(shared | ~usable[:, None], middle, separate_fits))
     if np.isfinite(spec.start[shared]).any():
         base = starts[0] if starts else np.ones_like(separate_fits)

@@ -32,7 +32,7 @@ class NestedTest(NamedTuple):
     @classmethod
     def of(cls, rise: float, df1: float, df2: float = np.inf) -> Self:
         """Return the test of a `rise` in cost, in units of a variance that is known on `df2`."""
-        rise, df1, df2 = max(float(rise), 0.0), float(df1), float(df2)
+        rise, df1, df2 = max(float(rise), 0.0), float(df1) if df1 > 0 else np.nan, float(df2)
         if df2 == np.inf:
             return cls(LIKELIHOOD_RATIO, rise, df1, df2, float(special.chdtrc(df1, rise)))
         return cls("F", rise / df1, df1, df2, float(special.fdtrc(df1, df2, rise / df1)))
@@ -74,5 +74,8 @@ def nested_test(
     roots = whiten @ (robust / scale) * np.sqrt(variances)[:, None, None]
     count, total = np.sum((whiten @ (plain / scale)) ** 2), np.sum(roots**2)
     share = round(min(total**2 / np.sum((roots.mT @ roots) ** 2) / count, 1), 9)  # Satterthwaite's.
-    dof = min(dof, np.nansum(errors.dof[own])) if np.isfinite(errors.dof[own]).any() else np.inf
+    share = max(share, 1 / max(df, 1))
+    # Groups that share one estimate of the noise each hold all of its degrees of freedom.
+    of_noise = (np.nansum if np.ptp(larger.quality.noise[own]) else np.min)(errors.dof[own])
+    dof = min(dof, of_noise) if np.isfinite(errors.dof[own]).any() else np.inf
     return NestedTest.of(rise * share * count / total, df * share, dof)

@@ -60,7 +60,9 @@ def describe_groups(fitted: GroupedFit) -> tuple[str, dict[str, Any], list[Secti
         verdict = "too few rows or groups to tell" if np.isnan(test.p) else test.text()
         question = "Are the curves parallel?" if fitted.dose_scale else "Do the groups differ?"
         label = f"F-test of separate {listed(fitted.shared_names, quote=False)}"
-        sections.append(Facts(question, {label: verdict}))
+        data["shared_tests"] = {name: one._asdict() for name, one in fitted.shared_tests.items()}
+        each = {f"{name} alone": one.text() for name, one in fitted.shared_tests.items()}
+        sections.append(Facts(question, {label: verdict, **each}))
     if test is not None or spec.settings.reference is not None:
         reference = fitted.reference()
         data["reference"] = keys.frame.take([reference]).to_dict("records")[0]
@@ -87,7 +89,11 @@ def _answer(fitted: GroupedFit, common: dict[str, Quantity]) -> str:
     if fitted.test is None or np.isnan(p_value := fitted.test.p):
         return answer
     verdict = "fit" if p_value < _SIGNIFICANCE else "do not fit"
-    return f"{answer} {alternative} {verdict} significantly better (p = {number(p_value, 2)})."
+    answer += f" {alternative} {verdict} significantly better (p = {number(p_value, 2)})."
+    tests = fitted.shared_tests.items()
+    alone = [f"{name} (p = {number(one.p, 2)})" for name, one in tests if one.p < _SIGNIFICANCE]
+    which = f" Tested one at a time, the groups differ in {listed(alone, quote=False)}."
+    return answer + which * bool(alone)
 
 
 def _greatest_difference(fitted: GroupedFit, groups: str) -> str:
