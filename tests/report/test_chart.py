@@ -96,6 +96,28 @@ def test_a_dosed_curve_decays_between_its_rows_and_jumps_at_each_dose(amount):
     np.testing.assert_allclose(np.interp(times, trace.x, trace.y), dosed(times), rtol=1e-3)
 
 
+LEVELS = {
+    "runs": ("k[arm]*A", "A", lambda t, b: 10 * np.exp(-np.where(b, 0.4, 0.2) * t)),
+    "detectors": ("k*A", "s[arm]*A", lambda t, b: np.where(b, 20, 10) * np.exp(-0.2 * t)),
+    "phases": ("k[arm]*A", "A", lambda t, _: 10 * np.exp(-0.2 * t - 0.2 * np.maximum(t - 5, 0))),
+}
+
+
+@pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
+@pytest.mark.parametrize("case", LEVELS)
+def test_the_levels_of_a_course_are_drawn_as_they_were_integrated(case):
+    (loss, reading, law), t = LEVELS[case], np.arange(10.0)
+    is_b = t >= 5 if case == "phases" else np.repeat([False, True], 10)
+    table = pd.DataFrame({"t": np.resize(t, len(is_b)), "arm": np.where(is_b, "B", "A")})
+    table["c"] = law(table["t"], is_b)
+    table["dose"] = 10 * ((table["t"] == 0) & (~is_b | (case == "runs")))
+    model = FormulaRegressor(f"dA/dt = -{loss}; A(0) = 0; A += dose; c = {reading}").fit(table)
+    series = Chart.of(model, table).series
+    assert [one.name for one in series] == ([""] if case == "phases" else ["A", "B"])
+    for one in series:
+        np.testing.assert_allclose(one.trace.y, law(one.trace.x, one.name == "B"), rtol=1e-4)
+
+
 @pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
 def test_a_stepped_input_that_the_response_reads_is_drawn_in_steps():
     def curve(t):

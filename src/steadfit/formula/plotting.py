@@ -171,6 +171,20 @@ def _treatments(fit: FormulaFit) -> list[str]:
     return [one.column for one in fit.spec.equation.treatments]
 
 
+def _parallel_treatments(fit: FormulaFit) -> list[str]:
+    """Return the treatments whose levels have a curve each, and are not the groups themselves.
+
+    Levels that follow each other within one run of rate equations make a single curve.
+    """
+    rates, by = fit.spec.equation.rates, fit.keys.by if isinstance(fit, GroupedFit) else ()
+    return [
+        one.column
+        for one in fit.spec.equation.treatments
+        if one.column not in by
+        if one.between_groups or one.has_own_runs or not (rates and one.column in rates.inputs)
+    ]
+
+
 def _select_inputs(model: FormulaModel, table: pd.DataFrame) -> pd.DataFrame:
     """Return the model's columns, with each treatment's levels as the fit has them."""
     inputs = model.select_inputs(table)
@@ -285,7 +299,7 @@ class Response:
         column, others = _layout(fit, inputs, x if x in columns else None)
         readings, residual_name = _fitted_readings(model, fit, table, y, column)
         name = f"proportion {equation.target}" if equation.trials else equation.target
-        layout = columns, column, [*_treatments(fit), *(others or ())]
+        layout = columns, column, [*_parallel_treatments(fit), *(others or ())]
         response = cls(name, *layout, readings, residual_name, model, fit, table)
         return response.partial_effect(column) if column and others is None else response
 
@@ -376,6 +390,8 @@ class Response:
         confidence = curve.confidence_band(USUAL_LEVEL)
         prediction = curve.prediction_band(USUAL_LEVEL, fit.spec.noise.of_new_rows(rows))
         order = x.argsort()
+        for name, value in stratum.values.items():  # Another level's rows only give their doses.
+            order = order[rows[name].isin([value]).to_numpy()[order]]
         own = Trace(*(one[order] for one in (x, curve.values(), confidence, prediction)))
         if not (isinstance(fit, GroupedFit) and fit.population):
             return own, None
@@ -397,12 +413,13 @@ class Response:
 
     def _strata_of_levels(self, group: Group) -> Iterator[Stratum]:
         """Yield a stratum with no readings for each level of the treatments that a group had."""
-        treatments, levels = self.fit.spec.equation.treatments, []
-        for one in treatments:
-            low, high = self.fitted_range(group.number, one.column)
-            levels.append(compress(one.levels, ~((one.codes < low) | (one.codes > high))))
-        for own in product(*levels):
-            values = dict(zip(_treatments(self.fit), own, strict=True))
+        levels = {}
+        for one in self.fit.spec.equation.treatments:
+            if one.column in self.conditions:
+                low, high = self.fitted_range(group.number, one.column)
+                levels[one.column] = compress(one.levels, ~((one.codes < low) | (one.codes > high)))
+        for own in product(*levels.values()):
+            values = dict(zip(levels, own, strict=True))
             yield Stratum(group, NO_READINGS, values, "/".join(own))
 
     def _adjusted(self, readings: Readings, held: Mapping[str, Any]) -> Readings:
@@ -427,10 +444,9 @@ class Response:
             fit.keys.frame.iloc[[group]].to_dict("records") if isinstance(fit, GroupedFit) else [{}]
         )
         on_grid = pd.DataFrame({**keys[0], **stratum.values, **self._held, column: grid})
+        first = _as_numbers(fit, stratum.readings.inputs[:1]) if stratum.readings else {}
         constants = {
-            name: np.fmax.reduce(
-                stratum.readings.x(name) if stratum.readings else self.fitted_range(group, name)
-            )
+            name: first.get(name, self.fitted_range(group, name))[0]
             for name in fit.spec.curve.columns
             if name not in on_grid
         }
@@ -441,8 +457,8 @@ class Response:
             return None if self.is_course else on_grid.assign(**constants)
         rows = _select_inputs(self._model, self._table)
         rows = rows[(_groups_of(fit, rows) == group) & rows[column].notna().to_numpy()]
-        for name, value in stratum.values.items():
-            rows = rows[rows[name].isna() | (rows[name] == value)]
+        for name in (one.column for one in equation.treatments if one.has_own_runs):
+            rows = rows[rows[name] == on_grid[name][0]]
         if not self.is_course:
             params, batch = fit.fits.params[[group]], Batch.at(fit.spec.inputs(rows).T)
             is_pointwise = fit.spec.curve.acts_pointwise(params, batch)
@@ -452,7 +468,7 @@ class Response:
     def _with_rows_between(
         self, rows: pd.DataFrame, on_grid: pd.DataFrame, column: str
     ) -> pd.DataFrame:
-        """Return the rows of rate equations, with a grid over them and a point before each dose.
+        """Return the rows of rate equations, with a grid over them and points around each dose.
 
         A column that the response reads, such as a body weight, is interpolated linearly.
         """
@@ -462,8 +478,9 @@ class Response:
         times = [on_grid[column], np.linspace(time.min(), time.max(), len(on_grid))]
         doses = dependence.doses if dependence else ()
         if dependence and doses:
-            before = time[dependence.gives_dose(columns)] - _INSTANT * np.ptp(time)
-            times.append(before[before > time.min()])
+            dosed = time[dependence.gives_dose(columns)]
+            before = dosed - _INSTANT * np.ptp(time)
+            times += [before[before > time.min()], dosed]
         grid = np.unique(np.concatenate(times))
         between = on_grid.iloc[np.zeros(len(grid), int)].assign(**{column: grid})
         variables = {name: columns[name] for name in spec.equation.variables}
