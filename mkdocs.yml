@@ -14,7 +14,7 @@ plugins:
           paths: [src]
           options:
             docstring_style: numpy
-            filters: ["!^_", "!^(fitted|novelty_detector|by_response|used_columns|select_inputs|default_level|archive_.*|(to|from)_state)$"]
+            filters: ["!^_", "!^(fitted|novelty_detector|by_response|used_columns|select_inputs|future|forecast_table|take_rows|default_level|archive_.*|(to|from)_state)$"]
             heading_level: 3
             inherited_members: true
             show_bases: false

@@ -175,6 +175,28 @@ def customers(rng, n, first):
     )
 
 
+def sales(rng):
+    """Monthly units of three products in three regions, from 2020 to January 2025.
+
+    Each series has its product's season and growth, a level that wanders, and 4% noise. Heaters
+    reach the west only in September 2022.
+    """
+    months = pd.date_range("2020-01-01", "2025-01-01", freq="MS")
+    years, parts = np.arange(len(months)) / 12, []
+    products = {"fans": (900, 7, 0.6, 0.08), "heaters": (500, 1, 0.5, -0.04)}
+    products["lamps"] = 1500, 11.5, 0.2, 0.03
+    for region, size in {"north": 1.0, "south": 2.2, "west": 0.3}.items():
+        for product, (level, peak, swing, growth) in products.items():
+            season = swing * np.cos(2 * np.pi * (months.month - peak) / 12)
+            noise = rng.normal(0, 0.015, len(years)).cumsum() + rng.normal(0, 0.04, len(years))
+            units = np.rint(size * level * np.exp(season + growth * years + noise)).astype(int)
+            part = pd.DataFrame({"month": months, "region": region, "product": product})
+            is_late = (region, product) == ("west", "heaters")
+            parts.append(part.assign(units=units)[32 * is_late :])
+    table = pd.concat(parts).sort_values("month", kind="stable", ignore_index=True)
+    return table.assign(month=table["month"].dt.strftime("%b-%y"))
+
+
 def main():
     rng = np.random.default_rng
     tables = {
@@ -185,6 +207,8 @@ def main():
         "customers": customers(rng(20), 1000, 1),
         "new_customers": customers(rng(21), 400, 1001).drop(columns="left"),
         "demand": demand(rng(5)),
+        "sales": sales(rng(30))[:-9],
+        "january": sales(rng(30))[-9:],
         "pump": pump(rng(6), 500, 1600),
         "faster_pump": pump(rng(7), 40, 2200),
         "unknowns": unknowns(),

@@ -15,7 +15,7 @@ TABS: dict[str, dict[str, Setting]] = {
     for tab, declared in {
         "reading": ReadOptions.declared() | Reading.only("where"),
         "formula": tasks.FORMULA | WideLayout.only("wide"),
-        "predict": tasks.CASCADE | ColumnChoice.declared(),
+        "predict": tasks.CASCADE | tasks.Forecasting.declared() | ColumnChoice.declared(),
         "cluster": tasks.MIXTURE | ColumnChoice.declared(),
     }.items()
 }

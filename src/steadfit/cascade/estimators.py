@@ -10,6 +10,7 @@ from sklearn.base import ClassifierMixin
 
 from steadfit.cascade.data.dataset import codes_among, is_labelled
 from steadfit.cascade.forecasting.future import Future
+from steadfit.cascade.forecasting.table import ForecastTable
 from steadfit.cascade.model import CascadeModel
 from steadfit.cascade.objectives.classification import MulticlassObjective
 from steadfit.cascade.serving.prediction import EncodedRows, FittedCascade
@@ -213,14 +214,12 @@ class CascadeRegressor(RegressionEstimator, CascadeModel):
             A row for each series and step: the `group` columns, the time as the table wrote it,
             `prediction`, `lower` and `upper`. A series that has ended is left out, with a warning.
         """
-        table, findings = self.forecast_with_findings(horizon, future, level)
-        emit(findings)
-        return table
+        result = self.forecast_table(horizon, future, level)
+        emit(result.findings)
+        return result.table
 
-    def forecast_with_findings(
-        self, horizon: int, future: Any = None, level: float = 0.9
-    ) -> tuple[pd.DataFrame, list[Finding]]:
-        """Return what `forecast` does, and its warnings, for a caller that shows them itself."""
+    def forecast_table(self, horizon: int, future: Any = None, level: float = 0.9) -> ForecastTable:
+        """Return what `forecast` does as a result with a summary, which a report can be made of."""
         known = self.future
         check_count(setting("horizon"), horizon)
         check_level(level)
@@ -230,7 +229,8 @@ class CascadeRegressor(RegressionEstimator, CascadeModel):
         table = rows[known.keys].assign(**{known.time: known.spelling.write(rows[known.time])})
         for name in ("prediction", "lower", "upper"):
             table[unused_name(name, table)] = results[name]
-        return table, [*known.ended_warning(ended), *self._warnings(rows[list(known.unknown)])]
+        findings = [*known.warnings(ended), *self._warnings(rows[list(known.unknown)])]
+        return ForecastTable(self, horizon, level, rows, table, findings)
 
     @property
     def future(self) -> Future:
@@ -264,8 +264,12 @@ class CascadeRegressor(RegressionEstimator, CascadeModel):
         CascadeRegressor
             This model, whose forecasts now start from the new rows. Its scores are unchanged.
         """
-        self._update(X, y)
+        emit(self._update(X, y))
         return self
+
+    def take_rows(self, X: Any) -> list[Finding]:
+        """Do what `update` does, and return its warnings, for a caller that shows them itself."""
+        return self._update(X, None)
 
     def _columns_for(self, rows: EncodedRows, level: float) -> dict[str, np.ndarray]:
         columns = _around_prediction(self._fit.predict(rows, self.n_jobs, _tails(level))).T

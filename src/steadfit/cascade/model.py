@@ -141,7 +141,7 @@ class CascadeModel(Supervised, Estimator):
         self._report([*read, *result.findings])
         return self
 
-    def _update(self, X: Any, y: Any) -> None:
+    def _update(self, X: Any, y: Any) -> list[Finding]:
         fit = self.fitted
         if fit.forecaster is None:
             raise SteadfitError(
@@ -161,7 +161,8 @@ class CascadeModel(Supervised, Estimator):
                 f"Left out {counted(revises.sum(), 'row')} that would change a series' past, as "
                 "only later rows bring a model up to date. To use them, fit again."
             )
-            emit([warning("past_revised", message, rows=frame.index[revises])], stacklevel=4)
+            return [warning("past_revised", message, rows=frame.index[revises])]
+        return []
 
     def compact(self) -> Self:
         """Distil this cascade into one small model that answers as it does.

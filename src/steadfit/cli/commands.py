@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -18,6 +18,7 @@ import steadfit
 from steadfit.cli.options import Command
 from steadfit.cli.printing import Printing, print_findings
 from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
 from steadfit.core.settings import ModelSettings, Setting
 from steadfit.core.settings.fields import SettingTexts
 from steadfit.core.text import quoted
@@ -35,14 +36,12 @@ if TYPE_CHECKING:
 MAX_JSON_ROWS = 1_000_000
 COMMANDS: dict[str, Command] = {}
 
-TableArgument = Annotated[
-    str,
-    typer.Argument(
-        metavar="TABLE",
-        help="A CSV, TSV, text, Excel or Parquet file, a folder of Parquet files, or - for "
-        "standard input.",
-    ),
-]
+_TABLE = typer.Argument(
+    metavar="TABLE",
+    help="A CSV, TSV, text, Excel or Parquet file, a folder of Parquet files, or - for "
+    "standard input.",
+)
+TableArgument = Annotated[str, _TABLE]
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that --save wrote.")]
 
 _READING = {
@@ -149,7 +148,7 @@ def discover(source: TableArgument, *, texts: SettingTexts) -> None:
     _fit_and_report(discover_formula, [source], texts)
 
 
-@command(tasks.CASCADE, _FITTING, _LEVEL)
+@command(tasks.CASCADE, tasks.Forecasting.declared(), _FITTING, _LEVEL)
 def cascade(source: TableArgument, *, texts: SettingTexts) -> None:
     """Predict a column, of numbers or classes, from the others, with no equation and no tuning.
 
@@ -188,13 +187,18 @@ def compare(source: TableArgument, *, texts: SettingTexts) -> None:
 
 @command(
     tasks.Applying.declared(),
+    tasks.Forecasting.declared(),
     _READING,
     Outputs.only("out", "level"),
     Printing.declared(),
     ModelSettings.only("n_jobs"),
 )
-def predict(saved: ModelArgument, source: TableArgument, *, texts: SettingTexts) -> None:
+def predict(
+    saved: ModelArgument, source: Annotated[str | None, _TABLE] = None, *, texts: SettingTexts
+) -> None:
     """Apply a saved model to a table. Without --out, the rows and results are printed as CSV.
+
+    With --horizon, a model of series makes its own rows, and a table only gives future values.
 
     Example: steadfit predict houses.steadfit new.csv --out priced.csv
     """
@@ -204,6 +208,11 @@ def predict(saved: ModelArgument, source: TableArgument, *, texts: SettingTexts)
 
     out, printing = Outputs.parse(texts).out, Printing.parse(texts)
     model = steadfit.load(saved)
+    if tasks.Forecasting.parse(texts).horizon:
+        _forecast(model, source, texts)
+        return
+    if source is None:
+        raise SteadfitError("Name a table to predict, or forecast with " + setting("horizon") + ".")
     with read_data([source], texts) as data:
         prediction = Prediction(model, data, texts)
         if out:
@@ -217,6 +226,35 @@ def predict(saved: ModelArgument, source: TableArgument, *, texts: SettingTexts)
             parts = map(prediction, data.table.parts())
             rows = [row for part in parts for row in part.to_dict("records")]
             printing.print_summary(prediction.summary().extended(data={"rows": rows}))
+
+
+def _forecast(model: Any, source: str | None, texts: SettingTexts) -> None:
+    from steadfit.workflow.forecast import forecast_saved
+    from steadfit.workflow.write import write_table
+
+    out, printing = Outputs.parse(texts).out, Printing.parse(texts)
+    forecast = forecast_saved(model, source, texts)
+    if out or not printing.json:
+        write_table(out or Path(STANDARD_STREAM), forecast.table)
+    show = printing.print_summary if out or printing.json else printing.print_beside_rows
+    show(forecast.summary())
+
+
+@command(tasks.Forecasting.declared(), _FITTING, _LEVEL)
+def update(saved: ModelArgument, source: TableArgument, *, texts: SettingTexts) -> None:
+    """Bring a saved forecast up to date with new rows, without training again.
+
+    Example: steadfit update sales.steadfit may.csv --save may.steadfit --horizon 12
+    """
+    from steadfit.workflow.fit import update_cascade
+
+    if not texts.keys() & {"save", "horizon"}:
+        asks = setting("save") + " to keep the model, or " + setting("horizon") + " to forecast."
+        raise SteadfitError("Give " + asks)
+    if "out" in texts and "horizon" not in texts:
+        raise SteadfitError(setting("out") + " needs " + setting("horizon") + ".")
+    model = steadfit.load(saved)
+    _fit_and_report(lambda data, _: update_cascade(model, data, texts), [source], texts)
 
 
 @command(_SHOWING)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
@@ -118,6 +119,14 @@ def add_legend_above(figure: Figure, axes: Axes) -> None:
         )
         for handle in filter(None, legend.legend_handles):
             handle.set_alpha(None)
+
+
+def tick_times(axes: Axes, x: np.ndarray, max_ticks: int) -> None:
+    """Give the horizontal axis a few short labels, if its positions `x` are dates."""
+    if x.dtype.kind == "M":
+        locator = AutoDateLocator(minticks=max_ticks // 2, maxticks=max_ticks + 2)
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
 
 
 def label_rows(axes: Axes, names: Sequence[str], most: int = 24) -> None:

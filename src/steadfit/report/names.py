@@ -14,6 +14,7 @@ PlotName = Literal[
     "forecast",
     "formulas",
     "groups",
+    "horizon",
     "importance",
     "layers",
     "nodes",

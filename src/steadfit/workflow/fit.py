@@ -3,7 +3,7 @@
 Each function imports its own model, so that a formula's job does not wait for the boosters.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -12,14 +12,16 @@ import pandas as pd
 
 import steadfit
 from steadfit.core.errors import SteadfitError
+from steadfit.core.findings import Finding
 from steadfit.core.messages import setting
 from steadfit.core.settings.fields import FitColumns, SettingTexts, needed_columns, parse_settings
 from steadfit.core.settings.kinds import parse_number
 from steadfit.core.text import quoted
+from steadfit.workflow.forecast import forecast_of, require_forecaster
 from steadfit.workflow.read import Data
 from steadfit.workflow.select import arrange_groups, keep_history, select_columns
 from steadfit.workflow.settings import ColumnChoice
-from steadfit.workflow.tasks import CASCADE, CLUSTER, COMPARISON, DISCOVERY, FORMULA
+from steadfit.workflow.tasks import CASCADE, CLUSTER, COMPARISON, DISCOVERY, FORMULA, Forecasting
 
 if TYPE_CHECKING:
     from steadfit.formula.problem.left_out import LeftOut
@@ -39,6 +41,10 @@ class Outcome:
     #: For a formula, the keywords with which Python gives the same result.
     settings: dict[str, Any] = field(default_factory=dict)
     left_out: "LeftOut | None" = None
+    #: The rows of a forecast, which are written in place of those of the table.
+    forecast: Any = None
+    #: What the job has to say besides the result's own findings.
+    findings: Sequence[Finding] = ()
 
 
 def fit_formula(data: Data, formula: str | None, texts: SettingTexts) -> Outcome:
@@ -95,9 +101,28 @@ def fit_cascade(data: Data, texts: SettingTexts) -> Outcome:
         needed += columns
     target, compact = _require_target(arguments.get("y")), own.pop("compact", False)
     table = select_columns(data.table, texts, keep=[target, *needed])
+    if Forecasting.parse(texts).horizon:
+        if "time" not in own:
+            raise SteadfitError(setting("horizon") + " needs " + setting("time") + ".")
+        require_forecaster(cascade_for(table, target, **own), setting("horizon"))
     model = cascade_for(table, target, **own).fit(table, **arguments)
     model = model.compact() if compact else model
-    return Outcome(model, model, data)
+    return forecast_outcome(model, data, texts)
+
+
+def forecast_outcome(model: Any, data: Data | None, texts: SettingTexts) -> Outcome:
+    """Return a model's outcome, whose result is its forecast if the settings ask for one."""
+    if Forecasting.parse(texts).horizon is None:
+        return Outcome(model, model, data)
+    forecast = forecast_of(model, data, texts)
+    return Outcome(forecast, model, data, forecast=forecast.table)
+
+
+def update_cascade(model: Any, data: Data, texts: SettingTexts) -> Outcome:
+    """Bring a saved forecast up to date with the rows."""
+    require_forecaster(model, "An update")
+    findings = model.take_rows(select_columns(data.table, texts).collect())
+    return replace(forecast_outcome(model, data, texts), findings=findings)
 
 
 def compare_models(data: Data, texts: SettingTexts) -> Outcome:

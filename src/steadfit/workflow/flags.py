@@ -23,6 +23,7 @@ _CLASSES = (
     WideLayout,
     Outputs,
     tasks.Applying,
+    tasks.Forecasting,
 )
 #: Every setting that has a flag. One name has the same flag wherever it is declared.
 FLAGGED: dict[str, Setting] = {

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from steadfit.cascade.settings import CascadeChoice, CascadeSettings
+from steadfit.core.errors import SteadfitError
+from steadfit.core.messages import setting
 from steadfit.core.settings import FitColumns, ModelSettings, Settings, declare
-from steadfit.core.settings.kinds import Switch, Texts
+from steadfit.core.settings.kinds import Count, Switch, Texts
 from steadfit.formula.discovery.settings import DiscoverySettings
 from steadfit.formula.settings import FormulaSettings
 from steadfit.mixture.settings import GaussianSettings, MixtureSettings
@@ -45,6 +47,33 @@ class Applying(Settings):
     explain: bool = declare(
         False, Switch(), "Explain", "Name the main reasons for a cascade's predictions."
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forecasting(Settings):
+    """How far a cascade forecasts, and from what."""
+
+    horizon: int | None = declare(
+        None,
+        Count(metavar="STEPS"),
+        "Steps to forecast",
+        "Forecast so many steps, such as months, after the last time. --out then gets them.",
+        section="Forecast",
+        example="12",
+    )
+    future: str | None = declare(
+        None,
+        InputFile(metavar="TABLE"),
+        "Future values",
+        "The later values of columns such as a price, if the table's own rows do not give them.",
+        section="Forecast",
+        in_app=False,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.future and not self.horizon:
+            raise SteadfitError(setting("future") + " needs " + setting("horizon") + ".")
 
 
 FORMULA = FitColumns.declared() | FormulaSettings.declared()

@@ -27,15 +27,18 @@ def write_outputs(outcome: Outcome, outputs: Outputs) -> Summary:
     model, data = outcome.model, outcome.data
     level = {} if outputs.level is None else {"level": outputs.level}
     summary = outcome.result.summary()
+    summary = summary.extended(outcome.findings) if outcome.findings else summary
     if outputs.save:
         model.save(outputs.save)
     if outputs.params_out:
-        _write_table(outputs.params_out, model.parameter_table(**level))
+        write_table(outputs.params_out, model.parameter_table(**level))
     if outputs.posterior or outputs.pairs:
         summary = _write_posterior(outputs, model, summary)
     if outputs.draw_out:
-        _write_table(outputs.draw_out, _draw_rows(model, outputs.n_samples))
-    if data and outputs.out:
+        write_table(outputs.draw_out, _draw_rows(model, outputs.n_samples))
+    if outputs.out and outcome.forecast is not None:
+        write_table(outputs.out, outcome.forecast)
+    elif data and outputs.out:
         predict = data.for_parts(
             partial(_predict_rows, model, outputs, level), model.row_dependence
         )
@@ -87,7 +90,7 @@ def add_reading_account(summary: Summary, data: Data) -> Summary:
     return summary.extended(data={"read": origin.account}, sections=[facts])
 
 
-def _write_table(path: Path, table: pd.DataFrame) -> None:
+def write_table(path: Path, table: pd.DataFrame) -> None:
     with tables.open_writer(path) as writer:
         writer.write(table)
 
@@ -98,7 +101,7 @@ def _write_posterior(outputs: Outputs, model: Any, summary: Summary) -> Summary:
 
     found = draw_posterior(model.fitted, outputs.draws)
     if outputs.posterior:
-        _write_table(outputs.posterior, found.draws)
+        write_table(outputs.posterior, found.draws)
     if outputs.pairs:
         report.pairs_figure(found.draws, outputs.pairs)
     return summary.extended(found.findings, {"posterior": found.data()}, [found.grid()])

@@ -1,6 +1,7 @@
 """The rows that `forecast` makes, against tables whose later rows are cut off."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -80,6 +81,26 @@ def test_a_series_that_ended_is_left_out_with_a_warning(fit, sales):
     with pytest.warns(FitWarning, match=r"1 series .*: a / 3 \(last in 2021 Dec\)\."):
         assert model.forecast(1).month.tolist() == ["2024 Jan"] * 3
     assert len(model.forecast(1, {"shop": ["a"], "line": [3]})) == 4
+
+
+def test_rows_that_share_a_step_are_not_taken_for_a_total(fit, sales):
+    model = fit(sales[["month", "sales"]], "sales", time="month", recipe="linear")
+    with pytest.warns(FitWarning, match="about 4 rows for each month.* not of their total"):
+        model.forecast(1)
+
+
+@pytest.mark.parametrize(
+    ("case", "time", "horizon", "ends", "extremes"),
+    [
+        ("period-number", "period", 12, [202201, 202212], (420, 586)),
+        ("quarter-label", "quarter", 1, ["2022-Q1", "2022-Q1"], (196, 196)),
+    ],
+)
+def test_periods_have_their_season_and_spelling(fit, case, time, horizon, ends, extremes):
+    table = pd.read_csv(Path(__file__).parents[2] / "cases" / f"{case}.csv")
+    forecast = fit(table.dropna(), table.columns[1], time=time).forecast(horizon)
+    assert forecast[time].iloc[[0, -1]].tolist() == ends
+    assert forecast.prediction.agg(["min", "max"]).tolist() == pytest.approx(extremes, rel=0.025)
 
 
 def test_a_forecast_needs_a_horizon_and_a_regular_time(fit, priced, mixed_table):

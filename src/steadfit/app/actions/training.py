@@ -20,7 +20,7 @@ from steadfit.core.settings import FitColumns
 from steadfit.core.settings.fields import needed_columns, parse_settings
 from steadfit.report.rendering import render_plot
 from steadfit.workflow import tasks
-from steadfit.workflow.fit import Outcome, fit_cascade, fit_mixture
+from steadfit.workflow.fit import Outcome, fit_cascade, fit_mixture, forecast_outcome
 from steadfit.workflow.read import Data
 
 _SUGGESTIONS = 8
@@ -49,16 +49,19 @@ def _fit_once(request: Request, context: Context, with_rows: bool = False) -> Ou
     A cascade that is wanted `with_rows` is fitted again if only its file is left.
     """
     data = context.open(request["source"]).data()
-    asked = json.dumps([request[name] for name in ("job", "source", "settings")])
+    texts = _texts(request, data)
+    # Another horizon needs no other fit.
+    fitting = {name: text for name, text in texts.items() if name != "horizon"}
+    asked = json.dumps([request["job"], request["source"], fitting])
     saved = context.uploads.folder / f"model-{hashlib.sha256(asked.encode()).hexdigest()}"
     is_cascade = request["job"] == "predict"
     if not saved.exists() or (with_rows and is_cascade and saved not in _latest):
         fit = fit_cascade if is_cascade else fit_mixture
         _latest.clear()
-        _latest[saved] = fit(data, _texts(request, data)).model
+        _latest[saved] = fit(data, fitting).model
         _latest[saved].save(saved)
     model = _latest[saved] if saved in _latest else steadfit.load(saved)
-    return Outcome(model, model, data)
+    return forecast_outcome(model, data, texts)
 
 
 def _script(request: Request, upload: Upload, model: Any) -> Script:
@@ -76,6 +79,8 @@ def _script(request: Request, upload: Upload, model: Any) -> Script:
     if texts.get("compact"):
         script.add("model = model.compact()")
     script.add("print(model.summary())")
+    if horizon := tasks.Forecasting.parse(texts).horizon:
+        script.add(f"print(model.forecast({horizon}))")
     return script
 
 
@@ -91,7 +96,7 @@ def train(request: Request, context: Context) -> dict[str, Any]:
             for plot in plots_of(outcome)
         ]
     script = _script(request, context.open(request["source"]), outcome.model)
-    summary = summary_view(outcome.model.summary())
+    summary = summary_view(outcome.result.summary())
     return {"summary": summary, "plots": plots, "script": script.view()}
 
 

@@ -23,8 +23,8 @@ export function predictView(table) {
   if (!names.includes(settings.target)) settings.target = names.at(-1);
   const controls = settingControls("predict", settings, names);
   controls.own("y");
-  const shown = ["classify", "effort", "loss", "costs", "group", "time"];
-  const [classes, effort, loss, costs, group, time] = shown.map(controls.control);
+  const shown = ["classify", "effort", "loss", "costs", "group", "time", "horizon"];
+  const [classes, effort, loss, costs, group, time, horizon] = shown.map(controls.control);
   return trainingView("predict", table, {
     title: "Predict a column",
     verb: "Train",
@@ -36,9 +36,10 @@ export function predictView(table) {
       classes.hidden = target.kind !== "number";
       // Two values are classified unless the user says otherwise, or has chosen a loss for numbers.
       loss.hidden = classes.hidden || (settings.classify ?? (target.is_binary && !settings.loss));
+      horizon.hidden = !settings.time && !settings.horizon;
       costs.hidden = !loss.hidden && !settings.costs;
     },
-    last: [effort, loss, costs, group, time],
+    last: [effort, loss, costs, group, time, horizon],
     controls,
   });
 }

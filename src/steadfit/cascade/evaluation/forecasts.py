@@ -10,6 +10,7 @@ import pandas as pd
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 from steadfit.cascade.forecasting.backtest import quantiles
 from steadfit.cascade.forecasting.forecaster import TrainedForecaster
+from steadfit.cascade.forecasting.future import series_names
 from steadfit.cascade.forecasting.scales import in_units
 from steadfit.cascade.training.stacking import average_similarity
 from steadfit.core.compute.caching import cached_property
@@ -92,6 +93,8 @@ class ForecastErrors:
         until = layout.calendar.times(forecaster.latest.max(keepdims=True) + reach)[0]
         until = f"{until:.10g}" if not layout.calendar.has_dates else str(until)[:16]
         origins = counted(len(np.unique(tests.origins)), "origin")
+        names = series_names(layout.series, layout.keys)
+        by_series = self._mean_errors(tests.series, "series")
         return {
             "validation": f"{origins}, up to {counted(reach, layout.calendar.step_name)} ahead",
             "scores": scores,
@@ -107,8 +110,9 @@ class ForecastErrors:
             "forecast": {
                 "period": period,
                 "reach": reach,
+                "step": layout.calendar.step_name,
                 "by_horizon": self._mean_errors(tests.ahead, "ahead"),
-                "by_series": self._mean_errors(tests.series, "series"),
+                "by_series": [own | {"name": names[own["series"]]} for own in by_series],
             },
         }
 
@@ -154,7 +158,8 @@ class ForecastErrors:
         return self.oof.objective.scores(self.growth * actual, self.growth * predicted, weights)
 
     def _mean_errors(self, groups: np.ndarray, name: str) -> list[dict[str, Any]]:
-        """Return each group's mean absolute error, the last season's, and its count of tests."""
-        grouped = self._absolute_errors.set_axis(["mae", "naive_mae"], axis=1).groupby(groups)
+        """Return each group's mean absolute error, the last season's, and its size and tests."""
+        errors = self._absolute_errors.set_axis(["mae", "naive_mae"], axis=1)
+        grouped = errors.assign(size=self.table.actual.abs()).groupby(groups)
         table = grouped.mean().assign(count=grouped.size()).rename_axis(name).reset_index()
         return list(table.to_dict("records"))

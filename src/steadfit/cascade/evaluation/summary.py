@@ -14,7 +14,7 @@ from steadfit.cascade.settings import CascadeSettings
 from steadfit.core.data.cells import label
 from steadfit.core.findings import Finding
 from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
-from steadfit.core.text import number, quoted
+from steadfit.core.text import counted, number, quoted
 
 #: Each score's key and its name, in the order in which they are shown.
 SCORES = {
@@ -36,6 +36,8 @@ SCORES = {
 _BASELINES = {"seasonal_naive": "seasonal-naive forecast", "base": "base alone"}
 _PERCENTAGES = ("mape", "accuracy", "balanced_accuracy")
 _SHOWN_SHARE, _SHOWN_COLUMNS = 0.005, 8
+# After its first step a horizon is shown in so many stretches, and no page shows more series.
+_STRETCHES, _SERIES = 3, 400
 
 
 def fit_record(
@@ -150,15 +152,74 @@ def summarise(record: Mapping[str, Any], base: Any, findings: Iterable[Finding])
         data["base"], shown = _base_sections(record, base)
         data |= {key: data["base"][key] for key in ("params", "stderr") if key in data["base"]}
         sections += shown
+    # A compact model keeps its teacher's record, but has not made those forecasts.
+    if tests := "compact" not in record and record.get("forecast"):
+        sections += _forecast_grids(tests)
     if "classes" in record:
         sections.append(_class_grid(record))
     if "lift" in record:
         sections.append(_lift_grid(record["lift"]))
     if record["recipe"] != "linear" and "compact" not in record:
         sections += [_layer_grid(record), _node_grid(record)]
-    sections += _importance_sections(record, base is not None)
+    if uses_cascade(record):
+        sections += _importance_sections(record, base is not None)
     title = f"{_model_name(record).capitalize()} for {record['target']}"
-    return Summary(title, findings, data, sections, _answer(record) + _horizon_in_words(record))
+    answer = _forecast_answer(record) if tests else _answer(record) + _horizon_in_words(record)
+    return Summary(title, findings, data, sections, answer)
+
+
+def uses_cascade(record: Mapping[str, Any]) -> bool:
+    """Return whether the cascade, whose importances these are, has a part in the answers."""
+    in_blend = any(node["name"] == "cascade" for node in record["nodes"])
+    return in_blend or "compact" in record or "forecast" not in record
+
+
+def naive_name(tests: Mapping[str, Any]) -> str:
+    """Return what the seasonal-naive forecast repeats, such as "last 12 months"."""
+    period, step = tests["period"], tests["step"]
+    return "last " + (counted(period, step) if period > 1 else "value")
+
+
+def _forecast_answer(record: Mapping[str, Any]) -> str:
+    tests, key = record["forecast"], _plain_measure(record)
+    ours, naive = record["scores"][key], record["baselines"]["seasonal_naive"][key]
+    wins = [own["mae"] < own["naive_mae"] for own in tests["by_series"]]
+    return (
+        f"Forecasts {record['target']} up to {counted(tests['reach'], tests['step'])} ahead with a "
+        f"typical error of {_rough(ours, key)} ({SCORES[key]}); repeating the {naive_name(tests)} "
+        f"is off by {_rough(naive, key)}."
+        + f" It beats that for {sum(wins):,} of {len(wins):,} series."
+        * (len(wins) > 1)
+    )
+
+
+def _forecast_grids(tests: Mapping[str, Any]) -> list[Section]:
+    """Return the mean errors in some stretches of the horizon, and in each series."""
+    columns = ["forecast", naive_name(tests), "ratio"]
+    first, *rest = tests["by_horizon"]
+    stretches = [[first], *filter(len, np.array_split(rest, _STRETCHES))]
+    rows = [[_steps_ahead(own), *_mean_errors(own)] for own in stretches]
+    grids: list[Section] = [Grid("Mean error by horizon", [f"{tests['step']}s", *columns], rows)]
+    if len(series := sorted(tests["by_series"], key=lambda own: -own["size"])) > 1:
+        rows = [[own["name"], *_mean_errors([own])] for own in series[:_SERIES]]
+        title, more = "Mean error by series, the largest first", len(series) - len(rows)
+        grids.append(Grid(title, ["", *columns], rows, screen_rows=6, more_rows=more))
+    return grids
+
+
+def _mean_errors(parts: Any) -> list[Cell]:
+    counts = [own["count"] for own in parts]
+    ours, naive = np.average([[own["mae"], own["naive_mae"]] for own in parts], 0, counts).tolist()
+    return [float(f"{ours:.3g}"), float(f"{naive:.3g}"), f"{ours / naive:.2f}" if naive else None]
+
+
+def _steps_ahead(stretch: Any) -> str:
+    return " to ".join(dict.fromkeys(str(stretch[end]["ahead"]) for end in (0, -1)))
+
+
+def _plain_measure(record: Mapping[str, Any]) -> str:
+    """Return the key of the main score, or the RMSE's in place of a deviance."""
+    return "rmse" if measure_of(record) == "deviance" else measure_of(record)
 
 
 def _answer(record: Mapping[str, Any]) -> str:
@@ -168,7 +229,7 @@ def _answer(record: Mapping[str, Any]) -> str:
     if "classes" in record:
         beside = {name: _of_a_hundred(own["accuracy"]) for name, own in others.items()}
         return _cost_in_words(record) + _class_answer(record, rows) + _beside("right for", beside)
-    key = "rmse" if measure_of(record) == "deviance" else measure_of(record)
+    key = _plain_measure(record)
     names = {"mean": constant_name(record.get("loss")), **_BASELINES}
     rivals = {names[name]: own[key] for name, own in record["baselines"].items() if name in names}
     answer = error_in_words(record["target"], record["scores"][key], rivals, key, rows)

@@ -1,6 +1,6 @@
 """Makes the rows of a forecast: each series at each later time, with the columns that are known."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from numbers import Real
 from typing import Any, Self
@@ -18,13 +18,14 @@ from steadfit.core.data.columns import as_frame, select
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, warning
 from steadfit.core.messages import DROP, Mention, Message, setting
-from steadfit.core.text import counted, listed, matched_names, printable, quoted
+from steadfit.core.text import counted, listed, matched_names, number, printable, quoted
 
 # A series may report this many steps late, or a week late, before it counts as ended.
 _LATE_STEPS = 3
 # More rows than this would not fit in memory, and are a slip in the horizon.
 _MOST_ROWS = 20_000_000
-_NAMED = 5
+# Up to so many rows a step are one, with a few duplicates.
+_ONE_ROW = 1.1
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Future:
     unknown: dict[str, bool]
     #: The rows with an empty target that come after all others.
     planned: pd.DataFrame
+    #: The mean number of rows at a step of a series, where it has any.
+    rows_a_step: float
 
     @classmethod
     def of(cls, data: Dataset, used: Sequence[str]) -> Self | None:
@@ -70,7 +73,8 @@ class Future:
                 unknown[name] = bool(rows[name].isna().any())
         series, gaps = _last_rows(rows[[*data.keys, time, *constant]], data.keys, time)
         roles = calendar, data.spelling, time, data.keys, data.target
-        future = cls(*roles, series, gaps, rules, unknown, rows[:0])
+        crowd = len(rows) / len(pd.unique(codes * len(steps) + places))
+        future = cls(*roles, series, gaps, rules, unknown, rows[:0], crowd)
         return future.updated(data.frame[:0], data.later)
 
     def updated(self, seen: pd.DataFrame, later: pd.DataFrame | None) -> Self:
@@ -164,7 +168,7 @@ class Future:
 
     def _unknown_future(self, names: list[str], rows: pd.DataFrame, total: int) -> SteadfitError:
         first = self._dated(rows[:1])
-        place = f"{self.time} {time_text(self.spelling.write(first[self.time]))}"
+        place = f"{self.time} {time_texts(self.spelling.write(first[self.time]))[0]}"
         place += f" of {series_names(first, self.keys)[0]}" if self.keys else ""
         where = f" ({quoted(names[0])} is first missing for {place})" * (len(rows) < total)
         return SteadfitError(
@@ -178,20 +182,28 @@ class Future:
             columns=names,
         )
 
-    def ended_warning(self, ended: pd.DataFrame) -> list[Finding]:
-        """Return a warning that names the series that `rows` left out, if there are any."""
+    def warnings(self, ended: pd.DataFrame) -> Iterator[Finding]:
+        """Yield warnings of rows that share a step, and of the series that `rows` left out."""
+        if self.rows_a_step > _ONE_ROW:
+            step, target = self.calendar.step_name, quoted(self.target)
+            message = (
+                f"The table has about {number(self.rows_a_step, 2)} rows for each {step}"
+                f"{' of a series' * bool(self.keys)}, so the forecast is of one row's {target}, "
+                f"and not of their total. For totals, sum the rows of each {step} first. If a "
+                "column tells them apart, add it to " + setting("group") + "."
+            )
+            yield warning("rows_share_a_step", message, columns=[self.time])
         if ended.empty:
-            return []
-        times = self.spelling.write(ended[self.time])
-        names = series_names(ended[:_NAMED], self.keys)
-        lasts = [f"{name} (last in {time_text(times[k : k + 1])})" for k, name in enumerate(names)]
+            return
+        pairs = series_names(ended, self.keys), time_texts(self.spelling.write(ended[self.time]))
+        lasts = [f"{name} (last in {time})" for name, time in zip(*pairs, strict=True)]
         message = (
             f"No forecast was made for {counted(len(ended), 'series', 'series')} that ended before "
-            f"the table does: {listed(lasts + [''] * (len(ended) - _NAMED), _NAMED, quote=False)}. "
+            f"the table does: {listed(lasts, 5, quote=False)}. "
             f"To forecast such a series, give it a later row with {quoted(self.target)} empty. If "
             "its missing rows mean zero, add them."
         )
-        return [warning("series_ended", message, columns=self.keys)]
+        yield warning("series_ended", message, columns=self.keys)
 
     def _dated(self, rows: pd.DataFrame) -> pd.DataFrame:
         return rows.assign(**{self.time: self.calendar.times(rows[self.time]).array})
@@ -216,9 +228,9 @@ def series_names(rows: pd.DataFrame, keys: Sequence[str]) -> list[str]:
     return [printable(" / ".join(map(label, own))) for own in cells]
 
 
-def time_text(times: pd.Series) -> str:
-    """Return the first of the times as text, with no time of day if none of them has one."""
-    return str((times.round(3) if times.dtype.kind == "f" else times).astype(str).iloc[0])
+def time_texts(times: pd.Series) -> list[str]:
+    """Return the times as text, with no time of day if none of them has one."""
+    return list((times.round(3) if times.dtype.kind == "f" else times).astype(str))
 
 
 def _stepped(frame: pd.DataFrame, time: str, calendar: Calendar) -> pd.DataFrame:

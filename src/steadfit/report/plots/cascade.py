@@ -7,20 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from steadfit.cascade import CascadeClassifier, CascadeRegressor
 from steadfit.cascade.data.dataset import codes_among, is_labelled
 from steadfit.cascade.data.ties import merge_tied
-from steadfit.cascade.evaluation.summary import SCORES, constant_name, measure_of
+from steadfit.cascade.evaluation.summary import SCORES, constant_name, measure_of, uses_cascade
+from steadfit.cascade.forecasting.table import ForecastTable
 from steadfit.cascade.serving.effects import Effect, axis_positions, column_effects
 from steadfit.cascade.serving.held_out import HeldOutBins
 from steadfit.core.data.cells import labels
 from steadfit.core.text import counted, number
 from steadfit.report import drawing
-from steadfit.report.drawing import FULL, HALF, Plot, add_legend_above, draw_points, new_figure
+from steadfit.report.drawing import HALF, Plot, add_legend_above, draw_points, new_figure
+from steadfit.report.plots.forecast import forecast_plots
 from steadfit.report.scales import Scale
 from steadfit.report.style import BLUE, GREY, INK, MUTED, colour, label
 
@@ -31,16 +32,18 @@ _THRESHOLDS = np.linspace(0, 1, 201)[1:-1]
 
 
 def cascade_plots(
-    model: CascadeRegressor, table: pd.DataFrame | None, y: np.ndarray | None
+    result: CascadeRegressor | ForecastTable, table: pd.DataFrame | None, y: np.ndarray | None
 ) -> Iterator[Plot]:
     """Yield a regressor's plots. Without `table`, the plots that need its rows are left out."""
+    model, asked = (result.model, result) if isinstance(result, ForecastTable) else (result, None)
     summary = model.summary()
     base: Any = model.base_
-    if summary["time"] and table is not None and y is not None:
-        yield from _forecast_plot(model, summary, table, y)
+    if summary["time"]:
+        yield from forecast_plots(model, asked, table, y)
     yield _agreement_plot(model.held_out_, model.held_out_bins_, summary)
     yield from _training_plots(summary, of_remainder=base is not None)
-    if table is not None and not model.row_dependence:  # Made-up rows would be doses to each other.
+    # Made-up rows would be doses to each other.
+    if table is not None and uses_cascade(summary) and not model.row_dependence:
         yield from _effects_plot(model, table, y, 0, f"mean {label(summary['target'], 28)}")
     if getattr(base, "archive_kind", None) == "formula" and len(base.used_columns) == 1:
         from steadfit.report.plots.formula import formula_plots
@@ -57,7 +60,8 @@ def _importance(summary: Mapping[str, Any]) -> dict[str, float]:
 def _training_plots(summary: Mapping[str, Any], of_remainder: bool) -> Iterator[Plot]:
     """Yield a cascade's plots of feature importance, error by layer, and its nodes' weights."""
     shares = merge_tied(_importance(summary), summary.get("tied", ()))
-    if shares := {name: share for name, share in shares.items() if share}:
+    shares = {name: share for name, share in shares.items() if share}
+    if shares and uses_cascade(summary):
         yield _importance_plot(shares, of_remainder, bool(summary.get("tied")))
     yield _layer_plot(summary)
     if summary["nodes"]:
@@ -86,28 +90,6 @@ def _agreement_plot(held_out: pd.DataFrame, bins: HeldOutBins, summary: Mapping[
         )
     caption += " A perfect prediction lies on the line."
     return Plot("predicted", "Predicted against actual", caption, figure)
-
-
-def _forecast_plot(
-    model: CascadeRegressor, summary: Mapping[str, Any], table: pd.DataFrame, y: np.ndarray
-) -> Iterator[Plot]:
-    held_out = getattr(model, "oof_prediction_", ())  # a saved model has none
-    if len(held_out) != len(table) or summary["time"] not in model.used_columns:
-        return
-    rows = drawing.sample_rows(y)
-    times = axis_positions(model.select_inputs(table)[summary["time"]])[rows]
-    rows, times = rows[order := np.argsort(times, kind="stable")], times[order]
-    figure, axes = new_figure(FULL, 3.0)
-    draw_points(axes, times, y[rows], label="actual")
-    if len(np.unique(times)) == len(times) <= 2000:
-        axes.plot(times, held_out[rows], color=BLUE, linewidth=0.8, label="forecast")
-    else:
-        draw_points(axes, times, held_out[rows], BLUE, label="forecast")
-    _name_axis(axes, summary["time"], times)
-    axes.set_ylabel(label(summary["target"]))
-    add_legend_above(figure, axes)
-    caption = "Each forecast comes from earlier rows alone, so the first rows have none."
-    yield Plot("forecast", "Forecasts of the past", caption, figure)
 
 
 def _bar_chart(
@@ -219,15 +201,8 @@ def _draw_effect(axes: Axes, effect: Effect) -> None:
     if tied:
         others = label(tied[0], 20) if len(tied) == 1 else f"{len(tied)} columns"
         axes.set_title(f"tied to {others}", size=8, color=MUTED, weight="normal")
-    _name_axis(axes, name, x, max_ticks=4)
-
-
-def _name_axis(axes: Axes, name: str, x: np.ndarray, max_ticks: int = 9) -> None:
     axes.set_xlabel(label(name, 28))
-    if x.dtype.kind == "M":
-        locator = AutoDateLocator(minticks=max_ticks // 2, maxticks=max_ticks + 2)
-        axes.xaxis.set_major_locator(locator)
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    drawing.tick_times(axes, x, max_ticks=4)
 
 
 def classifier_plots(
