@@ -164,5 +164,5 @@ def _with_typical_series(part: Any, count: int) -> Any:
     }
     for name in names:
         own = changed[name]
-        changed[name] = np.concatenate([own, [typical(own)] * count]).astype(own.dtype)
+        changed[name] = np.concatenate([own, *[[typical(own)]] * count]).astype(own.dtype)
     return replace(part, **changed)  # type: ignore[type-var]
