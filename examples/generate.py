@@ -72,17 +72,6 @@ def birds(rng):
     return table
 
 
-def demand(rng):
-    """Daily demand with a trend, a weekly and a yearly cycle, and promotions."""
-    dates = pd.date_range("2023-01-01", periods=730)
-    day = np.arange(len(dates))
-    promotion = (rng.random(len(dates)) < 0.1).astype(int)
-    weekly = np.array([0, -8, -10, -4, 14, 40, 25])[dates.day_of_week]
-    level = 200 + 0.2 * day + weekly + 20 * np.sin(2 * np.pi * day / 365.25) + 35 * promotion
-    sold = (level + rng.normal(0, 8, len(dates))).round().astype(int)
-    return pd.DataFrame({"date": dates, "promotion": promotion, "demand": sold})
-
-
 def pump(rng, n, top_speed):
     """Power that follows the cube of speed, plus a cost of cold oil and of a worn seal."""
     speed = rng.uniform(600, top_speed, n).round()
@@ -206,7 +195,6 @@ def main():
         "birds": birds(rng(4)),
         "customers": customers(rng(20), 1000, 1),
         "new_customers": customers(rng(21), 400, 1001).drop(columns="left"),
-        "demand": demand(rng(5)),
         "sales": sales(rng(30))[:-9],
         "january": sales(rng(30))[-9:],
         "pump": pump(rng(6), 500, 1600),

@@ -8,7 +8,7 @@ import pandas as pd
 from steadfit.cascade.forecasting.future import Future, time_texts
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.cells import labels
-from steadfit.core.findings import Finding
+from steadfit.core.findings import Finding, note
 from steadfit.core.summary import Facts, Grid, Summary
 from steadfit.core.text import counted
 
@@ -56,4 +56,8 @@ class ForecastTable:
         data = {**own, "rows": table.to_dict("records")}
         sections = [grid, *([facts] if facts.items else []), *own.sections]
         findings = [*own.findings, *self.findings]
+        if (reach := own.get("forecast", {}).get("reach", self.horizon)) < self.horizon:
+            tested = counted(reach, known.calendar.step_name)
+            message = f"Forecasts were tested only up to {tested} ahead. Trust later ones less."
+            findings.append(note("beyond_tests", message))
         return Summary(own.title, findings, data, sections, answer)
