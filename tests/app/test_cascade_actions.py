@@ -43,3 +43,15 @@ def test_a_worker_that_has_only_the_file_gives_the_same_results(context):
         written.append(context.file("csv").read_text())
         training._latest.clear()
     assert written[0] == written[1]
+
+
+def test_a_horizon_gives_a_forecast_and_its_script(context):
+    table = pd.MultiIndex.from_product([["a", "b"], [1, 2], range(2000, 2012)]).to_frame(False)
+    table = table.set_axis(["shop", "line", "year"], axis=1).assign(y=np.arange(48.0))
+    settings = {"target": "y", "dropped": [], "recipe": "linear", "time": "year", "horizon": "2"}
+    request = {"job": "predict", "source": source_of(context, table), "format": "csv"}
+    request["settings"] = settings | {"group": "shop, line"}
+    training.ACTIONS["results"](request, context)
+    assert pd.read_csv(context.file("csv")).year.tolist() == [2012, 2013] * 4
+    script = training.train(request, context)["script"]
+    assert "--horizon 2" in script["command"] and "model.forecast(2)" in script["python"]

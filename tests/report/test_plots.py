@@ -32,7 +32,7 @@ PLOTS = {
     "columns": "fit predicted residuals parameters",
     "groups": "fit groups residuals parameters",
     "cascade": "predicted importance layers nodes effects",
-    "forecast": "forecast predicted importance layers nodes effects",
+    "forecast": "forecast horizon predicted layers nodes",
     "combined": "predicted importance layers nodes effects base",
     "mixture": "clusters scores profiles",
     "comparison": "candidates fit residuals parameters",
