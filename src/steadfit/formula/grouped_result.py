@@ -22,6 +22,7 @@ from steadfit.formula.groups.variance_components import random_effects
 from steadfit.formula.inference.bands import Prediction
 from steadfit.formula.inference.fits import Fits, Quantity, ratios
 from steadfit.formula.inference.nested_tests import NestedTest
+from steadfit.formula.inference.inversion import NEW_GROUP
 from steadfit.formula.inference.noise_values import pooled_noise
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.problem.roles import DoseScale, ParameterRoles
@@ -245,8 +246,15 @@ class GroupedFit(FormulaFit):
         reasons[-1] = "" if self.population else _UNKNOWN
         for code in UNFITTED.keys() & self.warnings.keys():
             reasons[:-1][self.warnings[code]] = UNFITTED[code]
-        reasons = reasons[groups]
-        if len(unknown := np.flatnonzero(groups < 0)):
+        return self._with_guesses(reasons[groups], frame, groups < 0)
+
+    def new_group_reasons(self, frame: pd.DataFrame, groups: Array) -> Array:
+        is_new = groups == len(self.keys)
+        return self._with_guesses(np.where(is_new, NEW_GROUP, "").astype(object), frame, is_new)
+
+    def _with_guesses(self, reasons: Array, frame: pd.DataFrame, is_unknown: Array) -> Array:
+        """Return the reasons, with the name that each unknown key may be a typo of."""
+        if len(unknown := np.flatnonzero(is_unknown)):
             guesses = self.keys.guess_keys(select(frame.take(unknown), self.keys.by))
             for name in set(guesses) - {""}:
                 reasons[unknown[guesses == name]] += f" (did you mean {quoted(name)}?)"
@@ -268,8 +276,8 @@ class GroupedFit(FormulaFit):
         forecast = self.forecast(frame)
         for name, rows in forecast.beyond_range().items():
             reasons[rows & (reasons == "")] = f"{name} is outside the range seen in its group"
-        is_new = forecast.groups == len(self.keys)
-        reasons[is_new] = "its group is new, and gets the population's curve"
+        borrowed = self.new_group_reasons(frame, forecast.groups)
+        reasons = np.where(borrowed == "", reasons, borrowed)
         no_curve = self.no_curve_reasons(frame, forecast.groups)
         return np.where(no_curve == "", reasons, no_curve)
 

@@ -338,6 +338,9 @@ class FormulaModel(Regressor):
         sigmas = np.broadcast_to(spec.noise.of_new_rows(frame), len(y))
         no_curve, codes = fit.no_curve_reasons(frame, groups), _level_codes(spec, frame)
         found, flags = invert(spec, fit.curves, (groups, sigmas, y), sides, no_curve, level, codes)
+        borrowed = fit.new_group_reasons(frame, groups)
+        for row in np.flatnonzero(borrowed != ""):
+            flags[row] = "; ".join(filter(None, [borrowed[row], flags[row]]))
         names, values = [*columns, "lower", "upper", "flag"], [*found, pd.array(flags, dtype="str")]
         table = table_of(zip(names, values, strict=True)).set_axis(frame.index)
         flagged = table.iloc[:, -1]

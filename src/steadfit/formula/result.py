@@ -265,6 +265,10 @@ class FormulaFit:
         """Return why each new row has no curve, or "". `groups` is what `groups_of` gives."""
         return np.full(len(groups), "")
 
+    def new_group_reasons(self, frame: pd.DataFrame, groups: Array) -> Array:
+        """Return that a new row gets a population's curve, not one of its own, or else no text."""
+        return np.full(len(groups), "")
+
     def forecast(self, frame: pd.DataFrame) -> Prediction:
         """Return the fitted curves at new rows, from which their values and bands follow."""
         spec, groups = self.spec, self.groups_of(frame)

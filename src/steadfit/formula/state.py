@@ -23,11 +23,11 @@ from steadfit.formula.inference.nested_tests import NestedTest
 from steadfit.formula.inference.noise_covariance import NoiseCovariance
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.language.equation import linear_equation, parse_equation
-from steadfit.formula.language.treatments import Treatment
+from steadfit.formula.language.treatments import Treatment, stem
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.noise.values import NoiseValues
 from steadfit.formula.noise.variance import CANDIDATES
-from steadfit.formula.problem.roles import assign_roles
+from steadfit.formula.problem.roles import assign_roles, random_parameters
 from steadfit.formula.problem.rows import Keys
 from steadfit.formula.problem.specify import specify
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit
@@ -210,7 +210,7 @@ def _restore_rows(state: State | None) -> Batch | None:
 
 def _specification_state(spec: Specification) -> State:
     """Return the formula, columns and settings that rebuild a specification without its table."""
-    curve, noise = spec.curve, spec.noise
+    curve, noise, random = spec.curve, spec.noise, random_parameters(spec.equation, spec.settings)
     return {
         **{name: getattr(spec.settings, name) for name in _RESOLVED},
         "responses": [one.observed for one in spec.responses],
@@ -221,6 +221,7 @@ def _specification_state(spec: Specification) -> State:
         "columns": list(curve.columns),
         "parameters": list(spec.equation.parameters),
         "observed": spec.observed,
+        "keeps_random": {*map(stem, random)} <= {*map(stem, curve.parameters)},
         **({"as_tuple": spec.signature.as_tuple} if spec.signature else {}),
         "noise": {"sigma": noise.sigma, "absolute": noise.absolute, "weight": noise.weight},
         "kind_of_noise": {name: getattr(spec.settings, name) for name in _RESOLVED_NOISE},
@@ -248,7 +249,8 @@ def _restore_specification(state: State, settings: FormulaSettings) -> Specifica
     noise, resolved = state["noise"], {"x_sigma": {}} | state | state.get("kind_of_noise", {})
     values = {name: resolved.get(name) for name in (*_RESOLVED, *_RESOLVED_NOISE)}
     settings = replace(settings, sigma=noise["sigma"], absolute_sigma=noise["absolute"], **values)
-    spec = specify(equation, state["observed"], settings, noise["weight"], signature)
+    keeps_random = bool(state.get("keeps_random"))
+    spec = specify(equation, state["observed"], settings, noise["weight"], signature, keeps_random)
     if (list(equation.parameters), list(spec.equation.columns)) != (state["parameters"], columns):
         raise ValueError("the formula does not match its parameters")
     return spec

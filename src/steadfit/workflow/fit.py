@@ -51,6 +51,7 @@ def fit_formula(data: Data, formula: str | None, texts: SettingTexts) -> Outcome
     """Fit a formula, to all rows or by groups. With no formula, fit a linear model."""
     from steadfit.formula.language.equation import parse_equation
     from steadfit.formula.model import FormulaModel
+    from steadfit.formula.problem.dose_rows import without_placeholders
     from steadfit.formula.problem.left_out import LeftOut
 
     data, texts = arrange_groups(data, formula, texts)
@@ -69,7 +70,11 @@ def fit_formula(data: Data, formula: str | None, texts: SettingTexts) -> Outcome
             settings["leave_out"] = left_out.rows.index.tolist()
     own, arguments = split_arguments(settings)
     model = FormulaModel(formula, **own).fit(table, **arguments)
-    return Outcome(model, model, replace(data, table=left_out.rest(data.table)), settings, left_out)
+    spec, fitted = model.fitted.spec, left_out.rest(data.table)
+    if formula is not None:
+        readings = [one.observed for one in spec.each]
+        fitted = without_placeholders(fitted, spec.equation, readings)[0]
+    return Outcome(model, model, replace(data, table=fitted), settings, left_out)
 
 
 def discover_formula(data: Data, texts: SettingTexts) -> Outcome:

@@ -172,7 +172,8 @@ def _parse_numbers(column: pd.Series) -> pd.Series:
     else:
         parsed = pd.to_numeric(column.astype(object), errors="coerce")
     stray = column[parsed.isna().to_numpy() & column.notna().to_numpy()]
-    stray = stray[stray.astype(str).str.strip().to_numpy() != ""]
+    # NONMEM, SAS and Stata write an empty cell as a full stop.
+    stray = stray[~stray.astype(str).str.strip().isin(["", "."]).to_numpy()]
     if stray.empty:
         return parsed
     others = f" The same goes for {counted(len(stray) - 1, 'more cell')}." if len(stray) > 1 else ""

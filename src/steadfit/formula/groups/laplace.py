@@ -4,7 +4,7 @@ A group's parameters are mean + scale·b, where the random effects b are standar
 the noise. For given means and scales, each group's conditional mode of b is found by Gauss–Newton
 steps, and the Hessian there gives the integral over b. The means and the variances then take a step
 of Fisher scoring. The scale is a matrix, so the effects may be correlated. A shared parameter's row
-of it is zero, and a group's own parameter has a flat prior.
+of it is zero, and a group's own parameter has no penalty.
 """
 
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ import numpy as np
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
+from steadfit.formula.groups.inequalities import Inequalities
 from steadfit.formula.groups.variance_components import random_effects, scoring_step, square_root
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.problem.roles import ParameterRoles
@@ -45,22 +46,33 @@ class Modes:
     mean: Array  # (p,)
     #: The covariance (q, q) of the random effects, over the variance of the noise.
     variance_ratios: Array
-    #: How far each of the b moves each value (p, r). The groups' own parameters have the last b.
+    #: How far each of the b moves each value (p, r). The groups' own parameters have the first b.
     scale: Array
     quadratics: Quadratics
     penalty: Array  # (groups,)
     #: R·Rᵀ is the covariance of a group's b, in units of the noise.
     root: Array
+    #: What the inequalities that hold a group back add to its score (groups, p).
+    reaction: Array
 
     @property
     def total(self) -> float:
         """Return the penalised sum of squares of all groups."""
         return float(self.quadratics.cost.sum() + self.penalty.sum())
 
+    @property
+    def n_own(self) -> int:
+        return self.scale.shape[1] - len(self.variance_ratios)
+
     @cached_property
     def log_determinant(self) -> Array:
-        """Return the logarithm of the determinant in each group's Laplace approximation."""
-        return -2 * np.log(np.diagonal(self.root, axis1=1, axis2=2)).sum(axis=1)
+        """Return the logarithm of the determinant in each group's Laplace approximation.
+
+        A group's own parameters have Jeffreys' prior, which cancels their part of it. Under a flat
+        one, a group would grow ever likelier as it ceased to determine them.
+        """
+        diagonal = np.diagonal(self.root, axis1=1, axis2=2)
+        return -2 * np.log(diagonal[:, self.n_own :]).sum(axis=1)
 
     @cached_property
     def covariance(self) -> Array:
@@ -97,6 +109,7 @@ class MarginalLikelihood:
 
     problem: LeastSquares
     roles: ParameterRoles
+    inequalities: Inequalities
     #: The scale of the groups' own parameters (p,), which only keeps the sums well conditioned.
     units: Array
     #: The number of rows that estimate the noise's variance, or None if it is `given`.
@@ -112,11 +125,6 @@ class MarginalLikelihood:
         effects = random_effects(self.problem.curve, self.roles.random)
         return np.column_stack([*effects.values()]).astype(float)
 
-    @property
-    def log_units(self) -> float:
-        """Return what the `units`, which differ between starts, add to the log-determinants."""
-        return float(2 * len(self.problem.batch) * np.log(self.units[self.roles.own]).sum())
-
     def variance(self, modes: Modes) -> float:
         if self.n_rows is None:
             return self.given
@@ -126,7 +134,7 @@ class MarginalLikelihood:
         """Return minus twice the log-likelihood, up to a constant."""
         variance = self.variance(modes)
         misfit = modes.total / variance if self.n_rows is None else self.n_rows * np.log(variance)
-        deviance = float(misfit + modes.log_determinant.sum() - self.log_units)
+        deviance = float(misfit + modes.log_determinant.sum())
         return np.inf if np.isnan(deviance) else deviance
 
     def quadratics(self, values: Array, groups: Array | None = None) -> Quadratics:
@@ -157,7 +165,7 @@ class MarginalLikelihood:
 
     @cached_property
     def _prior_precision(self) -> Array:
-        return np.repeat([1.0, _FLAT_PRIOR], [self.design.shape[1], self.roles.own.sum()])
+        return np.repeat([_FLAT_PRIOR, 1.0], [self.roles.own.sum(), self.design.shape[1]])
 
     def modes(
         self, mean: Array, variance_ratios: Array, near: Quadratics, variance: float
@@ -170,12 +178,20 @@ class MarginalLikelihood:
         high, the centre of `near` and the population's mean are tried too.
         """
         own = np.diag(self.units)[:, self.roles.own]
-        scale = np.hstack([self.design @ square_root(variance_ratios), own])
+        scale = np.hstack([own, self.design @ square_root(variance_ratios)])
         precision = self._prior_precision
 
-        def gauss_newton_step(quadratics: Quadratics, gradient: Array) -> Array:
-            root = self.roots(scale, quadratics.hessian)
-            return np.einsum("gik,gk->gi", root, np.einsum("gjk,gj->gk", root, gradient))
+        def gauss_newton_step(
+            at: Quadratics, gradient: Array, offsets: Array | None = None
+        ) -> tuple[Array, Array]:
+            root, reaction = self.roots(scale, at.hessian), np.zeros_like(at.values)
+            step = np.einsum("gjk,gj->gk", root, gradient)
+            if self.inequalities.margins:
+                offsets = reaction if offsets is None else offsets
+                step, reaction = self.inequalities.restrain(
+                    at.values, offsets, scale @ root, step, variance
+                )
+            return np.einsum("gik,gk->gi", root, step), reaction
 
         def totals(quadratics: Quadratics, b: Array) -> Array:
             return quadratics.cost + b**2 @ precision
@@ -189,7 +205,7 @@ class MarginalLikelihood:
 
         offsets = near.values - mean
         score_at_mean = near.score + np.einsum("gij,gj->gi", near.hessian, offsets)
-        b = gauss_newton_step(near, score_at_mean @ scale)
+        b, reaction = gauss_newton_step(near, score_at_mean @ scale, -offsets)
         quadratics = self.quadratics(mean + b @ scale.T)
         active, trust = np.arange(len(b)), np.ones(len(b))
         if len(diverged := np.flatnonzero(~(quadratics.cost < 2 * near.cost + variance))):
@@ -198,19 +214,19 @@ class MarginalLikelihood:
             accept_if_better(diverged, 0 * b[diverged])
         for _ in range(_INNER_STEPS):
             gradient = quadratics.score[active] @ scale - precision * b[active]
-            step = gauss_newton_step(select_groups(quadratics, active), gradient)
+            step, reaction[active] = gauss_newton_step(select_groups(quadratics, active), gradient)
             going = (step * gradient).sum(axis=1) * trust[active] > _INNER_GAIN * variance
             if len(active := active[going]) == 0:
                 break
             better = accept_if_better(active, b[active] + trust[active, None] * step[going])
             trust[active] = np.where(better, np.minimum(2 * trust[active], 1), trust[active] / 4)
         root = self.roots(scale, quadratics.hessian)
-        return Modes(mean, variance_ratios, scale, quadratics, b**2 @ precision, root)
+        return Modes(mean, variance_ratios, scale, quadratics, b**2 @ precision, root, reaction)
 
     def scoring_step(self, modes: Modes) -> Step:
         """Return a Newton step on the deviance, with the expected information for its Hessian."""
         variance, information, design = self.variance(modes), modes.information, self.design
-        score, total = modes.quadratics.score, information.sum(axis=0)
+        score, total = modes.quadratics.score + modes.reaction, information.sum(axis=0)
         # The determinant changes as a group's values follow the means and the ratios.
         slopes = self._log_determinant_gradient(modes, variance)
         followed = np.einsum("gi,gij->gj", slopes, modes.covariance)
@@ -251,12 +267,13 @@ class MarginalLikelihood:
     def _log_determinant_gradient(self, modes: Modes, variance: float) -> Array:
         """Return the log-determinant's gradient (groups, p), by differences of the Hessians."""
         quadratics, size = modes.quadratics, len(modes.mean)
-        slopes = np.zeros_like(quadratics.values)
+        root = modes.scale @ modes.root[..., modes.n_own :]
+        slopes, weights = np.zeros_like(quadratics.values), root @ root.mT
         for index in range(size):
             diagonal = quadratics.hessian[:, index, index]
             step = _DIFFERENCE_STEP * np.sqrt(variance / (diagonal + diagonal.mean()))
             moved = self.quadratics(quadratics.values + np.outer(step, np.arange(size) == index))
-            change = np.einsum("gij,gij->g", modes.covariance, moved.hessian - quadratics.hessian)
+            change = np.einsum("gij,gij->g", weights, moved.hessian - quadratics.hessian)
             slopes[:, index] = np.where(np.isfinite(moved.cost * change / step), change / step, 0)
         return slopes
 

@@ -42,6 +42,7 @@ from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.specification import Specification
 
 _STEPS = 300
+_MOST_STALLS = 4  # New weights may free a fit that no step improves, but seldom after so many.
 _TRIAL_STEPS = 4  # Another branch that is still far behind after this many steps is given up.
 # A branch must be likelier by this deviance, which is odds of twenty to one, to overturn the usual.
 _CLEAR_GAIN = 6
@@ -137,7 +138,7 @@ def _maximise_likelihood(
     A loss other than least squares is iteratively reweighted at each group's own curve.
     """
     (marginal, modes), roles = start, start.marginal.roles
-    loss, curve, gain = spec.loss, problem.curve, np.inf
+    loss, curve, gain, stalls = spec.loss, problem.curve, np.inf, 0
     for _ in range(_STEPS):
         held = loss.values
         if not loss.is_plain:
@@ -146,7 +147,8 @@ def _maximise_likelihood(
         modes, gain = marginal.scoring_update(modes)
         is_steady = max(gain, promised) < CONVERGED_GAIN or abs(gain - promised) < 0.1 * gain
         is_steady &= np.allclose(loss.values.table(1), held.table(1), _SETTLED_NOISE, 0, True)
-        if modes is before and (loss.is_plain or is_steady):
+        stalls += modes is before and gain > ACCEPTABLE_GAIN
+        if (modes is before and (loss.is_plain or is_steady)) or stalls > _MOST_STALLS:
             break
     params = np.clip(roles.params(modes.quadratics.values), curve.lower, curve.upper)
     residuals = Residuals(problem, loss, problem.trial(params))

@@ -96,7 +96,8 @@ class Population:
     ) -> Quantity:
         """Return an expression of the population's values, with its error by the delta method.
 
-        The interval is symmetric in the logarithm for a product or ratio of log-normal parameters.
+        It may hold the noise's scale, which all the groups' `fits` share. The interval is symmetric
+        in the logarithm for a product or ratio of log-normal parameters.
         """
         named, used = curve.by_name(self.params[None]), curve.among(node.parameters)
         nodes, first = (
@@ -139,7 +140,6 @@ def marginal_deviance(spec: Specification, fit: MixedEffectsFit) -> float:
     cost, squares = totals.cost.sum() + penalty, totals.squares.sum() + penalty
     sums = Likelihood(totals.n_rows.sum(), cost, squares, totals.log_factors.sum())
     deviance = loss.deviance(sums, spec.variance_known) + fit.modes.log_determinant.sum()
-    deviance -= fit.marginal.log_units
     return float(deviance if loss.is_gaussian else deviance + penalty / fit.variance)
 
 
@@ -151,11 +151,11 @@ def population_coupling(fit: MixedEffectsFit, roles: ParameterRoles) -> Coupling
     modes, batch = fit.modes, fit.residuals.problem.batch
     known = ~roles.own
     others = (modes.information.sum(axis=0) - modes.information) * known * known[:, None]
-    scale = modes.scale[:, : len(modes.variance_ratios)]
+    scale = modes.scale[:, modes.n_own :]
     root = scale @ covariance_roots(scale.T @ others @ scale + np.eye(scale.shape[1]))[0]
     prior = others - others @ root @ root.mT @ others
     slopes = roles.slopes(fit.residuals.params)
-    prior = prior / slopes[:, None] / slopes[..., None]
+    prior = np.nan_to_num(prior / slopes[:, None] / slopes[..., None], posinf=0, neginf=0)
     return Coupling(roles.shared, prior, roles.random, fit.variance, batch.sizes - modes.used_dof)
 
 

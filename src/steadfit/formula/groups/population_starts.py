@@ -1,6 +1,5 @@
 """Starting values for a mixed-effects model, from fits to a few groups or to all rows together."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from operator import attrgetter
 from typing import NamedTuple
@@ -11,15 +10,18 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
+from steadfit.formula.groups.inequalities import Inequalities
 from steadfit.formula.groups.laplace import MarginalLikelihood, Modes, Quadratics
 from steadfit.formula.groups.shared import search_sample
+from steadfit.formula.inference.rate_bounds import bound_at_zero, unbounded_rates
 from steadfit.formula.language.expression import column, constant, evaluate, substitute
 from steadfit.formula.language.symmetry import differences
 from steadfit.formula.noise.losses import SQUARED
 from steadfit.formula.problem.roles import ParameterRoles
-from steadfit.formula.search.equivalents import Equivalents
+from steadfit.formula.search.equivalents import Equivalents, distances
 from steadfit.formula.search.selection import search_minima, thorough_budget
 from steadfit.formula.search.strategy import canonicalise, find_minima
+from steadfit.formula.solvers.irls import Minima
 from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
 from steadfit.formula.solvers.records import replace_groups, select_groups
 from steadfit.formula.solvers.residuals import Residuals, lower_median
@@ -29,6 +31,7 @@ _PILOTS, _POOLED_GROUPS = 16, 32
 _POOR = 4  # A group with this many times the pilots' variance may be in another minimum.
 _WELL_DETERMINED = 3  # With more rows for each parameter, the pilots' own fits can be trusted.
 _MOST_INFLATION = 1e10  # Beyond this variance inflation factor, one group determines no fit.
+_DISTINCT = 0.01  # Two minima whose values differ by a smaller share are one.
 TIE = 0.1  # Deviances that differ by less are equal.
 
 
@@ -53,27 +56,33 @@ def population_starts(
     batch, size = problem.batch, len(spec.start)
     n_rows = None if spec.variance_known else batch.n_rows - roles.own.sum() * len(batch)
     working = problem.on(spec.loss.initial_working(batch))
-    marginal = MarginalLikelihood(working, roles, np.ones(size), n_rows)
+    inequalities = Inequalities.of(spec, roles)
+    marginal = MarginalLikelihood(working, roles, inequalities, np.ones(size), n_rows)
     pilot_fits, exchanged, poor, is_determined = np.empty((0, size)), list[Array](), 0.0, False
     if len(large := np.flatnonzero(batch.sizes > size)):
         chosen = large[:: len(large) // _PILOTS + 1]
         own, pilots = problem.take(chosen), working.take(chosen)
         # One group says little of the noise's drift, and to estimate it there is slow.
         alone = replace(spec, loss=replace(spec.loss, correlation=None))
-        pilot_fits = find_minima(alone, search_sample(own, seed), own, seed, True).fits.params
+        minima = find_minima(alone, search_sample(own, seed), own, seed, True).fits
+        pilot_fits = minima.params
         found = pilots.measure(pilot_fits)
         poor = _POOR * lower_median(found.cost / (pilots.batch.sizes - size))
         free = np.tile(~spec.curve.given, (len(chosen), 1))
         is_determined = np.median(covariance_roots(found.curvature, free)[1]) < _MOST_INFLATION
-        exchanged = [*_permuted_fits(pilots, pilot_fits)]
+        exchanged = _other_branches(pilots, minima)
     tries = [_start_at(marginal, _median(pilot_fits), pilot_fits, poor)] if len(pilot_fits) else []
     others = [(_median(fits), fits) for fits in exchanged]
     is_sparse = np.median(batch.sizes) <= _WELL_DETERMINED * size and spec.curve.pointwise
+    positive = (roles.logs | unbounded_rates(spec)) & (spec.curve.lower < 0)
+    if is_determined and ((_median(pilot_fits)[positive] < 0).any() or tries[0].deviance == np.inf):
+        is_determined = False
     if is_sparse or poor == np.inf or not is_determined:
-        pooled, *minima = _pooled_minima(spec, working, seed)
+        bounded = bound_at_zero(spec, positive) if positive.any() else spec
+        pooled, *rivals = _pooled_minima(bounded, working, seed)
         tries.append(_start_at(marginal, pooled, pilot_fits, poor))
         if not is_determined:
-            others += [(params, pilot_fits[:0]) for params in minima]
+            others += [(params, pilot_fits[:0]) for params in rivals]
     starts = [min(tries, key=attrgetter("deviance"))]
     if starts[0].deviance == np.inf:
         cause = "No population was found for which the formula is finite in every group."
@@ -105,7 +114,8 @@ def count_reversals(marginal: MarginalLikelihood, modes: Modes) -> int:
 
 def _pooled_minima(spec: Specification, working: LeastSquares, seed: int) -> Array:
     """Return the best values (k, p) for one curve through all groups, and any about as good."""
-    if working.curve.pointwise:
+    working = replace(working, curve=spec.curve)
+    if spec.curve.pointwise:
         rows = working.batch
         pooled = search_sample(working.on(Batch.of(rows.x, rows.y, rows.weight)), seed)
         fits = search_minima(pooled, SQUARED, seed, thorough_budget(spec), spec.start)
@@ -121,15 +131,21 @@ def _pooled_minima(spec: Specification, working: LeastSquares, seed: int) -> Arr
     return np.vstack([fits.params, others[np.isfinite(others).all(axis=1)]])
 
 
-def _permuted_fits(pilots: LeastSquares, pilot_fits: Array) -> Iterator[Array]:
-    """Yield the pilot groups' fits with like terms, such as two exponentials, exchanged.
+def _other_branches(pilots: LeastSquares, minima: Minima) -> list[Array]:
+    """Return other fits that give the same curves, for at least half of the pilot groups.
 
-    An exchange is yielded only if it is possible in at least half of those groups.
+    They have like terms exchanged or, failing that, are minima that the search met.
     """
-    solved = pilots.solve(pilot_fits)
-    for _, groups, moved in Equivalents(pilots).alternatives(solved.params, solved.cost):
-        if 2 * len(groups) >= len(pilot_fits):
-            yield moved
+    solved, count = pilots.solve(minima.params), len(minima.params)
+    moves = Equivalents(pilots).alternatives(solved.params, solved.cost)
+    if exchanged := [moved for _, groups, moved in moves if 2 * len(groups) >= count]:
+        return exchanged
+    groups, ranks = np.nonzero(np.isfinite(minima.others).all(axis=2))
+    others = pilots.solve(minima.others[groups, ranks], groups)
+    is_equal = pilots.same_cost(others.cost, solved.cost[groups], groups)
+    is_equal &= distances(others.params, solved.params[groups]) > _DISTINCT
+    first = np.unique(groups[is_equal], return_index=True)[1]
+    return [others.params[is_equal][first]] if 2 * len(first) >= count else []
 
 
 def _median(pilot_fits: Array) -> Array:

@@ -4,6 +4,7 @@ import numpy as np
 
 from steadfit.core.types import Array
 from steadfit.formula.curves.curve import Curve
+from steadfit.formula.language.treatments import stem
 from steadfit.formula.solvers.least_squares import covariance_roots
 
 _MOST_GROWTH = 11  # A variance that is not zero grows by at most this factor in one step.
@@ -16,8 +17,8 @@ def random_effects(curve: Curve, random: Array) -> dict[str, Array]:
 
     The levels of a treatment, such as CL[male] and CL[female], have one effect between them.
     """
-    stems = np.array([name.partition("[")[0] for name in curve.parameters])
-    return {str(stem): random & (stems == stem) for stem in stems[random]}
+    stems = np.array([*map(stem, curve.parameters)])
+    return {str(name): random & (stems == name) for name in stems[random]}
 
 
 def square_root(covariance: Array) -> Array:

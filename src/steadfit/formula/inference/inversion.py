@@ -32,6 +32,7 @@ BEYOND = "the result is outside the range of the standards"
 OPEN = "the interval is open at one end"
 BOUND = "the reading is only a limit, and so is the result"
 EMPTY = "the cell is empty"
+NEW_GROUP = "its group is new, and gets the population's curve"
 _BLANK_SIDE = ", on the side of the blank"
 _OR_CHECK, _OR_ADD = " the sample, or check the reading.", " the sample, or add standards there."
 # Each flag's severity, code and advice. Any other flag says why a reading has no curve.
@@ -45,6 +46,7 @@ _FINDINGS = {
     BOUND: (note, "censored_readings", "Measure within range to get a value."),
     EMPTY: (note, "empty_readings", "Fill it to get a result."),
 }
+_NEW = warning, "new_group", "Check the group's name, or fit that group's standards too."
 _NO_CURVE = warning, "no_curve", "Fit that group's standards first."
 
 _ROWS_AT_ONCE = 1024  # Each is compared with a whole grid.
@@ -206,7 +208,7 @@ def inversion_findings(
     """
     findings = []
     for flag, count in counts.items():
-        make, code, advice = _FINDINGS.get(flag, _NO_CURVE)
+        make, code, advice = _FINDINGS.get(flag, _NEW if NEW_GROUP in flag else _NO_CURVE)
         message = f"For {count:,} of {counted(n_rows, 'reading')}, {flag}. " + advice
         rows = () if flags is None else flags.index[flags == flag]
         findings.append(make(code, message, rows=rows))

@@ -55,14 +55,17 @@ def bound_at_zero(spec: Specification, rates: Array) -> Specification:
 def _rate_constants(spec: Specification) -> Array:
     """Return a mask (p,) of the rate constants: the parameters that multiply a state variable.
 
-    An offset, such as `room` in dT/dt = −k·(T − room), does not count.
+    An offset, such as `room` in dT/dt = −k·(T − room), does not count. Nor does the effect of a
+    covariate in a population, such as b in CL·weight^b.
     """
     assert spec.equation.rates is not None
     rates, names, levels = spec.equation.rates.rates, spec.curve.parameters, set[str]()
     for node in walk(rates):
         if node.op in PERIODIC or node.op in ("exp", "lt", "le"):
             levels |= node.parameters
-        elif node.op in ("add", "sub") and node.varies:
+        elif (node.op in ("add", "sub") and node.varies) or (
+            spec.settings.random and node.varies and not any(map(is_internal, walk([node])))
+        ):
             levels.update(*(arg.parameters for arg in node.args if not arg.varies))
     slopes = zip(*(gradient(rate, names) for rate in rates), strict=True)
     multiplies_a_state = np.array([any(map(is_internal, walk(own))) for own in slopes], bool)

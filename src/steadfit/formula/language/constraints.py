@@ -28,6 +28,7 @@ from steadfit.formula.language.expression import (
 )
 from steadfit.formula.language.inverses import solve_for
 from steadfit.formula.language.treatments import contrast_name
+from steadfit.formula.language.treatments import stem
 
 Limits = tuple[float, float]
 UNBOUNDED = (-math.inf, math.inf)
@@ -56,11 +57,16 @@ class Reparameterisation:
     inequalities: dict[str, Node] = field(default_factory=dict)
 
     def impose(
-        self, constraints: Sequence[Constraint], kept: Collection[str], untouched: Collection[str]
+        self,
+        constraints: Sequence[Constraint],
+        kept: Collection[str],
+        untouched: Collection[str],
+        random: Collection[str] = (),
     ) -> None:
         """Impose the constraints, equalities first, each by eliminating one parameter if it can.
 
         A parameter in `kept` is eliminated only as a last resort, and one in `untouched` never.
+        A `random` one would lose its distribution, and a kept one cannot be tied to it.
         """
         known = {parameter(name): constant(value) for name, value in self.starts.items()}
         known |= self.values
@@ -69,8 +75,14 @@ class Reparameterisation:
             if math.isnan(constraint.start) and not at_start.parameters:
                 constraint = constraint._replace(start=float(evaluate(at_start, {}, {})))
             node = substitute(constraint.node, self.values)
+            is_equality = constraint.limits[0] == constraint.limits[1]
+            # Levels that are tied to each other keep the one random effect that they have.
+            is_tie = is_equality and len(set(map(stem, node.parameters))) == 1
+            spared = {*untouched, *(kept if node.parameters & {*random} and not is_tie else ())}
+            if is_equality and node.parameters & {*random}:
+                _require_one_to_solve_for(constraint.name, node.parameters - spared)
             order = sorted(
-                (name for name in node.names("parameter") if name not in untouched),
+                (name for name in node.names("parameter") if name not in spared),
                 key=lambda name: (name in kept, name in self.limits, name in self.starts),
             )
             self._impose(constraint._replace(node=node), order)
@@ -164,6 +176,15 @@ class Reparameterisation:
         for side, margin in [("lower", node - limits[0]), ("upper", limits[1] - node)]:
             if math.isfinite(limits[side == "upper"]):
                 self.inequalities[f"the {side} limit of {quoted(name)}"] = margin
+
+
+def _require_one_to_solve_for(name: str, free: Collection[str]) -> None:
+    if not free:
+        raise SteadfitError(
+            f"{quoted(name)} cannot hold in every group while each of its parameters is random or "
+            "shared. Leave the one that follows from the rest out of " + setting("random") + " "
+            "and " + setting("shared") + "."
+        )
 
 
 def _isolate(node: Node, leaf: Node, value: Node) -> Node | None:

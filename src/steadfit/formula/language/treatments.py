@@ -177,6 +177,11 @@ def backtick_levels(text: str) -> str:
     return _INDEXED.sub(backticked, text) if isinstance(text, str) else text
 
 
+def stem(name: str) -> str:
+    """Return a parameter's name without its level: Vm for Vm[treated]."""
+    return name.partition("[")[0]
+
+
 def specialise(root: Node, replacements: Mapping[Node, Node]) -> Node:
     """Substitute nodes, and drop each branch or term that can then play no part."""
     rebuilt = dict(replacements)

@@ -25,6 +25,7 @@ from steadfit.formula.checks.misspelling import require_a_column
 from steadfit.formula.curves.python_functions import Signature
 from steadfit.formula.language.equation import Equation, linear_equation, parse_equation
 from steadfit.formula.language.statements import MAX_TEXT
+from steadfit.formula.problem.dose_rows import without_placeholders
 from steadfit.formula.problem.events import resolve_event
 from steadfit.formula.problem.left_out import LeftOut
 from steadfit.formula.problem.levels import read_levels, switch_findings
@@ -45,7 +46,7 @@ class FitInputs(NamedTuple):
     #: X's own columns, without the target.
     given: list[str]
     findings: Sequence[Finding]
-    #: The positions of rows that stay in the table, but whose readings `leave_out` has emptied.
+    #: The positions of rows that stay in the table, but whose readings are not to be fitted.
     emptied: Sequence[int]
 
 
@@ -104,11 +105,14 @@ def read_inputs(settings: FormulaSettings, X: Any, y: Any, sample_weight: Any) -
         table, entries = left_out.rest(table), left_out.entries
         findings += left_out.findings()
         emptied = np.flatnonzero(left_out.positions >= 0).tolist() if left_out.emptied else []
-    if equation is None:
+    readings = equation.targets if equation and equation.responses else [observed]
+    if equation is not None:
+        table, placeholders, notes = without_placeholders(table, equation, readings)
+        findings, emptied = findings + notes, [*emptied, *placeholders]
+    else:
         equation, notes = _linear_model(table, target, variables, settings.intercept)
         findings += notes
     if equation.treatments:
-        readings = equation.targets if equation.responses else [observed]
         treatments = read_levels(table, equation, readings, by)
         equation = parse_equation(formula, head, None if y is None else target, treatments)
         findings += switch_findings(equation)

@@ -356,5 +356,5 @@ def _count_lost_rows(inputs: FitInputs, frame: pd.DataFrame, n_usable: int) -> l
 
 
 def _is_empty(column: pd.Series) -> Array:
-    blank = column.dtype.kind == "O" and column.astype(str).str.strip().eq("").to_numpy(bool)
-    return column.isna().to_numpy() | blank
+    blank = column.dtype.kind == "O" and column.astype(str).str.strip().isin(["", "."])
+    return (column.isna() | blank).to_numpy()

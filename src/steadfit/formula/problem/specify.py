@@ -34,7 +34,7 @@ from steadfit.formula.language.priors import parse_prior
 from steadfit.formula.language.treatments import by_level, cells_of, specialise
 from steadfit.formula.noise.choices import choose_loss
 from steadfit.formula.problem.life import life_quantities, on_log_scale
-from steadfit.formula.problem.roles import random_names, shared_names
+from steadfit.formula.problem.roles import random_names, random_parameters, shared_names
 from steadfit.formula.settings import FormulaSettings
 from steadfit.formula.specification import (
     KnownNoise,
@@ -54,11 +54,13 @@ def specify(
     settings: FormulaSettings,
     weight: str | None = None,
     signature: Signature | None = None,
+    keeps_random: bool = True,
 ) -> Specification:
     """Check the settings against the formula, and build the curve and the loss.
 
     The settings of the noise must already be resolved against the table, as `read_inputs` does.
-    `observed` and `weight` name its columns of readings and of weights.
+    `observed` and `weight` name its columns of readings and of weights. Without `keeps_random`, a
+    constraint may eliminate a random parameter, as it did in some stored models.
     """
     equation = equation.as_proportion() if settings.loss == "binomial" else equation
     loss = choose_loss(settings, equation.columns)
@@ -74,10 +76,11 @@ def specify(
     deadline = Budget(settings.deadline).within(settings.time_limit or math.inf).end
     settings = settings.resolved(**parameters.resolved, deadline=deadline)
     kept = []  # A constraint should leave the shared and the random parameters free.
+    random = list(random_parameters(equation, settings))
     if settings.by is not None:
-        kept = [*shared_names(equation, settings), *random_names(settings)]
-        kept = [own for name in kept for own in equation.levels_of(name)]
-    unknowns, by_group = parameters.unknowns(kept), parameters.fixed_by_group
+        shared = shared_names(equation, settings)
+        kept = [*(own for name in shared for own in equation.levels_of(name)), *random]
+    unknowns, by_group = parameters.unknowns(kept, random * keeps_random), parameters.fixed_by_group
     contrasts = _share_random_effects(equation, settings, unknowns)
     box = np.array([unknowns.limits.get(name, UNBOUNDED) for name in unknowns.free])
     start = np.array([unknowns.starts.get(name, math.nan) for name in unknowns.free], float)
@@ -273,10 +276,11 @@ class ParameterSpecification:
                 (self.fixed if name in values else self.starts)[name] = value
         self.fixed |= {name: low for name, (low, high) in self.limits.items() if low == high}
 
-    def unknowns(self, kept: Collection[str]) -> Reparameterisation:
+    def unknowns(self, kept: Collection[str], random: Collection[str]) -> Reparameterisation:
         """Return the parameters that stay free after fixed values and constraints are applied.
 
-        Where a constraint must eliminate a parameter, those in `kept` are its last choice.
+        Where a constraint must eliminate a parameter, those in `kept` are its last choice, and the
+        `random` ones are none.
         """
         own = self.equation.parameters
         limits = self.limits | {name: (value, value) for name, value in self.fixed.items()}
@@ -292,7 +296,7 @@ class ParameterSpecification:
             if name in limits or name in self.starts
         ]
         if conditions := conditions + self.conditions:
-            unknowns.impose(conditions, kept, untouched=self.by_group)
+            unknowns.impose(conditions, kept, self.by_group, random)
         unknowns.keep_positive(self.equation.widths)
         return unknowns
 
