@@ -18,13 +18,13 @@ from steadfit.core.text import counted, listed, quoted
 from steadfit.core.types import Array
 from steadfit.formula.groups.findings import UNFITTED
 from steadfit.formula.groups.population import Population, PopulationResult
-from steadfit.formula.groups.variance_components import random_effects
 from steadfit.formula.inference.bands import Prediction
 from steadfit.formula.inference.fits import Fits, Quantity, ratios
 from steadfit.formula.inference.nested_tests import NestedTest
 from steadfit.formula.inference.inversion import NEW_GROUP
 from steadfit.formula.inference.noise_values import pooled_noise
 from steadfit.formula.inference.replicates import FTest
+from steadfit.formula.language.treatments import stem
 from steadfit.formula.problem.roles import DoseScale, ParameterRoles
 from steadfit.formula.problem.rows import Keys
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit, table_of
@@ -114,9 +114,12 @@ class GroupedFit(FormulaFit):
 
     @property
     def _effects(self) -> dict[str, int]:
-        """Return each random effect's name, with the position of a parameter that it moves."""
-        effects = random_effects(self.spec.curve, self.roles.random)
-        return {name: int(moved.argmax()) for name, moved in effects.items()}
+        """Return each random parameter's position, by a name that any levels of it have too."""
+        names, firsts = self.spec.curve.parameters, self.spec.contrasts.values()
+        return {
+            stem(names[at]) if names[at] in firsts else names[at]: int(at)
+            for at in np.flatnonzero(self.roles.random)
+        }
 
     @property
     def is_correlated(self) -> bool:

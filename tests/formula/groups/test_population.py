@@ -123,7 +123,7 @@ def test_correlated_effects_equal_lme(grouped, jaws, tmp_path):
     assert (fits.loglik_, fits.aic_, fits.bic_) == pytest.approx((-219.606, 451.212, 467.304), 1e-5)
     fits.save(tmp_path / "model")
     opened = load(tmp_path / "model")
-    data = opened.summary().data
+    data = opened.summary().to_dict()
     assert data["between_correlation"]["b"]["a"] == fits.between_correlation.loc["a", "b"]
     assert data["noise"]["sigma"] == pytest.approx(1.31004, 1e-4)
     assert data["derived"]["at_11"]["stderr"] == pytest.approx(0.4216, 1e-3)
@@ -151,14 +151,6 @@ def test_the_data_choose_whether_effects_are_correlated(correlation, unit, group
     expected = pytest.approx(np.corrcoef(a, b)[0, 1], abs=0.03) if correlation else 0
     assert fits.between_correlation.loc["a", "b"] == expected
     assert "not_converged" not in [one.code for one in fits.findings_]
-
-
-def test_the_levels_of_a_treatment_have_one_random_effect(grouped, jaws):
-    """The figures are those of lme(distance ~ Sex*age, random = ~1, method = "ML")."""
-    fits = grouped("distance = a[Sex] + b[Sex]*age", jaws, "Subject", random=["a"], loss="squared")
-    assert fits.between == pytest.approx({"a": 1.74085}, 1e-3)
-    assert fits.loglik_ == pytest.approx(-214.3195, abs=1e-3)
-    assert fits.population["b[Female]"] == pytest.approx(0.479545, 1e-5)
 
 
 def test_a_flip_flop_of_rate_equations_equals_nlme(grouped):

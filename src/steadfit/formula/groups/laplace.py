@@ -15,7 +15,7 @@ import numpy as np
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.groups.inequalities import Inequalities
-from steadfit.formula.groups.variance_components import random_effects, scoring_step, square_root
+from steadfit.formula.groups.variance_components import scoring_step, square_root
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.problem.roles import ParameterRoles
 from steadfit.formula.solvers.least_squares import LeastSquares, Solutions, covariance_roots
@@ -121,9 +121,8 @@ class MarginalLikelihood:
 
     @cached_property
     def design(self) -> Array:
-        """Return the matrix (p, q) that takes the random effects to the values that they move."""
-        effects = random_effects(self.problem.curve, self.roles.random)
-        return np.column_stack([*effects.values()]).astype(float)
+        """Return the matrix (p, q) that places the random effects among the values."""
+        return np.eye(len(self.units))[:, self.roles.random]
 
     def variance(self, modes: Modes) -> float:
         if self.n_rows is None:

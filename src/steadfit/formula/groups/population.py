@@ -16,7 +16,7 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.curve import Curve
 from steadfit.formula.fitting.batch import Coupling
 from steadfit.formula.groups.laplace import MixedEffectsFit
-from steadfit.formula.groups.variance_components import correlations, random_effects, square_root
+from steadfit.formula.groups.variance_components import correlations, square_root
 from steadfit.formula.inference.covariance import lengths
 from steadfit.formula.inference.fits import Fits, Quantity
 from steadfit.formula.inference.goodness import Totals
@@ -185,7 +185,7 @@ def spread_findings(curve: Curve, fit: MixedEffectsFit, roles: ParameterRoles) -
     """Return a note on random parameters whose variance is estimated as zero (a singular fit)."""
     hessian_diagonal = np.einsum("gii->gi", fit.modes.quadratics.hessian).max(axis=0)
     is_zero = (fit.modes.scale**2).sum(axis=1) * hessian_diagonal < _NO_SPREAD**2
-    if not (names := list(random_effects(curve, roles.random & is_zero))):
+    if not (names := curve.named(roles.random & is_zero)):
         return []
     message = (
         f"The spread of {listed(names)} between groups collapses to zero: the groups differ in it "

@@ -167,8 +167,8 @@ def _start_at(marginal: MarginalLikelihood, params: Array, pilot_fits: Array, po
     def near(quadratics: Quadratics) -> Modes:
         """Return each group's conditional mode, with between-group variances set very wide."""
         reach = np.median((quadratics.values - mean) ** 2, axis=0) / variance
-        each = np.maximum(100 / hessian_diagonal, reach)[:, None] * marginal.design
-        return marginal.modes(mean, np.diag(np.nan_to_num(each).max(axis=0)), quadratics, variance)
+        ratios = np.maximum(100 / hessian_diagonal, reach)[roles.random]
+        return marginal.modes(mean, np.diag(np.nan_to_num(ratios)), quadratics, variance)
 
     modes = near(quadratics)
     quadratics, diverged = modes.quadratics, np.flatnonzero(~(modes.quadratics.cost < poor * sizes))

@@ -1,24 +1,13 @@
-"""The covariance of the random effects: which there are, its square root, and its scoring step."""
+"""The covariance of the random effects: its square root, and its scoring step."""
 
 import numpy as np
 
 from steadfit.core.types import Array
-from steadfit.formula.curves.curve import Curve
-from steadfit.formula.language.treatments import stem
 from steadfit.formula.solvers.least_squares import covariance_roots
 
 _MOST_GROWTH = 11  # A variance that is not zero grows by at most this factor in one step.
 _RIDGE = 1e-9  # This keeps the information positive definite where two effects act alike.
 _PROJECTIONS, _SETTLED = 200, 1e-6
-
-
-def random_effects(curve: Curve, random: Array) -> dict[str, Array]:
-    """Return each random effect by name, with a mask (p,) of the parameters that it moves.
-
-    The levels of a treatment, such as CL[male] and CL[female], have one effect between them.
-    """
-    stems = np.array([*map(stem, curve.parameters)])
-    return {str(name): random & (stems == name) for name in stems[random]}
 
 
 def square_root(covariance: Array) -> Array:

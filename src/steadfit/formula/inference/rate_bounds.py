@@ -8,7 +8,7 @@ import numpy as np
 
 from steadfit.core.types import Array
 from steadfit.formula.language.automatic_differentiation import gradient
-from steadfit.formula.language.expression import walk
+from steadfit.formula.language.expression import Node, walk
 from steadfit.formula.language.processes import is_internal
 from steadfit.formula.language.symmetry import PERIODIC
 from steadfit.formula.specification import Specification
@@ -63,10 +63,12 @@ def _rate_constants(spec: Specification) -> Array:
     for node in walk(rates):
         if node.op in PERIODIC or node.op in ("exp", "lt", "le"):
             levels |= node.parameters
-        elif (node.op in ("add", "sub") and node.varies) or (
-            spec.settings.random and node.varies and not any(map(is_internal, walk([node])))
-        ):
+        elif node.varies and (node.op in ("add", "sub") or _is_of_covariates(spec, node)):
             levels.update(*(arg.parameters for arg in node.args if not arg.varies))
     slopes = zip(*(gradient(rate, names) for rate in rates), strict=True)
     multiplies_a_state = np.array([any(map(is_internal, walk(own))) for own in slopes], bool)
     return multiplies_a_state & ~spec.curve.among(levels)
+
+
+def _is_of_covariates(spec: Specification, node: Node) -> bool:
+    return bool(spec.settings.random) and not any(map(is_internal, walk([node])))

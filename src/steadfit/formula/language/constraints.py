@@ -27,8 +27,7 @@ from steadfit.formula.language.expression import (
     walk,
 )
 from steadfit.formula.language.inverses import solve_for
-from steadfit.formula.language.treatments import contrast_name
-from steadfit.formula.language.treatments import stem
+from steadfit.formula.language.treatments import contrast_name, stem
 
 Limits = tuple[float, float]
 UNBOUNDED = (-math.inf, math.inf)

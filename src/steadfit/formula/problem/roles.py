@@ -73,21 +73,21 @@ def random_names(settings: FormulaSettings) -> dict[str, bool]:
     """Return the names in `random`, each with whether it is written as a logarithm."""
     matches = [(n, _LOGARITHM.fullmatch(n)) for n in name_list("random", settings.random)]
     return {(match[1] if match else name).strip(): bool(match) for name, match in matches}
+
+
 def random_parameters(equation: Equation, settings: FormulaSettings) -> dict[str, bool]:
     """Return each random parameter, with whether it is named as log(p)."""
-    matches = [(n, _LOGARITHM.fullmatch(n)) for n in name_list("random", settings.random)]
     return {
-        own: bool(match)
-        for name, match in matches
-        for own in known_parameters(match[1] if match else name, equation, setting("random"))
+        own: is_log
+        for name, is_log in random_names(settings).items()
+        for own in known_parameters(name, equation, setting("random"))
     }
 
 
 def _shared_parameters(spec: Specification) -> Array:
     """Return a mask (p,) of the parameters that have one value in all groups.
 
-    By default, differential equations share every parameter but their initial values. In a mixed
-    model, a treatment's levels belong to the population.
+    By default, differential equations share every parameter but their initial values.
     """
     equation, settings, given = spec.equation, spec.settings, spec.curve.named(spec.curve.given)
     source = setting("shared")
@@ -98,9 +98,6 @@ def _shared_parameters(spec: Specification) -> Array:
         initial = frozenset[str]().union(*(node.parameters for node in rates.initial))
         own = initial.difference(*(node.parameters for node in (*rates.rates, equation.right)))
         names = [name for name in equation.parameters if name not in own and name not in given]
-    if random := random_parameters(equation, settings):
-        levels = [own for name in equation.indexed for own in equation.levels_of(name)]
-        names += [own for own in levels if own not in (*random, *given, *spec.fixed)]
     if clash := [name for name in given if name in names]:
         raise SteadfitError(f"{listed(clash)} is both shared and fixed for each group. Choose one.")
     for name, expression in spec.eliminated.items():
