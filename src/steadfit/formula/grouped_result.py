@@ -20,8 +20,8 @@ from steadfit.formula.groups.findings import UNFITTED
 from steadfit.formula.groups.population import Population, PopulationResult
 from steadfit.formula.inference.bands import Prediction
 from steadfit.formula.inference.fits import Fits, Quantity, ratios
-from steadfit.formula.inference.nested_tests import NestedTest
 from steadfit.formula.inference.inversion import NEW_GROUP
+from steadfit.formula.inference.nested_tests import NestedTest
 from steadfit.formula.inference.noise_values import pooled_noise
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.language.treatments import stem

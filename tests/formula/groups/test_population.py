@@ -123,7 +123,7 @@ def test_correlated_effects_equal_lme(grouped, jaws, tmp_path):
     assert (fits.loglik_, fits.aic_, fits.bic_) == pytest.approx((-219.606, 451.212, 467.304), 1e-5)
     fits.save(tmp_path / "model")
     opened = load(tmp_path / "model")
-    data = opened.summary().to_dict()
+    data = opened.summary()
     assert data["between_correlation"]["b"]["a"] == fits.between_correlation.loc["a", "b"]
     assert data["noise"]["sigma"] == pytest.approx(1.31004, 1e-4)
     assert data["derived"]["at_11"]["stderr"] == pytest.approx(0.4216, 1e-3)
