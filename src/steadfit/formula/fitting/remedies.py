@@ -172,7 +172,8 @@ def _fit_extension(
     old, curve = spec.equation, spec.curve
     try:
         table = pd.DataFrame(columns=[*{*old.columns, *spec.noise.sigma_columns}])
-        equation = parse_equation(f"{old.text.strip()} + {addition}", table, old.target)
+        text = f"{old.text.strip()} + {addition}"
+        equation = parse_equation(text, table, old.target, old.treatments)
         equation = equation.as_proportion() if old.trials else equation
         # A second shape renames the first one's parameters, but they keep their order.
         names = dict(zip(old.parameters, equation.parameters, strict=False))
