@@ -50,7 +50,8 @@ def formula_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) 
     """Yield a formula's plots, the fit first. Without the `table` they show no readings."""
     fit = FitView.of(model, table, y)
     first = fit.responses[0]
-    if first.is_system or (first.column and fit.n_groups <= _MAX_GROUPS):
+    is_few = fit.n_groups <= _MAX_GROUPS
+    if (is_few and (first.is_system or first.column)) or (first.is_system and not first.readings):
         groups = sorted(fit.worst_groups(_MAX_GROUPS))
         log_y = False if first.has_peaks and not fit.is_grouped else None
         charts = [
@@ -61,7 +62,8 @@ def formula_plots(model: Any, table: pd.DataFrame | None, y: np.ndarray | None) 
         if charts[0].n_series > MAX_SERIES:
             charts = list(map(Chart.of_residuals, fit.responses[:_MAX_RESPONSES]))
     else:
-        charts = [Chart.of_residuals(first if first.columns else _by_row(first))]
+        shown = fit.responses[:_MAX_RESPONSES]
+        charts = [Chart.of_residuals(one if one.columns else _by_row(one)) for one in shown]
         if first.columns and not fit.is_grouped:
             yield _partial_effects_plot(first)
             yield from _agreement_plot(charts[0])
@@ -185,7 +187,8 @@ def _residual_plot(charts: Sequence[Chart], is_half: bool) -> Plot:
         if charts[1:]:
             axes.set_title(label(chart.y_name, 28))
     if len(charts[0].series) > 1:
-        figure.legend(**legend_keys(charts[0]), loc="outside right upper")
+        points = [replace(one, population=None) for one in charts[0].series]
+        figure.legend(**legend_keys(replace(charts[0], series=points)), loc="outside right upper")
     caption = (
         "They should scatter evenly about zero. A wave or a bend means that the formula lacks "
         "something, and a funnel that the noise is not constant."
@@ -234,7 +237,10 @@ def _group_panels_plot(fit: FitView) -> Plot:
         if group.warnings and chart.series[0].colour == INK:
             chart = replace(chart, series=[replace(chart.series[0], curve_colour=RED)])
         draw_fit(axes, chart, max_ticks=4, crowd=whole.n_readings)
-        title = f"{label(group.name, 22)}\n{label(group.warnings, 26) or f'R² {group.r2:.4f}'}"
+        # A subject's curve borrows from the others, so its own R² says little.
+        has_r2 = np.isfinite(group.r2) and not chart.series[0].population
+        detail = label(group.warnings, 26) or (f"R² {group.r2:.4f}" if has_r2 else "")
+        title = f"{label(group.name, 22)}\n{detail}".strip()
         axes.set_title(title, color=RED if group.warnings else INK, size=8.5)
         axes.set(xlabel="", ylabel="")
         axes.tick_params(labelsize=7.5)
