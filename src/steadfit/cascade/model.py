@@ -251,10 +251,7 @@ class CascadeModel(Supervised, Estimator):
     def select_inputs(self, X: Any) -> pd.DataFrame:
         if is_one_row(X):
             X = pd.DataFrame([dict(X.items())], [X.name or 0] if isinstance(X, pd.Series) else None)
-        frame = super().select_inputs(dense(X))
-        if self._spelling.has_labels and (time := self._record["time"]) in frame:
-            return frame.assign(**{time: self._spelling.read(frame[time])})
-        return frame
+        return self._spelling.with_dates(super().select_inputs(dense(X)), self._record["time"])
 
     def held_out_table(self, X: Any, level: float | None = None) -> pd.DataFrame:
         """Return `predict_table`, with each training row predicted by models that never saw it.
@@ -365,7 +362,7 @@ class CascadeModel(Supervised, Estimator):
         # An export looks each label up by its text.
         if "compact" not in self._record or base or fit.encoding.worded:
             fit = replace(fit, encoding=fit.encoding.sealed())
-        own = {"account": self._record, "classes": self._labels}
+        own: State = {"account": self._record, "classes": self._labels}
         own["spelling"] = to_state(self._spelling)
         own["future"] = self._future and self._future.to_state()
         return {"fit": to_state(fit), "bins": to_state(self.held_out_bins_), **own}

@@ -32,6 +32,8 @@ SPELLINGS = {
     "2024-01": ("MS", written("%Y-%m")),
     "31/01/2024": ("D", written("%d/%m/%Y")),
     "1/31/2024": ("D", lambda at: f"{at.month}/{at.day}/{at.year}"),
+    "01/02/2024, a month": ("MS", written("%d/%m/%Y")),
+    "2/1/2024, a month": ("MS", lambda at: f"{at.month}/1/{at.year}"),
     "2024-01-31 18:00": ("h", written("%Y-%m-%d %H:%M")),
     "Period": ("QS", lambda at: at.to_period("Q")),
 }

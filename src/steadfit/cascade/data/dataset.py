@@ -147,10 +147,9 @@ def read_dataset(
 
     frame, positions, findings = _load_rows(table, settings)
     spelling = Spelling.of(frame[time]) if time else Spelling()
-    if spelling.dtype and (settings.base is not None or time in monotone):
+    if spelling.has_labels and spelling.dtype and (settings.base is not None or time in monotone):
         spelling = Spelling()  # These need the numbers themselves.
-    if time and spelling.has_labels:
-        frame = frame.assign(**{time: spelling.read(frame[time])})
+    frame = spelling.with_dates(frame, time)
     roles = (time, *keys, exposure, *categorical)
     coded = [n for n in inputs if n not in roles and is_coded(frame[n])]
     findings += [_coded_note(frame[name]) for name in coded]

@@ -1,6 +1,7 @@
 """Periods as people write them, such as 2010-Q1 or 202201: read as dates, and written back."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,7 +11,8 @@ import pandas as pd
 from steadfit.core.data.cells import as_dates, distinct_labels, kind_of
 from steadfit.core.data.dates import MONTH_NAME, MONTHS
 from steadfit.core.data.distinct import which_is_not
-from steadfit.core.data.origin import Locator
+from steadfit.core.data.origin import Locator, origin_of
+from steadfit.core.errors import SteadfitError
 from steadfit.core.text import quoted
 
 # A label is a year and the number or name of a part of it, in either order.
@@ -34,7 +36,7 @@ class Spelling:
 
     #: The codes of `strftime` that write a time, or None if times are given back as dates.
     pattern: str | None = None
-    #: The dtype to write in, for numbers and pandas' periods.
+    #: The dtype to write in, for numbers, durations and pandas' periods.
     dtype: str | None = None
     #: Whether the cells are labels of periods, which nothing but `read` takes for dates.
     has_labels: bool = False
@@ -42,6 +44,8 @@ class Spelling:
     weekly: bool = False
     century: int = 1900 + _CENTURY_PIVOT
     in_capitals: bool = False
+    #: 'dmy' or 'mdy', if the labels are months such as 01/02/2024, which alone are ambiguous.
+    order: str | None = None
 
     @classmethod
     def of(cls, column: pd.Series) -> Self:
@@ -49,11 +53,15 @@ class Spelling:
         if isinstance(column.dtype, pd.PeriodDtype):
             return cls(dtype=str(column.dtype))
         if column.dtype.kind not in "iufO":
-            return cls()
+            return cls(dtype=str(column.dtype) if column.dtype.kind == "m" else None)
         dtype = None if column.dtype.kind == "O" else "int64"
         if kind_of(column) == "date":
             is_text = dtype or isinstance(column.dropna().iloc[0], str)
-            return cls(dtype=dtype).matching(column, as_dates(column)) if is_text else cls()
+            if not is_text:
+                return cls()
+            order = _order_of_months(column)
+            spelling = cls(dtype=dtype, has_labels=bool(order), order=order)
+            return spelling.matching(column, as_dates(column, order))
         found = [_parse(text) for text in distinct_labels(column)[1] if text.strip()]
         labels = [own for own in found if own]
         # Text with a stray word is still periods, so that `read` names the word.
@@ -79,10 +87,22 @@ class Spelling:
         dtype = self.dtype if pattern else None
         return replace(self, pattern=pattern, dtype=dtype, in_capitals=in_capitals)
 
+    def with_dates(self, frame: pd.DataFrame, time: str | None) -> pd.DataFrame:
+        """Return the table with any labels in its column `time` read as dates."""
+        if not (self.has_labels and time and time in frame):
+            return frame
+        dated = frame.assign(**{time: self.read(frame[time])})
+        if origin := origin_of(frame):  # The file's reader may have found the column ambiguous.
+            others = {name: why for name, why in origin.refusals.items() if name != time}
+            replace(origin, refusals=others).attach(dated)
+        return dated
+
     def read(self, column: pd.Series) -> pd.Series:
         """Return labels as the dates on which their periods start, and other times as they are."""
-        if not self.has_labels or kind_of(column) == "date":
+        if not self.has_labels:
             return column
+        if kind_of(column) == "date":
+            return as_dates(column, self.order)
         codes, texts = distinct_labels(column)
         starts = [(found := _parse(text)) and self._start(found) for text in texts]
         for code, text in enumerate(texts):
@@ -98,6 +118,8 @@ class Spelling:
         if self.pattern:
             texts = {at: _written(self.pattern, at) for at in times.drop_duplicates()}
             times = times.map(texts).str.upper() if self.in_capitals else times.map(texts)
+        elif self.dtype and self.dtype.startswith("timedelta"):
+            times = pd.to_timedelta(times, unit="s")
         return times.astype(self.dtype) if self.dtype else times
 
     def _start(self, label: re.Match[str]) -> pd.Timestamp | None:
@@ -121,6 +143,19 @@ class Spelling:
 def _parse(text: str) -> re.Match[str] | None:
     text = text.strip().lower()
     return next(filter(None, (form.fullmatch(text) for form in (*_LABELS, _DIGITS))), None)
+
+
+def _order_of_months(column: pd.Series) -> str | None:
+    """Return the order in which ambiguous dates are one day of each month, in several years."""
+    column = column.drop_duplicates()
+    with suppress(SteadfitError):
+        as_dates(column)
+        return None
+    for order in ("dmy", "mdy"):
+        at = as_dates(column, order).dt
+        if at.day.nunique() == 1 < min(at.month.nunique(), at.year.nunique()):
+            return order
+    return None
 
 
 def _are_days_of_months(labels: list[re.Match[str]]) -> bool:

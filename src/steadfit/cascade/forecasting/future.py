@@ -105,10 +105,7 @@ class Future:
         if not {*names} - {self.target}:
             fault = f"The table has none of the model's columns, which are {listed(self.planned)}."
             raise SteadfitError(fault)
-        frame = select(frame, names)
-        if self.time not in frame:
-            return frame
-        return frame.assign(**{self.time: self.spelling.read(frame[self.time])})
+        return self.spelling.with_dates(select(frame, names), self.time)
 
     def rows(self, horizon: int, given: pd.DataFrame | None) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Return the rows of the next `horizon` steps, and the last row of each series that ended.
