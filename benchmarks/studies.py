@@ -55,7 +55,41 @@ POPULATIONS = [
 
 TREATMENTS: list[Example] = []
 
-LIFE_DATA: list[Example] = []
+
+def life(name, formula, terms, names, loss="weibull", prepare=lambda table: table):
+    """Return an example whose columns are time and status, and whose last estimate is the shape."""
+    spread = "shape" if loss == "weibull" else "sigma"
+    return Example(
+        f"{name} {loss}",
+        lambda d: FormulaRegressor(formula, loss=loss, event="status").fit(d),
+        "survival",
+        f"summary(survreg(Surv(time, status) ~ {terms}, d, dist = '{loss}'))$table",
+        [*names, f"{'-' * (loss == 'weibull')}log({spread})"],
+        prepare,
+    )
+
+
+def renamed(time, status="status"):
+    return lambda table: table.assign(time=table[time], status=table[status])
+
+
+ARRHENIUS = "time = exp(a + b*11604.5/(temp + 273.15))", "I(11604.5/(temp + 273.15))", ["a", "b"]
+LIFE_DATA = [
+    life("survival/imotor", *ARRHENIUS),
+    life("survival/imotor", *ARRHENIUS, "lognormal"),
+    life("survival/genfan", "time = scale", "1", ["log(scale)"], prepare=renamed("hours")),
+    life("survival/ifluid", "time = A*voltage^n", "log(voltage)", ["log(A)", "n"],
+         prepare=lambda d: d.assign(status=1)),
+    life("survival/capacitor", "time = exp(a + b*temperature + c*voltage)",
+         "temperature + voltage", ["a", "b", "c"]),
+    life("survival/cancer", "time = exp(a + b*age + c*sex)", "age + sex", ["a", "b", "c"]),
+    life("survival/ovarian", "time = exp(a + b*age + c*rx)", "age + rx", ["a", "b", "c"],
+         "lognormal", renamed("futime", "fustat")),
+    life("survival/veteran", "time = scale[celltype]*exp(b*karno)", "0 + celltype + karno",
+         [*(f"log(scale[{kind}])" for kind in ("adeno", "large", "smallcell", "squamous")), "b"]),
+    life("survival/stanford2", "time = exp(a + b*age + c*age^2)", "age + I(age^2)",
+         ["a", "b", "c"], "lognormal"),
+]  # fmt: skip
 
 
 @cache

@@ -24,7 +24,9 @@ from steadfit.formula.inference.inversion import NEW_GROUP
 from steadfit.formula.inference.nested_tests import NestedTest
 from steadfit.formula.inference.noise_values import pooled_noise
 from steadfit.formula.inference.replicates import FTest
+from steadfit.formula.language.expression import constant, substitute
 from steadfit.formula.language.treatments import stem
+from steadfit.formula.problem.life import NOISE_SCALE
 from steadfit.formula.problem.roles import DoseScale, ParameterRoles
 from steadfit.formula.problem.rows import Keys
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit, table_of
@@ -219,7 +221,14 @@ class GroupedFit(FormulaFit):
     def ratios(self, reference: int, level: float) -> dict[str, Array]:
         """Return each quantity's ratios to the reference group, with intervals, (3, groups)."""
         compare = partial(ratios, self.fits.uncertainty, self.roles.shared, reference, level)
-        return {name: compare(self.estimates[name], self.is_linear(name)) for name in self.own}
+        found = self.estimates
+        if self.spec.loss.is_life and not self.roles.own.all():  # One shape cancels in a ratio.
+            held = {NOISE_SCALE: constant(np.nanmax(self.fits.quality.noise))}
+            found = {
+                n: self.fits.estimates(self.spec.curve, substitute(self.nodes[n], held))
+                for n in self.own
+            }
+        return {name: compare(found[name], self.is_linear(name)) for name in self.own}
 
     def is_linear(self, name: str) -> bool:
         """Return whether this is a parameter that the curve is linear in."""

@@ -115,6 +115,8 @@ def parameters_at_domain_edge(residuals: Residuals, uncertainty: Uncertainty) ->
     """
     curve, batch, params = residuals.problem.curve, residuals.problem.batch, residuals.params
     found = np.zeros(params.shape, bool)
+    if residuals.loss.is_life:  # A life's own logarithm keeps the fit away from its edge.
+        return found
     for index in _may_reach_an_edge(curve).nonzero()[0]:
         for side in (-1, 1):
             moved = params.copy()

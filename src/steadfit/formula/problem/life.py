@@ -7,6 +7,7 @@ a life fit is a censored fit with a logarithm on both sides, and combines with a
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -36,7 +37,7 @@ NOISE_SCALE = column("\0noise scale")
 #: The percentages that have failed by the lives that are reported unasked.
 USUAL_LIVES = (10, 50)
 _MOST_UNITS = 5_000_000  # Each becomes a row.
-_LIFE = re.compile(r"(?<![\w`.])B(\d+(?:\.\d+)?)(?![\w.])(?:\s*\(([^()]*)\))?")
+_LIFE = re.compile(r"(?<![\w`.])B(\d+(?:\.\d+)?)(?![\w.[])(?:\s*\(([^()]*)\))?")
 
 
 def on_log_scale(equation: Equation) -> Equation:
@@ -92,12 +93,17 @@ def unit_counts(weights: pd.Series) -> Array:
 
 
 def life_quantities(equation: Equation, distribution: Distribution) -> dict[str, Node]:
-    """Return the distribution's shape and, if the formula has no column, its usual quantiles."""
-    found = {"sigma": NOISE_SCALE} if distribution is NORMAL else {"shape": 1 / NOISE_SCALE}
-    if equation.responses:  # Each has a shape of its own.
+    """Return the distribution's shape and, unless they need conditions, its usual quantiles."""
+    if equation.responses or equation.right is None:  # Each response has a shape of its own.
         return {}
-    if equation.right and not equation.right.varies:
-        found |= {f"B{n}": _quantile(equation.right, distribution, n) for n in USUAL_LIVES}
+    found = {"sigma": NOISE_SCALE} if distribution is NORMAL else {"shape": 1 / NOISE_SCALE}
+    scales = {"": equation.right}
+    for one in equation.treatments[:1]:
+        codes = {f"[{level}]": {column(one.column): one.code(level)} for level in one.levels}
+        scales = {label: substitute(equation.right, code) for label, code in codes.items()}
+    for percent, (label, log_scale) in product(USUAL_LIVES, scales.items()):
+        if not log_scale.varies:
+            found[f"B{percent}{label}"] = _quantile(log_scale, distribution, percent)
     return found
 
 
@@ -131,10 +137,13 @@ def _log_scale_at(equation: Equation, conditions: str, source: str) -> Node:
             f"{quoted(source)} needs a closed formula of one response. Predict at a table of the "
             "conditions, which gives B10 and B50."
         )
-    values = {}
+    values, treatments = {}, {one.column: one for one in equation.treatments}
     for pair in filter(str.strip, conditions.split(",")):
-        name, _, value = (part.strip(" `") for part in pair.partition("="))
+        name, _, value = (part.strip(" `'\"") for part in pair.partition("="))
         name = find_column(name, equation.columns, f"The quantity {quoted(source)}")
+        if name in treatments:
+            values[column(name)] = treatments[name].code(value)
+            continue
         try:
             values[column(name)] = constant(float(value))
         except ValueError:

@@ -121,6 +121,11 @@ def _noise_levels(fit: Residuals, cells: ResponseCells, prior: Array | float) ->
     dof, squares = cells.total(1 - leverage), cells.total(residuals**2)
     if fit.loss.is_robust:
         squares = cells.medians(fit.trial.residuals**2) * cells.sizes
+    if fit.loss.is_life:  # Survivors and skew call for a step of Newton's in the log of each scale.
+        found = fit.loss.standardise(fit.trial)
+        (score, _, bend), exact = fit.loss.influence(found), fit.loss.is_exact(batch)
+        step = cells.total(found.z * score - exact) / cells.total(found.z**2 * bend + exact)
+        squares = dof * np.exp(2 * np.clip(step, -1, 1))
     least = _LEAST_NOISE**2 * cells.total(batch.weighted(batch.y) ** 2)
     logs = np.where(dof > _LEAST_DOF, np.log(np.maximum(squares, least) / dof) / 2, np.nan)
     known = np.isfinite(logs)

@@ -107,11 +107,11 @@ def _life_answer(spec: Specification, derived: dict[str, Quantity]) -> str:
         f"{name} is {number(one.value, 3)} (95% interval {number(one.lower, 3)} "
         f"to {number(one.upper, 3)})"
         for name, one in others
-        if spec.derived[name].varies
+        if spec.derived[name].varies and math.isfinite(one.value)
     ]
     kind = "Weibull" if spec.loss.name == "weibull" else spec.loss.name
     answer = f"The lives are {kind}, with {estimates_text({name: shape}, spec)}. "
-    return f"{listed(lives, quote=False)}. {answer}" if lives else answer
+    return f"{listed(lives, 4, quote=False)}. {answer}" if lives else answer
 
 
 def _answer(spec: Specification, parameters: dict[str, Quantity], measures: dict[str, Any]) -> str:

@@ -214,7 +214,7 @@ def _groups_grid(fitted: GroupedFit) -> Grid:
     few, warned = len(fitted.keys) <= _SCREEN_GROUPS, bool(fitted.warnings)
     order = np.arange(len(fitted.keys)) if few else fitted.worst_first
     estimates = [fitted.estimates[name] for name in fitted.own]
-    measures = {"R²": fitted.fits.quality.r2}
+    measures = {} if fitted.spec.loss.is_life else {"R²": fitted.fits.quality.r2}
     if not few and fitted.rms_residuals is not None:  # The order must be plain from the table.
         measures["RMS residual" + " / σ" * fitted.spec.variance_known] = fitted.rms_residuals
     rows: list[list[Cell]] = []
