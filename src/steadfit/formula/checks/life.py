@@ -50,18 +50,18 @@ def check_life_data(context: CheckContext) -> Iterator[Flag]:
             "conditions apart (" + setting("by") + "), or leave out those that differ."
         )
         changes = lives.test(lives.none, lives.waves(lives.fitted, 1))
-        tests.append((changes, warning("changing_shape", message)))
         other = "lognormal" if name == "weibull" else "weibull"
         rival = replace(lives, loss=replace(loss, distribution=LOSSES[other].distribution))
         gain = np.maximum(
             lives.refit(lives.none, lives.none)[0] - rival.refit(lives.none, lives.none)[0], 0
         )
+        # For a ratio of likelihoods that are not nested, this is the greatest chance at any size.
+        chances = special.ndtr(-np.sqrt(gain))
+        # Each of these two faults can pass for the other.
+        tests.append((np.where(changes < chances, changes, 1), warning("changing_shape", message)))
         message = f"The lives are far likelier to be {other} than {name}, which changes the early "
         advice = "quantiles. Use " + setting("loss", other) + "."
-        # For a ratio of likelihoods that are not nested, this is the greatest chance at any size.
-        tests.append(
-            (special.ndtr(-np.sqrt(gain)), warning("other_distribution", message + advice))
-        )
+        tests.append((chances, warning("other_distribution", message + advice)))
         message = (
             f"The failures do not come when a {name} life says they should, as when there are "
             "several ways of failing or a few faulty units. The quantiles are off." + _LOOK + "."

@@ -10,7 +10,7 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Curve, TapeCurve
 from steadfit.formula.inference.covariance import Uncertainty, lengths
-from steadfit.formula.language.expression import ZERO, Node, column, parameter
+from steadfit.formula.language.expression import ZERO, Node, column, operands, parameter
 from steadfit.formula.noise.losses import SQUARED
 from steadfit.formula.solvers.irls import Minima, reweighted_least_squares
 from steadfit.formula.solvers.least_squares import LeastSquares
@@ -27,6 +27,7 @@ _FEW_PARAMETERS, _ROUGH_ACCURACY = 4, 0.01
 # Their ends are bracketed as if at least so many half-widths out. A score beyond this is a jump.
 _NEAREST, _JUMP = 0.3, 0.25
 _TRIES = 60
+_FACTORS = "mul", "div", "where"  # The last chooses among the levels of a treatment.
 # A penalty's weight, against the data's own. A stiffer one would slow the solver on a curved path.
 _STIFFNESS = 10.0
 _STEPS, _REWEIGHTINGS = 50, 100
@@ -75,15 +76,23 @@ class ProfileLikelihood:
         curve, groups = self.fit.problem.curve, np.arange(len(self.fit.params))
         target: Target
         if node.op == "parameter":
-            target = _Parameter(curve, curve.parameters.index(node.name), self.shared)
+            target = self._parameter(curve.parameters.index(node.name))
         else:
             target = _Expression(curve, node, self.fit.params, self.uncertainty)
-        return self._interval(target, groups, level, True)
+        ends = self._interval(target, groups, level, True)
+        return np.exp(ends) if isinstance(target, _Logarithm) else ends
+
+    def _parameter(self, index: int) -> "_Parameter":
+        curve = self.fit.problem.curve
+        logged = (node.args[0] for node in curve.nodes if node.op == "log")
+        factors = curve.among([leaf.name for one in logged for leaf in operands(one, _FACTORS)])
+        is_factor = self.fit.loss.is_life and factors[index] and self.fit.params[:, index].min() > 0
+        return (_Logarithm if is_factor else _Parameter)(curve, index, self.shared)
 
     def is_open(self, index: int, groups: Array, level: float) -> Array:
         """Return whether a parameter's interval is unbounded, which is quicker than finding it."""
-        target = _Parameter(self.fit.problem.curve, index, self.shared)
-        if np.isfinite(target.bounds).all():
+        target, curve = self._parameter(index), self.fit.problem.curve
+        if np.isfinite([curve.lower[index], curve.upper[index]]).all():
             return np.zeros(len(groups), bool)
         return np.any(np.isinf(self._interval(target, groups, level, False)), axis=1)
 
@@ -253,6 +262,22 @@ class _Parameter:
             return solved.params
         start = Minima.of(solved.params, solved.status)
         return reweighted_least_squares(fit.problem.take(groups), fit.loss, start, self.held).params
+
+
+class _Logarithm(_Parameter):
+    """The logarithm of a factor in a life, such as A in A·volts^n, whose interval spans decades."""
+
+    @np.errstate(all="ignore")
+    def __init__(self, curve: Curve, index: int, shared: Array) -> None:
+        super().__init__(curve, index, shared)
+        self.bounds = np.log(max(self.bounds[0], 0)), np.log(self.bounds[1])
+
+    def at(self, params: Array) -> tuple[Array, Array]:
+        values, slopes = super().at(params)
+        return np.log(values), slopes / values[:, None]
+
+    def refit(self, fit: Residuals, groups: Array, starts: Array, values: Array) -> Array:
+        return super().refit(fit, groups, starts, np.exp(values))
 
 
 class _Expression:
