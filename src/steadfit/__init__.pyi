@@ -12,6 +12,7 @@ from .core.progress import show_progress as show_progress
 from .formula import FormulaRegressor as FormulaRegressor
 from .formula import GroupFits as GroupFits
 from .formula import add_noise as add_noise
+from .formula import compare_fits as compare_fits
 from .formula import fit_groups as fit_groups
 from .formula.discovery import discover as discover
 from .loading import load as load

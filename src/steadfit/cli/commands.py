@@ -25,7 +25,7 @@ from steadfit.core.text import quoted
 from steadfit.tables.options import ReadOptions
 from steadfit.workflow import tasks
 from steadfit.workflow.export import Exporting, export_model
-from steadfit.workflow.files import STANDARD_STREAM
+from steadfit.workflow.files import STANDARD_STREAM, refuse_overwriting
 from steadfit.workflow.settings import FIGURE_OPTIONS, ColumnChoice, Outputs, Reading, WideLayout
 
 if TYPE_CHECKING:
@@ -173,15 +173,39 @@ def cluster(source: TableArgument, *, texts: SettingTexts) -> None:
 
 
 @command(tasks.COMPARISON, _FITTING, _LEVEL)
-def compare(source: TableArgument, *, texts: SettingTexts) -> None:
+def compare(
+    source: TableArgument,
+    others: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[MORE FITS]",
+            help="Saved fits of formulas, with one in place of the table. They are compared by "
+            "likelihood, and tested where one is a special case of another.",
+        ),
+    ] = None,
+    *,
+    texts: SettingTexts,
+) -> None:
     """Score the mean, a line, formulas and cascades on the same folds, and recommend one.
 
     --save and --out are for the recommended model.
 
     Example: steadfit compare pump.csv --target power --formula "power = a + b*speed^3"
     """
-    from steadfit.workflow.fit import compare_models
+    from steadfit.formula.language.statements import statement_texts
+    from steadfit.formula.problem.inputs import model_text
+    from steadfit.workflow.fit import compare_models, compare_saved_fits
 
+    if others:
+        Printing.parse(texts).print_summary(
+            compare_saved_fits([source, *others], texts.keys() - Printing.declared())
+        )
+        return
+    files = [text for text in texts.get("formulas", ()) if _names_a_file(text)]
+    refuse_overwriting(files, Outputs.declared(), texts, f".{Outputs.parse(texts).plot_format}")
+    if files:
+        read = {name: "; ".join(statement_texts(model_text(Path(name)))) for name in files}
+        texts = {**texts, "formulas": [read.get(text, text) for text in texts["formulas"]]}
     _fit_and_report(compare_models, [source], texts)
 
 

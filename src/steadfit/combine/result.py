@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,10 +11,12 @@ import pandas as pd
 from steadfit.cascade.evaluation.summary import error_in_words
 from steadfit.combine.verdicts import Score, simplest
 from steadfit.core.archive import State
+from steadfit.core.errors import SteadfitError
 from steadfit.core.files import PathLike
 from steadfit.core.findings import Finding, warnings_first
 from steadfit.core.model import Regressor, Supervised
 from steadfit.core.summary import Cell, Estimate, Grid, Summary
+from steadfit.formula.comparison import summarise_fits
 
 _LONGEST_NAME = 38
 
@@ -94,7 +97,12 @@ class Comparison:
             The candidates and the recommendation, as plain data that prints well.
         """
         title = f"Models for {self._record['target']}"
-        return Summary(title, self.findings_, self._record, _grids(self._record), self._answer())
+        summary = Summary(title, self.findings_, self._record, _grids(self._record), self._answer())
+        names = [row["name"] for row in self._record["candidates"] if row["kind"] == "formula"]
+        with suppress(SteadfitError):  # There may be only one formula, or one may lack some rows.
+            fits = summarise_fits([self.models[name] for name in names])
+            return summary.extended(data={"fits": fits["fits"]}, sections=fits.sections)
+        return summary
 
     def _answer(self) -> str:
         """Return the recommendation, and how good its predictions are if any rows were held out."""

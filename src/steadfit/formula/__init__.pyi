@@ -1,3 +1,4 @@
+from .comparison import compare_fits as compare_fits
 from .estimators import FormulaRegressor as FormulaRegressor
 from .estimators import GroupFits as GroupFits
 from .estimators import fit_groups as fit_groups

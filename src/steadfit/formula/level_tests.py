@@ -10,7 +10,7 @@ from steadfit.formula.attempt import Attempt, deviance_of, solve, with_settings
 from steadfit.formula.checks.convergence import fit_budget
 from steadfit.formula.fitting.batch import examine, minimise
 from steadfit.formula.inference.fits import Estimates, Fits
-from steadfit.formula.inference.nested_tests import NestedTest, nested_test
+from steadfit.formula.inference.nested_tests import NestedTest, nested_test, wald_test
 from steadfit.formula.language.expression import parameter
 from steadfit.formula.language.statements import quote_name
 from steadfit.formula.problem.inputs import FitInputs
@@ -47,6 +47,14 @@ def _test(attempt: Attempt, name: str, seed: int) -> NestedTest | None:
     found = {
         n: fits.estimates(spec.curve, spec.resolved(parameter(n))) for n in equation.parameters
     }
+    values, _, slopes = (
+        np.array(x)[:, fits.fitted.argmax()] for x in zip(*map(found.get, levels), strict=True)
+    )
+    if spec.loss.is_robust and not population:
+        is_shared = not tied.by or not slopes[:, ~assign_roles(spec).shared].any()
+        return (
+            wald_test(fits, slopes[1:] - slopes[0], values[1:] - values[0]) if is_shared else None
+        )
     other = solve(tied, assign_roles(tied.spec), seed) if tied.by else None
     smaller = other.found.fits if other else _nearest_fit(tied, found, levels, seed)
     if smaller is None or not np.array_equal(smaller.fitted, fits.fitted):
@@ -59,7 +67,6 @@ def _test(attempt: Attempt, name: str, seed: int) -> NestedTest | None:
         dof = (count := fits.fitted.sum()) - len(levels)
         return NestedTest.of(np.expm1(rise / count) * dof, df, dof)
     gained = np.nansum(smaller.quality.residual_dof - fits.quality.residual_dof)
-    slopes = np.array([found[own].slopes[fits.fitted.argmax()] for own in levels])
     return nested_test(spec, smaller, fits, slopes[1:] - slopes[0], max(round(gained), df))
 
 

@@ -3,7 +3,7 @@
 Each function imports its own model, so that a formula's job does not wait for the boosters.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ from steadfit.core.findings import Finding
 from steadfit.core.messages import setting
 from steadfit.core.settings.fields import FitColumns, SettingTexts, needed_columns, parse_settings
 from steadfit.core.settings.kinds import parse_number
+from steadfit.core.summary import Summary
 from steadfit.core.text import quoted
 from steadfit.workflow.forecast import forecast_of, require_forecaster
 from steadfit.workflow.read import Data
@@ -138,6 +139,17 @@ def compare_models(data: Data, texts: SettingTexts) -> Outcome:
     needed += _formula_columns(settings.get("formulas", ()), data.table.head)
     comparison = steadfit.compare(select_columns(data.table, texts, keep=needed), **settings)
     return Outcome(comparison, comparison.model, data)
+
+
+def compare_saved_fits(paths: Iterable[str], settings: Collection[str]) -> Summary:
+    """Compare saved fits of formulas by likelihood, and refuse any `settings` of a fit."""
+    from steadfit.formula.comparison import summarise_fits
+
+    if settings:
+        raise SteadfitError(
+            "Saved fits are compared as they are, so leave out " + setting(min(settings)) + "."
+        )
+    return summarise_fits([steadfit.load(path) for path in paths])
 
 
 def fit_mixture(data: Data, texts: SettingTexts) -> Outcome:

@@ -18,7 +18,7 @@ class Candidates(Settings):
     """The formulas that `compare` tries."""
 
     formulas: list[str] | None = declare(
-        None, Texts(), "Formulas", "A formula to try.", flag="--formula"
+        None, Texts(), "Formulas", "A formula to try, or a text file of one.", flag="--formula"
     )
 
 

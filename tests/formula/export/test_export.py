@@ -166,14 +166,14 @@ def test_special_functions_go_to_python_and_are_refused_where_they_are_lacking(s
 
 def test_each_language_gives_a_level_its_own_curve(table, tmp_path):
     rows = pd.concat([table.assign(drug="a b", y=2 * table["y"]), table.assign(drug='"c"')])
-    model = FormulaRegressor("y = hill(x, low, top[drug], ec50, 2)", loss="squared").fit(rows)
-    assert model.used_columns == ["drug", "x"]
+    model = FormulaRegressor("y = hill(x, low, top[drug], ec50, 2)").fit(rows)
+    assert model.used_columns == ["x", "drug"]
     new = pd.DataFrame({"drug": ['"c"', "a b"], "x": [0.5, 0.0]})
-    assert_allclose(run_python(model)(new["drug"], new["x"]), expected := model.predict(new))
+    assert_allclose(run_python(model)(new["x"], new["drug"]), expected := model.predict(new))
     in_c = run_c(model, tmp_path)
-    assert_allclose([in_c(1.0, 0.5), in_c(0.0, 0.0), in_c(2.0, 0.5)], [*expected, np.nan])
+    assert_allclose([in_c(0.5, 1.0), in_c(0.0, 0.0), in_c(0.5, 2.0)], [*expected, np.nan])
     text = WRITERS["excel"](Program.of(model))
     for (level, x), value in zip(new.to_numpy(), expected, strict=True):
-        own = text.replace('EXACT(A2,"a b")', f"A2={int(level == 'a b')}")
-        own = own.replace('EXACT(A2,"""c""")', f"A2={int(level != 'a b')}").replace("NA()", "0")
-        assert Sheet(own, {"A2": 1, "B2": x}).value() == pytest.approx(value)
+        own = text.replace('EXACT(B2,"a b")', f"B2={int(level == 'a b')}")
+        own = own.replace('EXACT(B2,"""c""")', f"B2={int(level != 'a b')}").replace("NA()", "0")
+        assert Sheet(own, {"A2": x, "B2": 1}).value() == pytest.approx(value)

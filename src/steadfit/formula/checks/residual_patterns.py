@@ -220,7 +220,7 @@ def _pattern_flags(context: CheckContext, p_values: Array, along: Array) -> Iter
     p_values = np.where(is_shared, 1, p_values)
 
     def make_finding(group: int) -> Finding:
-        named = columns[along[group] : along[group] + 1]
+        named = context.spec.equation.variables[along[group] : along[group] + 1]
         way = f"along {listed(named)}" if named else f"across {listed(columns)}"
         seen, is_allowed = f"The residuals follow a pattern {way}", noise.share[group] > 0
         if is_drift[group]:

@@ -100,13 +100,21 @@ def tests_of_each(
     for name in names if is_wanted and 1 < len(names) <= _MOST_TESTED else ():
         rest = shared & ~(own := spec.curve.among([name]))
         freed = minimise_jointly(problem, spec.loss, rest, joint.params)
-        coupling = shared_coupling(Residuals.at(problem, spec.loss, freed.params), rest)
+        coupling = shared_coupling(at_fit := Residuals.at(problem, spec.loss, freed.params), rest)
         minima = BatchMinima(
             spec, Samples(batch, batch), problem, SearchResult.of(freed), 0, coupling
         )
         if (found := examine(minima, checks=())) and len(found.fits) == len(joint):
             df = round(np.sum(joint.quality.residual_dof - found.fits.quality.residual_dof))
             tests[name] = nested_test(spec, joint, found.fits, own[None] * 1.0, df)
+            if spec.loss.is_robust:  # Its costs compare only at one scale.
+                rise, dof = (
+                    at_fit.moved(joint.params).cost - at_fit.cost,
+                    found.fits.quality.residual_dof.sum(),
+                )
+                tests[name] = NestedTest.of(
+                    rise.sum() * dof / robust_squares(spec, at_fit), df, round(dof)
+                )
     return {} if problem.is_late else {name: test for name, test in tests.items() if test.p >= 0}
 
 

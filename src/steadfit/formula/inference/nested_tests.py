@@ -43,6 +43,18 @@ class NestedTest(NamedTuple):
         return f"χ²({number(self.df1)}) = {number(self.statistic, 3)}, p = {number(self.p, 2)}"
 
 
+def wald_test(larger: Fits, contrasts: Array, gaps: Array) -> NestedTest:
+    """Test that some `contrasts` (k, p) of shared parameters, which are at `gaps` (k,), are zero.
+
+    A robust loss needs this test, as its scale is not the one of greatest likelihood.
+    """
+    group = larger.fitted.argmax()
+    roots = contrasts @ np.nan_to_num(larger.uncertainty.root[group])
+    scale = np.where(lengths(roots) > 0, lengths(roots), np.inf)
+    scores, _, rank, _ = np.linalg.lstsq(roots / scale[:, None], gaps / scale, 1e-8)
+    return NestedTest.of(scores @ scores, rank, larger.uncertainty.dof[group])
+
+
 def is_least_squares(spec: Specification) -> bool:
     """Return whether a fit's weights are all given, so that sums of squares compare."""
     return spec.loss.is_plain and not spec.has_own_levels

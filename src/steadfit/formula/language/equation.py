@@ -223,6 +223,8 @@ def _parse(
     found = columns_in(*process_nodes(processes), *(one.right for one in responses))
     others = [name for one in responses for name in columns_in(one.left) if name != one.target]
     columns, targets = tuple(dict.fromkeys([*found, *others])), {one.target for one in responses}
+    # Treatments come last, so that rows which are sorted by all columns run level by level.
+    columns = tuple(sorted(columns, key=scope.treatments.__contains__))
     shapes = [call for call in scope.shapes if set(call.variable.names("column")) <= set(columns)]
     definitions = scope.derived_quantities()
 

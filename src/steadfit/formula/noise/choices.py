@@ -33,7 +33,7 @@ LOSSES = {
 }
 
 
-def choose_loss(settings: FormulaSettings, columns: Sequence[str]) -> Loss:
+def choose_loss(settings: FormulaSettings, columns: Sequence[str], n_treatments: int) -> Loss:
     """Return the noise model that resolved settings describe, for a formula of these `columns`."""
     loss = LOSSES[settings.loss or "squared"]
     # Lives get the errors of maximum likelihood whether or not any is censored.
@@ -42,7 +42,9 @@ def choose_loss(settings: FormulaSettings, columns: Sequence[str]) -> Loss:
         loss = replace(loss, censoring=Censoring(settings.censored or {}, event))
     if settings.correlation is not None:
         along = ordering_column(settings.correlation)
-        loss = replace(loss, correlation=Autoregression(along, 1 if loss.censoring else 0))
+        loss = replace(
+            loss, correlation=Autoregression(along, 1 if loss.censoring else 0, n_treatments)
+        )
     if x_sigma := settings.x_sigma:
         sigmas = {find_column(key, columns, setting("x_sigma")): x_sigma[key] for key in x_sigma}
         loss = replace(loss, x_errors=ErrorsInX(tuple(sigmas.get(name, 0.0) for name in columns)))

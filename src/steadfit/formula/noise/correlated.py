@@ -146,16 +146,29 @@ class Autoregression:
     along: str | None = None
     #: Which of a row's auxiliary values is its time.
     position: int = 0
+    #: How many of the last columns are treatments. Each level is a series of its own.
+    n_treatments: int = 0
 
     def read(self, frame: pd.DataFrame, x: Array) -> Array:
         """Return each row's time. Times that are all the same stand for the table's order."""
         if not self.along:
-            return x[:, 0] if x.shape[1] == 1 else np.zeros(len(x))
+            return x[:, 0] if x.shape[1] == 1 + self.n_treatments else np.zeros(len(x))
         own = frame[self.along]
         return numbers(as_dates(own) - as_dates(own).min() if kind_of(own) == "date" else own)
 
     def lags(self, batch: Batch) -> Lags:
-        return batch.cached(Lags, lambda: Lags.of(batch, batch.auxiliary[self.position]))
+        return batch.cached(
+            Lags, lambda: Lags.of(self._by_level(batch), batch.auxiliary[self.position])
+        )
+
+    def _by_level(self, batch: Batch) -> Batch:
+        if not self.n_treatments:
+            return batch
+        keys = [
+            *batch.x[-self.n_treatments :],
+            *([] if batch.responses is None else [batch.responses]),
+        ]
+        return replace(batch, responses=np.unique(keys, axis=1, return_inverse=True)[1].ravel())
 
 
 def effective_dof(correlation: Array, residual_dof: Array, n_parameters: Array | int) -> Array:

@@ -63,7 +63,7 @@ def specify(
     constraint may eliminate a random parameter, as it did in some stored models.
     """
     equation = equation.as_proportion() if settings.loss == "binomial" else equation
-    loss = choose_loss(settings, equation.columns)
+    loss = choose_loss(settings, equation.columns, len(equation.columns) - len(equation.variables))
     equation = on_log_scale(equation) if loss.is_life else equation
     if not equation.parameters:
         raise SteadfitError(

@@ -30,7 +30,7 @@ _STRONG_CORRELATION = 0.5  # Weaker ones are in the data, but not in the table t
 
 def summarise(fit: FormulaFit, findings: Sequence[Finding]) -> Summary:
     """Return the summary of a single fit or of a fit by groups."""
-    spec, equation, title = fit.spec, fit.spec.equation, _title(fit.spec)
+    spec, equation, title = fit.spec, fit.spec.equation, fit_title(fit.spec)
     if isinstance(fit, GroupedFit):
         model, title = "groups", f"{title}, by {listed(fit.keys.by, quote=False)}"
         answer, own_data, sections = describe_groups(fit)
@@ -181,7 +181,7 @@ def _measures(fit: FormulaFit) -> dict[str, Any]:
     return measures
 
 
-def _title(spec: Specification) -> str:
+def fit_title(spec: Specification) -> str:
     text = spec.equation.text
     text = text if spec.signature else "; ".join(statement_texts(text))
     text = printable(" ".join(text.split()))
