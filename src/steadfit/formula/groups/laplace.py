@@ -15,7 +15,7 @@ import numpy as np
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
 from steadfit.formula.groups.inequalities import Inequalities
-from steadfit.formula.groups.variance_components import scoring_step, square_root
+from steadfit.formula.groups.variance_components import congruent, scoring_step, square_root
 from steadfit.formula.noise.losses import Loss
 from steadfit.formula.problem.roles import ParameterRoles
 from steadfit.formula.solvers.least_squares import LeastSquares, Solutions, covariance_roots
@@ -23,9 +23,11 @@ from steadfit.formula.solvers.records import select_groups
 from steadfit.formula.solvers.residuals import Residuals
 
 _INNER_STEPS, _HALVINGS = 60, 10
-# Tolerances on the predicted fall in deviance: for a group's mode, for the whole fit, and for a fit
-# that no step improves. The last is loose, as the gradient is only approximate.
-_INNER_GAIN, CONVERGED_GAIN, ACCEPTABLE_GAIN = 1e-7, 1e-5, 0.05
+# Tolerances on the predicted fall in deviance: for the whole fit, and for a fit that no step
+# improves. The second is loose, as the gradient is only approximate.
+CONVERGED_GAIN, ACCEPTABLE_GAIN = 1e-5, 0.05
+# A group's mode is found to this share of its part in the population's gain, within these limits.
+_INNER_SHARE, _INNER_GAINS = 1e-4, (1e-7, 1e-2)
 _FLAT_PRIOR = 1e-12  # A flat prior's precision. At zero, a Hessian could be singular.
 _DIFFERENCE_STEP = 1e-4  # The finite difference of a Hessian steps this many standard errors.
 
@@ -77,8 +79,7 @@ class Modes:
     @cached_property
     def covariance(self) -> Array:
         """Return the conditional covariance of each group's values, given the means."""
-        root = self.scale @ self.root
-        return root @ root.mT
+        return congruent(_squared(self.root), self.scale.T)
 
     @property
     def used_dof(self) -> Array:
@@ -157,9 +158,7 @@ class MarginalLikelihood:
 
     def roots(self, scale: Array, hessian: Array) -> Array:
         """Return a square root of the conditional covariance of each group's random effects."""
-        size = scale.shape[1]
-        of_b = hessian.reshape(len(hessian), -1) @ np.kron(scale, scale)
-        penalised = of_b.reshape(-1, size, size) + np.diag(self._prior_precision)
+        penalised = congruent(hessian, scale) + np.diag(self._prior_precision)
         return covariance_roots(penalised, np.ones(penalised.shape[:2], bool))[0]
 
     @cached_property
@@ -167,18 +166,25 @@ class MarginalLikelihood:
         return np.repeat([_FLAT_PRIOR, 1.0], [self.roles.own.sum(), self.design.shape[1]])
 
     def modes(
-        self, mean: Array, variance_ratios: Array, near: Quadratics, variance: float
+        self,
+        mean: Array,
+        variance_ratios: Array,
+        near: Quadratics,
+        variance: float,
+        gain: float = 0.0,
     ) -> Modes:
         """Find each group's conditional mode: the likeliest random effects, given the population.
 
         These are the empirical Bayes estimates, which are shrunk towards the population's mean.
         Gauss–Newton steps minimise the group's sum of squares plus the penalty |b|². They begin at
         the minimum that the quadratic approximations `near` predict. If the cost there is far too
-        high, the centre of `near` and the population's mean are tried too.
+        high, the centre of `near` and the population's mean are tried too. The more the
+        population has yet to `gain` in deviance, the rougher the modes may be.
         """
         own = np.diag(self.units)[:, self.roles.own]
         scale = np.hstack([own, self.design @ square_root(variance_ratios)])
         precision = self._prior_precision
+        tolerance = variance * np.clip(_INNER_SHARE * gain / len(near.cost), *_INNER_GAINS)
 
         def gauss_newton_step(
             at: Quadratics, gradient: Array, offsets: Array | None = None
@@ -214,13 +220,25 @@ class MarginalLikelihood:
         for _ in range(_INNER_STEPS):
             gradient = quadratics.score[active] @ scale - precision * b[active]
             step, reaction[active] = gauss_newton_step(select_groups(quadratics, active), gradient)
-            going = (step * gradient).sum(axis=1) * trust[active] > _INNER_GAIN * variance
+            going = (step * gradient).sum(axis=1) * trust[active] > tolerance
             if len(active := active[going]) == 0:
                 break
             better = accept_if_better(active, b[active] + trust[active, None] * step[going])
             trust[active] = np.where(better, np.minimum(2 * trust[active], 1), trust[active] / 4)
         root = self.roots(scale, quadratics.hessian)
         return Modes(mean, variance_ratios, scale, quadratics, b**2 @ precision, root, reaction)
+
+    def em_update(self, modes: Modes) -> Modes:
+        """Return the modes after a step of EM, which is safer than scoring from wide variances."""
+        random, variance = self.roles.random, self.variance(modes)
+        values = modes.quadratics.values[:, random]
+        ratios = (
+            values.var(axis=0) / variance
+            + np.einsum("gii->gi", modes.covariance).mean(axis=0)[random]
+        )
+        mean = np.where(random, modes.quadratics.values.mean(axis=0), modes.mean)
+        other = self.modes(mean, np.diag(ratios), modes.quadratics, variance, np.inf)
+        return min(modes, other, key=self.deviance)
 
     def scoring_step(self, modes: Modes) -> Step:
         """Return a Newton step on the deviance, with the expected information for its Hessian."""
@@ -239,7 +257,7 @@ class MarginalLikelihood:
         ratio_step, gain = scoring_step(
             modes.variance_ratios,
             (of_ratios + of_ratios.T) / 2,
-            design.T @ information @ design,
+            congruent(information, design),
             self.n_rows or np.inf,
             self.is_correlated,
         )
@@ -258,7 +276,7 @@ class MarginalLikelihood:
         for share in 0.5 ** np.arange(halvings):
             mean = np.clip(modes.mean + share * mean_step, lower, upper)
             ratios = modes.variance_ratios + share * ratio_step
-            trial = self.modes(mean, ratios, modes.quadratics, variance)
+            trial = self.modes(mean, ratios, modes.quadratics, variance, gain)
             if self.deviance(trial) < self.deviance(modes):
                 return trial, gain
         return modes, gain
@@ -266,8 +284,9 @@ class MarginalLikelihood:
     def _log_determinant_gradient(self, modes: Modes, variance: float) -> Array:
         """Return the log-determinant's gradient (groups, p), by differences of the Hessians."""
         quadratics, size = modes.quadratics, len(modes.mean)
-        root = modes.scale @ modes.root[..., modes.n_own :]
-        slopes, weights = np.zeros_like(quadratics.values), root @ root.mT
+        slopes, weights = np.zeros_like(quadratics.values), modes.covariance
+        if modes.n_own:
+            weights = congruent(_squared(modes.root[..., modes.n_own :]), modes.scale.T)
         for index in range(size):
             diagonal = quadratics.hessian[:, index, index]
             step = _DIFFERENCE_STEP * np.sqrt(variance / (diagonal + diagonal.mean()))
@@ -286,6 +305,11 @@ class MixedEffectsFit(NamedTuple):
     @property
     def variance(self) -> float:
         return self.marginal.variance(self.modes)
+
+
+def _squared(roots: Array) -> Array:
+    # With a transposed view of itself, NumPy would call BLAS for each small matrix.
+    return np.asarray(roots @ roots.mT.copy())
 
 
 def _newton_step(hessian: Array, gradient: Array, free: Array) -> Array:

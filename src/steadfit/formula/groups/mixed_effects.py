@@ -42,13 +42,14 @@ from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.specification import Specification
 
 _STEPS = 300
+_GAIN_PER_GROUP = 1e-6  # With 1,000 groups, this leaves a thirtieth of a standard error.
 _MOST_STALLS = 4  # New weights may free a fit that no step improves, but seldom after so many.
 _TRIAL_STEPS = 4  # Another branch that is still far behind after this many steps is given up.
 # A branch must be likelier by this deviance, which is odds of twenty to one, to overturn the usual.
 _CLEAR_GAIN = 6
 _SIGNIFICANCE = 0.05
-# Correlations are fitted if a scoring step promises this share of their price. It underrates them.
-_PROMISING = 0.25
+# A scoring step underrates what correlations gain, by up to half with so many groups.
+_FEW_GROUPS = 200
 _SETTLED_NOISE = 1e-4  # The noise has converged when its values change by less than this share.
 _NOISE_LEVEL_REFITS = 2  # The number of refits, each with new noise levels for the responses.
 
@@ -103,8 +104,8 @@ def _fit_branches(
     if len(fits) == 1:
         return fits[0], []
     deviances = np.array([marginal_deviance(spec, fit) + _price(fit.marginal) for fit in fits])
-    reversals = np.array([count_reversals(fit.marginal, fit.modes) > 0 for fit in fits])
-    handicaps = _CLEAR_GAIN * reversals + TIE * np.arange(len(fits))
+    reversals = np.array([count_reversals(fit.marginal, fit.modes) for fit in fits])
+    handicaps = _CLEAR_GAIN * (reversals > reversals.min()) + TIE * np.arange(len(fits))
     best = int(np.nan_to_num(deviances + handicaps, nan=np.inf).argmin())
     close = np.flatnonzero(deviances < deviances[best] + _CLEAR_GAIN)
     return fits[best], branch_findings(spec, fits[best], [fits[at] for at in close])
@@ -115,7 +116,8 @@ def _choose_correlations(spec: Specification, fit: MixedEffectsFit) -> MixedEffe
     marginal, asked = replace(fit.marginal, is_correlated=True), spec.settings.effects
     if asked == "independent" or not (price := _price(marginal)):
         return fit
-    if not asked and marginal.scoring_step(fit.modes).gain < _PROMISING * price:
+    count = len(marginal.problem.batch)
+    if not asked and marginal.scoring_step(fit.modes).gain < price * count / (count + _FEW_GROUPS):
         return fit
     full = _maximise_likelihood(spec, fit.residuals.problem, Start(marginal, fit.modes))
     gain = marginal_deviance(spec, fit) - marginal_deviance(spec, full)
@@ -147,6 +149,11 @@ def _maximise_likelihood(
         modes, gain = marginal.scoring_update(modes)
         is_steady = max(gain, promised) < CONVERGED_GAIN or abs(gain - promised) < 0.1 * gain
         is_steady &= np.allclose(loss.values.table(1), held.table(1), _SETTLED_NOISE, 0, True)
+        # Each gain is a steady share of the last, so the next is known without its cost.
+        coming = gain**2 / promised if loss.is_plain and gain < promised < np.inf else np.inf
+        if modes is not before and coming < _GAIN_PER_GROUP * len(problem.batch):
+            gain = coming
+            break
         stalls += modes is before and gain > ACCEPTABLE_GAIN
         if (modes is before and (loss.is_plain or is_steady)) or stalls > _MOST_STALLS:
             break

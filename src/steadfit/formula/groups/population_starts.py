@@ -70,7 +70,7 @@ def population_starts(
         poor = _POOR * lower_median(found.cost / (pilots.batch.sizes - size))
         free = np.tile(~spec.curve.given, (len(chosen), 1))
         is_determined = np.median(covariance_roots(found.curvature, free)[1]) < _MOST_INFLATION
-        exchanged = _other_branches(pilots, minima)
+        exchanged = _other_branches(pilots, minima, roles)
     tries = [_start_at(marginal, _median(pilot_fits), pilot_fits, poor)] if len(pilot_fits) else []
     others = [(_median(fits), fits) for fits in exchanged]
     is_sparse = np.median(batch.sizes) <= _WELL_DETERMINED * size and spec.curve.pointwise
@@ -90,7 +90,6 @@ def population_starts(
         raise SteadfitError(cause + advice)
     for params, fits in () if spec.has_start else others:
         other = _start_at(marginal, params, fits, poor)
-        # An exchange between parameters that vary alike changes only the names.
         if all(TIE < abs(other.deviance - one.deviance) < np.inf for one in starts):
             starts.append(other)
     return sorted(starts, key=lambda one: count_reversals(one.marginal, one.modes))
@@ -131,21 +130,29 @@ def _pooled_minima(spec: Specification, working: LeastSquares, seed: int) -> Arr
     return np.vstack([fits.params, others[np.isfinite(others).all(axis=1)]])
 
 
-def _other_branches(pilots: LeastSquares, minima: Minima) -> list[Array]:
+def _other_branches(pilots: LeastSquares, minima: Minima, roles: ParameterRoles) -> list[Array]:
     """Return other fits that give the same curves, for at least half of the pilot groups.
 
-    They have like terms exchanged or, failing that, are minima that the search met.
+    They have like terms exchanged or, failing that, are minima that the search met. An exchange
+    between parameters that vary alike changes only the names, and does not count.
     """
-    solved, count = pilots.solve(minima.params), len(minima.params)
+    solved, kinds = pilots.solve(minima.params), np.column_stack(roles) @ [1, 2, 4]
+
+    def by_kind(params: Array) -> Array:
+        return np.hstack([np.sort(params[:, kinds == kind]) for kind in np.unique(kinds)])
+
+    def distinct(groups: Array, params: Array) -> list[Array]:
+        is_apart = distances(by_kind(params), by_kind(solved.params[groups])) > _DISTINCT
+        first = np.unique(groups[is_apart], return_index=True)[1]
+        return [params[is_apart][first]] if 2 * len(first) >= len(solved.params) else []
+
     moves = Equivalents(pilots).alternatives(solved.params, solved.cost)
-    if exchanged := [moved for _, groups, moved in moves if 2 * len(groups) >= count]:
+    if exchanged := [fits for _, groups, moved in moves for fits in distinct(groups, moved)]:
         return exchanged
     groups, ranks = np.nonzero(np.isfinite(minima.others).all(axis=2))
     others = pilots.solve(minima.others[groups, ranks], groups)
     is_equal = pilots.same_cost(others.cost, solved.cost[groups], groups)
-    is_equal &= distances(others.params, solved.params[groups]) > _DISTINCT
-    first = np.unique(groups[is_equal], return_index=True)[1]
-    return [others.params[is_equal][first]] if 2 * len(first) >= count else []
+    return distinct(groups[is_equal], others.params[is_equal])
 
 
 def _median(pilot_fits: Array) -> Array:
@@ -168,7 +175,7 @@ def _start_at(marginal: MarginalLikelihood, params: Array, pilot_fits: Array, po
         """Return each group's conditional mode, with between-group variances set very wide."""
         reach = np.median((quadratics.values - mean) ** 2, axis=0) / variance
         ratios = np.maximum(100 / hessian_diagonal, reach)[roles.random]
-        return marginal.modes(mean, np.diag(np.nan_to_num(ratios)), quadratics, variance)
+        return marginal.modes(mean, np.diag(np.nan_to_num(ratios)), quadratics, variance, np.inf)
 
     modes = near(quadratics)
     quadratics, diverged = modes.quadratics, np.flatnonzero(~(modes.quadratics.cost < poor * sizes))
@@ -179,4 +186,5 @@ def _start_at(marginal: MarginalLikelihood, params: Array, pilot_fits: Array, po
         if len(better := np.flatnonzero(proposed.cost < quadratics.cost[diverged] / 2)):
             proposed = select_groups(proposed, better)
             quadratics = replace_groups(diverged[better], quadratics, proposed)
-    return Start(marginal, modes if quadratics is modes.quadratics else near(quadratics))
+    modes = modes if quadratics is modes.quadratics else near(quadratics)
+    return Start(marginal, marginal.em_update(modes) if modes.total < np.inf else modes)

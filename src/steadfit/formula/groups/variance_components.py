@@ -10,6 +10,13 @@ _RIDGE = 1e-9  # This keeps the information positive definite where two effects 
 _PROJECTIONS, _SETTLED = 200, 1e-6
 
 
+def congruent(matrices: Array, basis: Array) -> Array:
+    """Return Bᵀ·M·B for each M of `matrices`, by one product, which is far quicker than many."""
+    size, width = basis.shape
+    pairs = (basis[:, None, :, None] * basis[:, None]).reshape(size**2, width**2)
+    return np.asarray((matrices.reshape(-1, size**2) @ pairs).reshape(-1, width, width))
+
+
 def square_root(covariance: Array) -> Array:
     """Return L with L·Lᵀ the covariance, which may be singular, and of any mixture of units."""
     spreads = np.sqrt(np.diag(covariance))
@@ -39,7 +46,7 @@ def scoring_step(
     total = information.sum(axis=0) * (pattern + _RIDGE * np.eye(size))
     unit = np.nan_to_num(covariance_roots(total[None])[0][0])
     current, slope = unit.T @ total @ ratios @ total @ unit, unit.T @ gradient @ unit * pattern
-    each = information.reshape(-1, size**2) @ np.kron(unit, unit)
+    each = congruent(information, unit).reshape(-1, size**2)
     fisher = (each.T @ each).reshape((size,) * 4).swapaxes(1, 2).reshape(size**2, -1)
     fisher -= np.outer(each.sum(axis=0), each.sum(axis=0)) / n_rows
     fisher *= np.outer(pattern, pattern)
