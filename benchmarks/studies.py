@@ -39,17 +39,149 @@ class Example(NamedTuple):
     prepare: Callable = lambda table: table
 
 
+def population(formula, by, random, shared=(), effects="independent", **settings):
+    """Return Steadfit's mixed fit to a table, with the even noise that R assumes."""
+    settings = {"loss": "squared", "random": random, "effects": effects} | settings
+    return lambda table: fit_groups(formula, table, by, shared, **settings)
+
+
+def lme(fixed, random):
+    return f"coef(summary(lme({fixed}, d, {random}, method = 'ML', na.action = na.omit)))"
+
+
+def nlme(model, start, random, by):
+    fixed = " + ".join(start)
+    return f"coef(summary(nlme({model}, d, {fixed} ~ 1, {random}, ~{by}, c{(*start.values(),)})))"
+
+
+def nlmer(model, start, random, by):
+    begin = ", ".join(f"{name} = {value}" for name, value in start.items())
+    terms = " + ".join(f"(0 + {names} | {by})" for names in random)
+    return f"coef(summary(nlmer({model} ~ {terms}, d, start = c({begin}))))"
+
+
+LOGISTIC = "Asym/(1 + exp((xmid - {})/scal))"
+ORAL = (
+    "conc = Dose*exp(lKe+lKa-lCl)*(exp(-exp(lKe)*Time) - exp(-exp(lKa)*Time))/(exp(lKa) - exp(lKe))"
+)
+FOL, FOL_START = "conc ~ SSfol(Dose, Time, lKe, lKa, lCl)", {"lKe": -2.5, "lKa": 0.5, "lCl": -3}
+ORANGE = population("circumference = " + LOGISTIC.format("age"), "Tree", ["Asym"], ["xmid", "scal"])
+TREES = "circumference ~ SSlogis(age, Asym, xmid, scal)", {"Asym": 200, "xmid": 725, "scal": 350}
+THEOPH = population(ORAL, "Subject", ["lKa", "lCl"], ["lKe"])
+
 POPULATIONS = [
     Example(
-        "datasets/Orange",
-        lambda d: fit_groups(
-            "circumference = Asym/(1 + exp((xmid - age)/scal))", d, "Tree", ["xmid", "scal"],
-            random=["Asym"], loss="squared",
+        "nlme/Orthodont", population("distance = a + b*age", "Subject", ["a", "b"], (), "correlated"),
+        "nlme", lme("distance ~ age", "~age | Subject"), ["a", "b"],
+    ),
+    Example(
+        "nlme/Oxboys",
+        population("height = a + b*age + c*age^2", "Subject", ["a", "b", "c"], (), "correlated"),
+        "nlme", lme("height ~ age + I(age^2)", "~age + I(age^2) | Subject"), ["a", "b", "c"],
+    ),
+    Example(
+        "nlme/BodyWeight",
+        population("weight = a[Diet] + b[Diet]*Time", "Rat", ["a", "b"], (), "correlated"),
+        "nlme", lme("weight ~ 0 + factor(Diet) + factor(Diet):Time", "~Time | Rat"),
+        ["a[1]", "a[2]", "a[3]", "b[1]", "b[2]", "b[3]"],
+    ),
+    Example(
+        "nlme/Ovary",
+        population(
+            "follicles = a + b*sin(2*pi*Time) + c*cos(2*pi*Time)", "Mare", ["a", "b"], ["c"],
+            correlation="ar1",
         ),
         "nlme",
-        "coef(summary(nlme(circumference ~ SSlogis(age, Asym, xmid, scal), d,"
-        " Asym + xmid + scal ~ 1, Asym ~ 1, ~Tree, c(200, 725, 350))))",
+        lme(
+            "follicles ~ sin(2*pi*Time) + cos(2*pi*Time)",
+            "list(Mare = pdDiag(~sin(2*pi*Time))), corCAR1(form = ~Time)",
+        ),
+        ["a", "b", "c"],
+    ),
+    Example(
+        "lme4/sleepstudy",
+        population("Reaction = a + b*Days", "Subject", ["a", "b"], (), "correlated"),
+        "lme4", "coef(summary(lmer(Reaction ~ Days + (Days | Subject), d, REML = FALSE)))",
+        ["a", "b"],
+    ),
+    Example(
+        "lme4/cbpp",
+        population("incidence/size = 1/(1 + exp(-a[period]))", "herd", ["a"], loss="binomial"),
+        "lme4",
+        "coef(summary(glmer(cbind(incidence, size - incidence) ~ 0 + factor(period) + (1 | herd),"
+        " d, binomial)))",
+        ["a[1]", "a[2]", "a[3]", "a[4]"],
+    ),
+    Example(
+        "lme4/grouseticks",
+        population("TICKS = exp(a[YEAR] + b*cHEIGHT)", "BROOD", ["a"], ["b"], loss="poisson"),
+        "lme4",
+        "coef(summary(glmer(TICKS ~ 0 + factor(YEAR) + cHEIGHT + (1 | BROOD), d, poisson)))",
+        ["a[95]", "a[96]", "a[97]", "b"],
+    ),
+    Example("datasets/Orange", ORANGE, "lme4", nlmer(*TREES, ["Asym"], "Tree"), [*TREES[1]]),
+    Example("datasets/Orange", ORANGE, "nlme", nlme(*TREES, "Asym ~ 1", "Tree"), [*TREES[1]]),
+    Example(
+        "datasets/Theoph", THEOPH, "lme4", nlmer(FOL, FOL_START, ["lKa", "lCl"], "Subject"),
+        [*FOL_START],
+    ),
+    Example(
+        "datasets/Theoph", THEOPH, "nlme", nlme(FOL, FOL_START, "pdDiag(lKa + lCl ~ 1)", "Subject"),
+        [*FOL_START],
+    ),
+    Example(
+        "datasets/Loblolly",
+        population("height = Asym + (R0 - Asym)*exp(-exp(lrc)*age)", "Seed", ["Asym"], ["R0", "lrc"]),
+        "nlme",
+        nlme(
+            "height ~ SSasymp(age, Asym, R0, lrc)", {"Asym": 103, "R0": -8.5, "lrc": -3.3},
+            "Asym ~ 1", "Seed",
+        ),
+        ["Asym", "R0", "lrc"],
+    ),
+    Example(
+        "datasets/CO2",
+        population(
+            "uptake = Asym*(1 - exp(-exp(lrc)*(conc - c0)))", "Plant", ["Asym", "lrc"], ["c0"],
+            "correlated",
+        ),
+        "nlme",
+        nlme(
+            "uptake ~ SSasympOff(conc, Asym, lrc, c0)", {"Asym": 32, "lrc": -4.6, "c0": 43},
+            "Asym + lrc ~ 1", "Plant",
+        ),
+        ["Asym", "lrc", "c0"],
+    ),
+    Example(
+        "nlme/Soybean",
+        population("weight = " + LOGISTIC.format("Time"), "Plot", ["Asym"], ["xmid", "scal"]),
+        "lme4",
+        nlmer(
+            "weight ~ SSlogis(Time, Asym, xmid, scal)", {"Asym": 19, "xmid": 55, "scal": 8},
+            ["Asym"], "Plot",
+        ),
         ["Asym", "xmid", "scal"],
+    ),
+    Example(
+        "datasets/DNase",
+        population("density = " + LOGISTIC.format("log(conc)"), "Run", ["Asym", "xmid"], ["scal"]),
+        "nlme",
+        nlme(
+            "density ~ SSlogis(log(conc), Asym, xmid, scal)", {"Asym": 2.4, "xmid": 1.5, "scal": 1},
+            "pdDiag(Asym + xmid ~ 1)", "Run",
+        ),
+        ["Asym", "xmid", "scal"],
+    ),
+    Example(
+        "nlme/Phenobarb",
+        population(
+            "dA/dtime = -exp(lCl - lV)*A; A(0) = 0; A += dose; conc = A/exp(lV)", "Subject",
+            ["lCl", "lV"],
+        ),
+        "nlme",
+        "coef(summary(nlme(conc ~ phenoModel(Subject, time, dose, lCl, lV), d, lCl + lV ~ 1,"
+        " pdDiag(lCl + lV ~ 1), ~Subject, c(-5, 0), na.action = NULL, naPattern = ~!is.na(conc))))",
+        ["lCl", "lV"],
     ),
 ]  # fmt: skip
 

@@ -122,6 +122,8 @@ def _screen(context: CheckContext) -> Array:
     (groups,) = (suspect & ~context.stopped_early).nonzero()
     if len(cost) <= THOROUGH_GROUPS:
         return groups
+    if context.random.any():  # A population's noise is known from all its groups.
+        groups = groups[largest[groups] > _LARGE * context.fits.uncertainty.variance[groups]]
     # Among many groups a faint outlier is chance, unless such outliers are common.
     sizes, gain = at_fit.problem.batch.sizes[groups], largest[groups]
     p_values = _p_values(sizes, gain, cost[groups] - gain, dof[groups] - 1)

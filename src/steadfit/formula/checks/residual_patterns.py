@@ -102,9 +102,11 @@ def _pattern_tests(
     The result (columns + 1, groups) has a row for the residuals sorted by each column. With several
     columns, the last row is for sorting by fitted value, and for the nearest-neighbour test.
     """
-    p_values, several = np.ones((len(batch.x) + 1, len(batch))), len(batch.x) > 1
-    orders = [batch.sorting(position)[0] for position in range(len(batch.x))]
-    orders += [batch.order_by(fitted)] if several else []
+    is_steady = (batch.ranges[..., 0] == batch.ranges[..., 1]).T
+    varying = np.flatnonzero(~is_steady.all(axis=1))
+    p_values, several = np.ones((len(batch.x) + 1, len(batch))), len(varying) > 1
+    orders = {position: batch.sorting(position)[0] for position in varying}
+    orders |= {len(batch.x): batch.order_by(fitted)} if several else {}
     enough = batch.sizes >= len(basis) + 3
     for groups, rows in batch.by_size():
         if enough[groups[0]]:
@@ -113,14 +115,14 @@ def _pattern_tests(
             products = own @ own.mT
             absorbed = own.mT @ covariance_roots(products, products.diagonal(0, 1, 2) > 0)[0]
             residuals[rows] = left = left - np.matvec(absorbed, np.vecmat(left, absorbed))
-            for along, order in enumerate(orders):
+            for along, order in orders.items():
                 ranks = np.argsort(order[rows], axis=1, kind="stable")
                 p_values[along, groups] = _smooth_trend_test(ranks, left, absorbed)
-    for along, order in enumerate(orders):
+    for along, order in orders.items():
         stats = SerialStats.of(batch, residuals, fitted, order)
         serial = _serial_correlation_test(stats, batch.sizes, poor)
         p_values[along] = np.fmin(p_values[along], serial)
-    p_values[:-1][(batch.ranges[..., 0] == batch.ranges[..., 1]).T] = 1
+    p_values[:-1][is_steady] = 1
     if several and poor.any():
         spatial = np.where(poor, _nearest_neighbour_test(batch, residuals), 1)
         p_values[-1] = np.fmin(p_values[-1], spatial)

@@ -7,7 +7,7 @@ of Fisher scoring. The scale is a matrix, so the effects may be correlated. A sh
 of it is zero, and a group's own parameter has no penalty.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,7 @@ _INNER_STEPS, _HALVINGS = 60, 10
 CONVERGED_GAIN, ACCEPTABLE_GAIN = 1e-5, 0.05
 # A group's mode is found to this share of its part in the population's gain, within these limits.
 _INNER_SHARE, _INNER_GAINS = 1e-4, (1e-7, 1e-2)
+_SLIGHT_GAIN = 1e-3  # A step that gains less for each group leaves the determinants' slopes alike.
 _FLAT_PRIOR = 1e-12  # A flat prior's precision. At zero, a Hessian could be singular.
 _DIFFERENCE_STEP = 1e-4  # The finite difference of a Hessian steps this many standard errors.
 
@@ -56,6 +57,8 @@ class Modes:
     root: Array
     #: What the inequalities that hold a group back add to its score (groups, p).
     reaction: Array
+    #: The log-determinant's gradient (groups, p), if it is known from modes that are very near.
+    slopes: Array | None = None
 
     @property
     def total(self) -> float:
@@ -99,6 +102,8 @@ class Step(NamedTuple):
     mean: Array
     variance_ratios: Array
     gain: float
+    #: The log-determinant's gradient (groups, p) where the step begins.
+    slopes: Array
 
 
 @dataclass(frozen=True)
@@ -138,13 +143,15 @@ class MarginalLikelihood:
         return np.inf if np.isnan(deviance) else deviance
 
     def quadratics(self, values: Array, groups: Array | None = None) -> Quadratics:
-        params = self.roles.params(values)
-        found, slopes = self._measure(params, groups), self.roles.slopes(params)
-        sound = np.isfinite(found.cost) & np.isfinite(found.curvature).all(axis=(1, 2))
-        hessian = found.curvature * slopes[:, None] * slopes[..., None]
-        hessian = np.where(sound[:, None, None], hessian, 0)
-        score = np.where(sound[:, None], found.gradient * slopes, 0)
-        return Quadratics(values, np.where(sound, found.cost, np.inf), hessian, score)
+        params = self.roles.params(values) if self.roles.logs.any() else values
+        found = self._measure(params, groups)
+        cost, hessian, score = found.cost, found.curvature, found.gradient
+        if self.roles.logs.any():
+            slopes = self.roles.slopes(params)
+            hessian, score = hessian * slopes[:, None] * slopes[..., None], score * slopes
+        unsound = ~np.isfinite(cost + np.einsum("gii->g", hessian))
+        cost[unsound], hessian[unsound], score[unsound] = np.inf, 0, 0
+        return Quadratics(values, cost, hessian, score)
 
     def _measure(self, params: Array, groups: Array | None) -> Solutions:
         """Return the cost of these groups, and JᵀWJ and JᵀWr with the weights at their curves."""
@@ -245,9 +252,10 @@ class MarginalLikelihood:
         variance, information, design = self.variance(modes), modes.information, self.design
         score, total = modes.quadratics.score + modes.reaction, information.sum(axis=0)
         # The determinant changes as a group's values follow the means and the ratios.
-        slopes = self._log_determinant_gradient(modes, variance)
-        followed = np.einsum("gi,gij->gj", slopes, modes.covariance)
-        slopes -= np.einsum("gi,gij->gj", followed, modes.quadratics.hessian)
+        if (direct := modes.slopes) is None:
+            direct = self._log_determinant_gradient(modes, variance)
+        followed = np.einsum("gi,gij->gj", direct, modes.covariance)
+        slopes = direct - np.einsum("gi,gij->gj", followed, modes.quadratics.hessian)
         gradient = (slopes - 2 * score / variance).sum(axis=0)
         curve = self.problem.curve
         params = self.roles.params(modes.mean)
@@ -261,7 +269,7 @@ class MarginalLikelihood:
             self.n_rows or np.inf,
             self.is_correlated,
         )
-        return Step(mean_step, ratio_step, gain - float(mean_step @ gradient) / 2)
+        return Step(mean_step, ratio_step, gain - float(mean_step @ gradient) / 2, direct)
 
     def scoring_update(self, modes: Modes) -> tuple[Modes, float]:
         """Update the population's means and variances by one step of Fisher scoring.
@@ -271,14 +279,15 @@ class MarginalLikelihood:
         """
         curve, roles, variance = self.problem.curve, self.roles, self.variance(modes)
         lower, upper = np.where(roles.logs, -np.inf, curve.lower), roles.values(curve.upper)
-        mean_step, ratio_step, gain = self.scoring_step(modes)
+        mean_step, ratio_step, gain, slopes = self.scoring_step(modes)
         halvings = 0 if gain < CONVERGED_GAIN else 2 if gain < ACCEPTABLE_GAIN else _HALVINGS
         for share in 0.5 ** np.arange(halvings):
             mean = np.clip(modes.mean + share * mean_step, lower, upper)
             ratios = modes.variance_ratios + share * ratio_step
             trial = self.modes(mean, ratios, modes.quadratics, variance, gain)
             if self.deviance(trial) < self.deviance(modes):
-                return trial, gain
+                is_near = gain < _SLIGHT_GAIN * len(slopes)
+                return replace(trial, slopes=slopes) if is_near else trial, gain
         return modes, gain
 
     def _log_determinant_gradient(self, modes: Modes, variance: float) -> Array:
