@@ -68,10 +68,15 @@ FOL, FOL_START = "conc ~ SSfol(Dose, Time, lKe, lKa, lCl)", {"lKe": -2.5, "lKa":
 ORANGE = population("circumference = " + LOGISTIC.format("age"), "Tree", ["Asym"], ["xmid", "scal"])
 TREES = "circumference ~ SSlogis(age, Asym, xmid, scal)", {"Asym": 200, "xmid": 725, "scal": 350}
 THEOPH = population(ORAL, "Subject", ["lKa", "lCl"], ["lKe"])
+LOBLOLLY = population(
+    "height = Asym + (R0 - Asym)*exp(-exp(lrc)*age)", "Seed", ["Asym"], ["R0", "lrc"]
+)
+PINES = "height ~ SSasymp(age, Asym, R0, lrc)", {"Asym": 103, "R0": -8.5, "lrc": -3.3}
 
 POPULATIONS = [
     Example(
-        "nlme/Orthodont", population("distance = a + b*age", "Subject", ["a", "b"], (), "correlated"),
+        "nlme/Orthodont",
+        population("distance = a + b*age", "Subject", ["a", "b"], (), "correlated"),
         "nlme", lme("distance ~ age", "~age | Subject"), ["a", "b"],
     ),
     Example(
@@ -129,28 +134,20 @@ POPULATIONS = [
         "datasets/Theoph", THEOPH, "nlme", nlme(FOL, FOL_START, "pdDiag(lKa + lCl ~ 1)", "Subject"),
         [*FOL_START],
     ),
+    Example("datasets/Loblolly", LOBLOLLY, "lme4", nlmer(*PINES, ["Asym"], "Seed"), [*PINES[1]]),
+    Example("datasets/Loblolly", LOBLOLLY, "nlme", nlme(*PINES, "Asym ~ 1", "Seed"), [*PINES[1]]),
     Example(
-        "datasets/Loblolly",
-        population("height = Asym + (R0 - Asym)*exp(-exp(lrc)*age)", "Seed", ["Asym"], ["R0", "lrc"]),
-        "nlme",
-        nlme(
-            "height ~ SSasymp(age, Asym, R0, lrc)", {"Asym": 103, "R0": -8.5, "lrc": -3.3},
-            "Asym ~ 1", "Seed",
-        ),
-        ["Asym", "R0", "lrc"],
-    ),
-    Example(
-        "datasets/CO2",
+        "datasets/Indometh",
         population(
-            "uptake = Asym*(1 - exp(-exp(lrc)*(conc - c0)))", "Plant", ["Asym", "lrc"], ["c0"],
-            "correlated",
+            "conc = A1*exp(-exp(lrc1)*time) + A2*exp(-exp(lrc2)*time)", "Subject", ["A1", "A2"],
+            ["lrc1", "lrc2"],
         ),
-        "nlme",
-        nlme(
-            "uptake ~ SSasympOff(conc, Asym, lrc, c0)", {"Asym": 32, "lrc": -4.6, "c0": 43},
-            "Asym + lrc ~ 1", "Plant",
+        "lme4",
+        nlmer(
+            "conc ~ SSbiexp(time, A2, lrc2, A1, lrc1)",
+            {"A1": 0.5, "lrc1": -1.3, "A2": 2.8, "lrc2": 0.8}, ["A1", "A2"], "Subject",
         ),
-        ["Asym", "lrc", "c0"],
+        ["A1", "lrc1", "A2", "lrc2"],
     ),
     Example(
         "nlme/Soybean",
