@@ -67,6 +67,7 @@ class Chart:
     #: How many series the fit has, of which `series` may hold only some.
     n_series: int = 1
     n_groups: int = 1
+    n_responses: int = 1
     group_names: list[str] = field(default_factory=list)
     #: The columns that `x` can choose.
     x_choices: Sequence[str] = ()
@@ -158,6 +159,7 @@ class Chart:
             first.by,
             first.conditions,
             n_series=len(series),
+            n_responses=len(responses),
             x_choices=list(dict.fromkeys(name for one in responses for name in one.columns)),
         )
 
@@ -239,6 +241,7 @@ class Chart:
             left_out=(),
             residual_name="",
             n_series=self.n_series // 2,
+            n_responses=1,
             kind="nyquist",
             curves=self,
         )
@@ -282,7 +285,8 @@ class Chart:
 
     @property
     def legend_title(self) -> str:
-        return _joined("/".join(self.by), "/".join(self.conditions))
+        title = _joined("/".join(self.by), "/".join(self.conditions))
+        return f"response, {title}" if title and self.n_responses > 1 else title
 
     @property
     def x_name(self) -> str:

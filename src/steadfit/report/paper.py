@@ -18,8 +18,8 @@ from steadfit.core.messages import WHERE, setting
 from steadfit.core.settings import check_choice
 from steadfit.core.summary import Cell, Facts, Grid, Section, cell_text
 from steadfit.core.text import folded, quoted
+from steadfit.formula.paper_table import paper_sections
 from steadfit.formula.plotting import FitView
-from steadfit.formula.summary.paper import paper_sections
 from steadfit.report.chart import MAX_PANELS, MAX_SERIES, Chart
 from steadfit.report.contents import ReportContents
 from steadfit.report.drawing import Plot, new_figure, new_panels
@@ -292,7 +292,9 @@ def _tables(sections: Sequence[Section]) -> list[Grid]:
         if len(row) == 2 < len(columns) and len(cell_text(row[1])) <= _LONGEST_VALUE:
             rows[at] = [*row, None]
     others = [one for one in grids if one not in estimates]
-    return [Grid("Estimates", columns, rows), *others][:: 1 if estimates else -1]
+    if not estimates:
+        return [*others, Grid("The fit", columns, rows)]
+    return [Grid("Estimates", columns, rows), *others]
 
 
 def _typeset(row: Sequence[Cell], escape: Callable[[str], str], power: str) -> list[str]:

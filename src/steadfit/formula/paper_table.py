@@ -36,8 +36,7 @@ def paper_sections(fit: FormulaFit, summary: Summary, response: Response) -> lis
             (facts if one.title else remarks).update(one.items)
         else:
             sections.append(one)
-    if response.is_life:  # R² would take each survivor for a failure.
-        facts = {name: value for name, value in facts.items() if not name.startswith("R²")}
+    if response.is_life:
         sections.append(_lives_grid(response))
     if summary["aic"] is not None and "AIC" not in facts:
         loglik = -fit.fits.quality.deviance[fit.fits.fitted].sum() / 2
