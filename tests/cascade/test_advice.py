@@ -25,9 +25,11 @@ PATIENTS = PLAIN.assign(patient=(who := rng.integers(30, size=ROWS)), y=x[who] +
 GAPS = PLAIN.assign(x=PLAIN.x.mask(step < 5))
 WIDE = pd.concat([PLAIN, pd.DataFrame(rng.normal(size=(ROWS, 30))).add_prefix("c")], axis=1)
 HOURS = pd.DataFrame({"at": pd.date_range("2024-01-01", periods=ROWS, freq="h", tz="UTC"), "y": x})
+SHOPS = pd.DataFrame({"day": step // 2, "shop": step % 2, "y": 10 + noise})
 KINDS = PLAIN.assign(y=np.where(x + 3 * noise > 5, "high", "low"))
 
 LINE = "cascade --target y --recipe linear"
+AHEAD = f"{LINE} --time day --horizon 2"
 COMPARE = "compare --target y --effort fast --folds 2"
 
 # code: the table and command that give it, then the flags to add or the mended table
@@ -45,6 +47,17 @@ FINDINGS = {
     "serial_errors": (PLAIN.assign(date=DATES, y=x + np.sin(step / 2) / 3), LINE, "--time date"),
     "trend_not_followed": (CUBIC, f"{LINE} --time step", "--formula 'y = a + b*step^3'"),
     "worse_than_naive": (SEASON, f"{LINE} --time step", SEASON.assign(last=SEASON.y.shift(12))),
+    "rows_share_a_step": (
+        SHOPS.drop(columns="shop"),
+        AHEAD,
+        SHOPS.groupby("day").y.sum().reset_index(),
+    ),
+    "series_ended": (
+        closed := SHOPS[(step < 200) | (step % 2 == 0)],
+        f"{AHEAD} --group shop",
+        pd.concat([closed, pd.DataFrame({"day": [120], "shop": [1]})]),
+    ),
+    "beyond_tests": (SHOPS[:80:2], "cascade --target y --time day --horizon 99", "--horizon 3"),
     "constant_target": (PLAIN.assign(y=1), LINE, "--target x"),
     "identifier_column": (PLAIN.assign(tick=step), LINE, "--time tick"),
     "text_as_dates": (
@@ -101,6 +114,7 @@ REFUSALS = {
     "needs at least 10": (PLAIN[:9], LINE, PLAIN[:10]),
     "needs at least 4 with": (PLAIN[:3], COMPARE, PLAIN[:6]),
     "sets the depth of": (PLAIN[:20], f"{LINE} --epsilon 9 --folds 2 --nodes 2", "--recipe paper"),
+    "needs the future values": (SHOPS.assign(price=x), f"{AHEAD} --group shop", "--drop price"),
     "at least two groups": (PLAIN.assign(z=1), f"{LINE} --group z", PLAIN.assign(z=step % 2)),
     "4 different times": (PLAIN.assign(z=step % 3), f"{LINE} --time z", PLAIN.assign(z=step % 4)),
     "Each fold needs rows": (PLAIN.assign(z=step == 0), f"{LINE} --group z", "--group x"),

@@ -9,11 +9,12 @@ from steadfit.cascade.forecasting.future import Future, time_texts
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.cells import labels
 from steadfit.core.findings import Finding, note
+from steadfit.core.messages import setting
 from steadfit.core.summary import Facts, Grid, Summary
 from steadfit.core.text import counted
 
-# No page shows more rows than this.
-_PAGE_ROWS = 400
+# More rows on a page would push the plot out of sight.
+_PAGE_ROWS = 24
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class ForecastTable:
         findings = [*own.findings, *self.findings]
         if (reach := own.get("forecast", {}).get("reach", self.horizon)) < self.horizon:
             tested = counted(reach, known.calendar.step_name)
-            message = f"Forecasts were tested only up to {tested} ahead. Trust later ones less."
+            message = f"Forecasts were tested only up to {tested} ahead. Trust later ones less, or "
+            message += "shorten " + setting("horizon") + "."
             findings.append(note("beyond_tests", message))
         return Summary(own.title, findings, data, sections, answer)
