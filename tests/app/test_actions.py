@@ -136,6 +136,12 @@ def test_a_column_of_words_is_classified(context, examples, run_copied):
     assert [fact for fact in facts if ": ".join(fact) not in text] == []
 
 
+def test_priors_reach_the_fit_and_the_draws_can_be_taken_away(context):
+    request = request_of(context, "assay.csv", text=RATE, priors="K = normal(0.2, 0.001)")
+    formula.posterior(request | {"format": "csv"}, context)
+    assert pd.read_csv(context.file("csv")).K.median() == pytest.approx(0.2, 0.02)
+
+
 def test_a_refused_setting_can_still_be_mended(context):
     request = request_of(context, "assay.csv", text=RATE, parameters={"K": {"fixed": "one"}})
     with pytest.raises(SteadfitError, match="needs a number, not 'one'"):

@@ -26,7 +26,7 @@ from steadfit.formula.inference.noise_values import pooled_noise
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.language.expression import constant, substitute
 from steadfit.formula.language.treatments import stem
-from steadfit.formula.problem.life import NOISE_SCALE
+from steadfit.formula.noise.life import NOISE_SCALE
 from steadfit.formula.problem.roles import DoseScale, ParameterRoles
 from steadfit.formula.problem.rows import Keys
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit, table_of

@@ -31,8 +31,8 @@ from steadfit.formula.inference.history import dependence_of, late_rows, mixes_r
 from steadfit.formula.inference.inversion import inversion_findings, invert
 from steadfit.formula.language.equation import parse_equation
 from steadfit.formula.language.processes import row_dependence
+from steadfit.formula.noise.life import USUAL_LIVES
 from steadfit.formula.problem.inputs import FitInputs, as_table, model_text, read_inputs
-from steadfit.formula.problem.life import USUAL_LIVES
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit, table_of
 from steadfit.formula.settings import DESCENT_SETTINGS, GROUP_SETTINGS, FormulaSettings, name_list
 from steadfit.formula.specification import Specification

@@ -12,8 +12,8 @@ from steadfit.core.text import number
 from steadfit.formula.grouped_result import GroupedFit
 from steadfit.formula.inference.fits import Quantity
 from steadfit.formula.life_view import life_conditions
+from steadfit.formula.noise.life import USUAL_LIVES
 from steadfit.formula.plotting import Response
-from steadfit.formula.problem.life import USUAL_LIVES
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit
 from steadfit.formula.summary.estimates import estimates_grid
 

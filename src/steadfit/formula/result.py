@@ -30,7 +30,7 @@ from steadfit.formula.inference.rate_bounds import bounded_specifications, posit
 from steadfit.formula.inference.shape_measures import doses, peaks_of, shape_quantities, widths
 from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import Node, parameter
-from steadfit.formula.problem.life import is_positive
+from steadfit.formula.noise.life import is_positive
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.noise_levels import ResponseCells
 from steadfit.formula.solvers.records import select_groups

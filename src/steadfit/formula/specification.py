@@ -35,8 +35,8 @@ from steadfit.formula.language.priors import Prior
 from steadfit.formula.language.processes import columns_in, process_nodes
 from steadfit.formula.language.statements import quote_name
 from steadfit.formula.language.treatments import plain_name
+from steadfit.formula.noise.life import unit_counts, with_lives_named
 from steadfit.formula.noise.losses import Loss
-from steadfit.formula.problem.life import unit_counts, with_lives_named
 from steadfit.formula.settings import FormulaSettings
 from steadfit.formula.solvers.irls import STEP_LIMIT
 

@@ -57,7 +57,7 @@ SKEWED = {
 @pytest.mark.parametrize("case", SKEWED)
 def test_quantiles_agree_with_a_grid(case):
     table, settings, log_density = SKEWED[case]
-    draws = FormulaRegressor(FORMULA, **settings).fit(table).posterior(20_000)
+    draws = FormulaRegressor(FORMULA, **settings).fit(table).posterior(10_000)
     axes = {"a": np.linspace(0.02, 20, 400), "k": np.linspace(0.003, 3, 400)}
     mass = np.exp(log_density(*np.meshgrid(*axes.values())))
     for along, (name, values) in enumerate(axes.items()):

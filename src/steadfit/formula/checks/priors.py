@@ -7,21 +7,24 @@ import numpy as np
 from steadfit.core.findings import Finding, warning
 from steadfit.core.messages import setting
 from steadfit.core.text import listed, number
+from steadfit.core.types import Array
 from steadfit.formula.checks.context import CheckContext, Flag, flag_groups, flag_significant
-from steadfit.formula.fitting.posterior_mode import Mode
 
 _CONFLICT_LEVEL = 0.001
 _PRIORS = setting("priors")
 
 
-def check_priors(mode: Mode, context: CheckContext) -> Iterator[Flag]:
-    """Flag priors that the rows contradict, and a second mode that is about as high."""
+def check_priors(agreement: Array, context: CheckContext) -> Iterator[Flag]:
+    """Flag priors that the rows contradict, and a second mode that is about as high.
+
+    `agreement` has each group's p-value for the first.
+    """
     message = (
         f"The rows contradict what was assumed of {listed(context.spec.priors)}, so the fit is a "
         "compromise that neither supports. Check the units in " + _PRIORS + ", or widen them."
     )
-    yield from flag_significant(mode.agreement, _CONFLICT_LEVEL, warning("prior_conflict", message))
-    others = mode.fits.others[:, 0]
+    yield from flag_significant(agreement, _CONFLICT_LEVEL, warning("prior_conflict", message))
+    others = context.search_result.fits.others[:, 0]
 
     def describe(group: int) -> Finding:
         pairs = zip(context.spec.curve.parameters, others[group], strict=True)

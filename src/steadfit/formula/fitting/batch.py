@@ -54,7 +54,7 @@ from steadfit.formula.solvers.descent import gradient_descent
 from steadfit.formula.solvers.irls import Minima, nearest_minima
 from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.noise_levels import ResponseCells, fit_noise_levels, weight_by_spread
-from steadfit.formula.solvers.records import replace_groups, select_groups
+from steadfit.formula.solvers.records import replace_groups
 from steadfit.formula.solvers.residuals import Residuals, ResidualSums
 from steadfit.formula.solvers.streamed_lm import SummedLoss
 from steadfit.formula.specification import Specification
@@ -214,7 +214,7 @@ def examine(
         prior = precision if prior is None else precision + prior
         checks = [
             *(one for one in checks if one not in _OF_LIKELIHOOD),
-            partial(check_priors, select_groups(mode, groups)),
+            partial(check_priors, mode.agreement[groups]),
         ]
     limited = descends or spec.settings.max_steps is not None or prior is not None
     stopped = (search_result.fits.status == Status.STEP_LIMIT.value) & limited

@@ -57,7 +57,7 @@ def posterior_mode(
         np.array([fit.params for fit, _ in found]),
         np.array([one for _, one in found]),
     )
-    dispersion = np.fmin.reduce([posterior.dispersion(fit) for fit, _ in found])
+    dispersion = np.fmin.reduce(np.array([posterior.dispersion(fit) for fit, _ in found]))
     deviances = np.array([posterior.deviance(fit, dispersion) for fit, _ in found])
     best, groups = deviances.argmin(axis=0), np.arange(len(problem.batch))
     mode, least = params[best, groups], deviances[best, groups]
@@ -80,7 +80,11 @@ def _starts(spec: Specification, problem: LeastSquares, fits: Minima, seed: int)
     curve = copy(spec.curve)
     centres = [spec.priors[n].centre if n in spec.priors else np.nan for n in curve.parameters]
     held = np.clip(centres, curve.lower, curve.upper)
-    yield np.where(np.isnan(held), fits.params, held)
+    widths = [spec.priors[n].width if n in spec.priors else 0 for n in curve.parameters]
+    for side in (0, -1, 1):  # A parameter of either sign may have a mode on each side of zero.
+        moved = held + side * np.where(curve.lower < 0, widths, 0)
+        if side == 0 or (moved * held <= 0).any():
+            yield np.where(np.isnan(held), fits.params, moved)
     if spec.settings.search and (np.isnan(held) & ~curve.given).any():
         curve.lower, curve.upper = np.fmax(held, curve.lower), np.fmin(held, curve.upper)
         yield search_minima(

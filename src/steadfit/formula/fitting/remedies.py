@@ -64,7 +64,7 @@ def find_remedy(
     freeing them would be credited to the new term. If the noise `seems_uneven`, the term must
     beat the likeliest such noise too.
     """
-    if not _can_extend(spec):
+    if not _can_extend(spec) or spec.loss.is_life or spec.priors:  # Its trials are least squares.
         return None
     rows = subsample(samples.small, _ROWS, seed)
     problem = Residuals.at(LeastSquares(spec.curve, rows), spec.loss, params).working

@@ -61,7 +61,9 @@ def extra_sum_of_squares_test(
     if loss.is_life:  # With the failures as the rows, this is the exact test for lognormal lives.
         at_joint, n_failed = Residuals.at(problem, spec.loss, joint), loss.is_exact(batch).sum()
         ratio = 2 * (separately.likelihood.log_factors - at_joint.likelihood.log_factors).sum()
-        return FTest(*map(float, f_test(np.expm1(ratio / n_failed), df1, 1, n_failed - determined)))
+        return FTest(
+            *map(float, f_test(np.expm1(ratio / n_failed), df1, np.array(1), n_failed - determined))
+        )
     if loss.counts:
         dof, totals = batch.sizes - sizes, Totals.of(spec, separately)
         dispersion = noise_variance(loss, totals, dof, 0 * dof, pooled=True)[0][0]

@@ -22,8 +22,8 @@ from steadfit.formula.inference.fits import Fits, Quantity
 from steadfit.formula.inference.goodness import Totals
 from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import Node, evaluate, walk
+from steadfit.formula.noise.life import NOISE_SCALE, is_positive
 from steadfit.formula.noise.losses import Likelihood
-from steadfit.formula.problem.life import NOISE_SCALE, is_positive
 from steadfit.formula.problem.roles import ParameterRoles
 from steadfit.formula.solvers.least_squares import covariance_roots
 from steadfit.formula.solvers.records import assemble_groups, select_groups

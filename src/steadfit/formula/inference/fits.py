@@ -14,7 +14,7 @@ from steadfit.formula.inference.goodness import Quality
 from steadfit.formula.inference.noise_covariance import NoiseCovariance
 from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import Node, evaluate
-from steadfit.formula.problem.life import NOISE_SCALE
+from steadfit.formula.noise.life import NOISE_SCALE
 from steadfit.formula.search.structure import natural_sizes
 from steadfit.formula.solvers.records import select_groups
 

@@ -27,9 +27,9 @@ from steadfit.formula.inference.rate_bounds import bound_at_zero, positive_rates
 from steadfit.formula.language.automatic_differentiation import gradient
 from steadfit.formula.language.expression import ZERO, Node, apply, evaluate, parameter, substitute
 from steadfit.formula.language.priors import VALUE
+from steadfit.formula.noise.life import NOISE_SCALE
 from steadfit.formula.posterior.chains import CHAINS, MIXED, Chains, run_chains
 from steadfit.formula.posterior.likelihoods import Likelihood, likelihood_of
-from steadfit.formula.problem.life import NOISE_SCALE
 from steadfit.formula.result import FormulaFit, table_of, with_noise_levels
 from steadfit.formula.solvers.records import select_groups
 from steadfit.formula.specification import Specification
@@ -131,10 +131,10 @@ def _densities(fit: FormulaFit) -> Iterator["_Density"]:
             + setting("sigma")
             + "."
         )
-    rows = with_noise_levels(spec, fits, rows, shared.any())
+    rows = with_noise_levels(spec, fits, rows, bool(shared.any()))
     rates = fit.nonnegative[groups] | positive_rates(spec, fits.params)
     for own in [np.arange(len(groups))] if shared.any() else np.arange(len(groups))[:, None]:
-        bounded = bound_at_zero(spec, rates[own].all(axis=0))
+        bounded = bound_at_zero(spec, np.all(rates[own], axis=0))
         yield _Density(
             bounded, select_groups(fits, own), rows.take(own), shared, [labels[g] for g in own]
         )

@@ -21,6 +21,7 @@ from steadfit.formula.noise.losses import Loss
 from steadfit.formula.noise.values import NoiseValues
 from steadfit.formula.posterior.chains import CHAINS
 from steadfit.formula.solvers.least_squares import LeastSquares
+from steadfit.formula.solvers.records import map_fields
 from steadfit.formula.solvers.residuals import Residuals
 from steadfit.formula.specification import Specification
 
@@ -146,14 +147,11 @@ class FoundLikelihood:
     @classmethod
     def of(cls, even: LossLikelihood, rows: Batch) -> "FoundLikelihood":
         spec, fits, groups = even.spec, even.fits, np.arange(len(rows))
-        found = reml.NoiseCovariance(*(float(np.nanmax(one)) for one in fits.noise))
+        found = map_fields(np.nanmax, fits.noise)
         at_fit = Residuals.at(LeastSquares(spec.curve, rows), spec.loss, fits.params)
         sizes = sizes_of_rows(spec, at_fit, fits.quality, groups)
-        ends = np.array(found.low), np.array(found.high)
-        rises, power = (
-            np.nan_to_num(reml.rise_of(sizes, *ends, reml.POWERS[:, None])),
-            int(found.power == 2),
-        )
+        rises = np.nan_to_num(reml.rise_of(sizes, found.low, found.high, reml.POWERS[:, None]))
+        power = int(reml.POWERS.searchsorted(found.power))
         repeated, columns = rows.repeated(CHAINS), len(rows.x)
         layouts = [
             reml.LinearisedFit(np.empty(0), np.tile(rises, CHAINS), order, links, repeated.spans)

@@ -33,7 +33,7 @@ from steadfit.formula.language.parsing import parse_constraint
 from steadfit.formula.language.priors import parse_prior
 from steadfit.formula.language.treatments import by_level, cells_of, specialise
 from steadfit.formula.noise.choices import choose_loss
-from steadfit.formula.problem.life import life_quantities, on_log_scale
+from steadfit.formula.noise.life import life_quantities, on_log_scale
 from steadfit.formula.problem.roles import random_names, random_parameters, shared_names
 from steadfit.formula.settings import FormulaSettings
 from steadfit.formula.specification import (
