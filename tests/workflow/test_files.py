@@ -26,6 +26,7 @@ ENDINGS = {OutputTable: ".csv", FigureFile: ".svg", PaperTableFile: ".tex"}
 ARGUMENTS = {
     "source": [("table", "table.csv")],
     "saved": [("model", "model.steadfit")],
+    "others": [("more", "more.csv")],
     "rest": [("more", "more.csv"), ("formula", "model.txt")],
 }
 
