@@ -45,7 +45,7 @@ def on_log_scale(equation: Equation) -> Equation:
     if equation.responses:
         each = tuple(map(on_log_scale, equation.responses))
         right = select_response([one.right for one in each if one.right])
-        proxies = dict.fromkeys(one.proxy or one.right for one in each)
+        proxies = dict.fromkeys(one.proxy or one.right for one in each if one.right)
         return replace(equation, right=right, proxy=select_response([*proxies]), responses=each)
     if equation.right is None:
         raise SteadfitError("Life data needs a formula, or a function that can be read as one.")

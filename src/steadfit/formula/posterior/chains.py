@@ -103,7 +103,7 @@ def _root(points: Array) -> Array:
     """Return a triangular root of the points' covariance, by QR to keep a narrow ridge's digits."""
     least = np.diag(1e-10 * points.std(axis=0) + np.finfo(float).eps)
     rows = (points - points.mean(axis=0)) / np.sqrt(len(points))
-    return np.linalg.qr(np.vstack([rows, least]), "r")
+    return np.asarray(np.linalg.qr(np.vstack([rows, least]), "r"))
 
 
 def run_chains(
