@@ -78,7 +78,8 @@ def solve_again(
         fit_budget(attempt.spec).check()
         other = solve(with_settings(attempt.inputs, *findings, **changes), roles, seed)
         is_whole = np.array_equal(other.found.fits.fitted, attempt.found.fits.fitted)
-        if is_whole and not other.flags("time_limit"):
+        is_stuck = other.solution.population and other.flags("not_converged")
+        if is_whole and not (other.flags("time_limit") or is_stuck):
             # A fit that no longer keeps to sigma must still say why.
             misfits = [] if other.spec.variance_known else attempt.flags("misfit")
             return other.with_flags([*misfits, *other.found.flags])

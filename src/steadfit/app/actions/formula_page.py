@@ -15,7 +15,7 @@ from steadfit.formula.settings import FormulaSettings
 from steadfit.workflow.fit import Outcome, split_arguments
 from steadfit.workflow.select import arrange_groups
 
-_OF_GROUPS = ("reference", "parallel")
+_OF_GROUPS = ("reference", "parallel", "effects")
 
 
 class FormulaPage:

@@ -43,7 +43,7 @@ from steadfit.formula.specification import Specification
 
 _STEPS = 300
 _GAIN_PER_GROUP = 1e-6  # With 1,000 groups, this leaves a thirtieth of a standard error.
-_MOST_STALLS = 4  # New weights may free a fit that no step improves, but seldom after so many.
+_PATIENCE = 12  # Weights and variances that have not come closer in so many steps go in circles.
 _TRIAL_STEPS = 4  # Another branch that is still far behind after this many steps is given up.
 # A branch must be likelier by this deviance, which is odds of twenty to one, to overturn the usual.
 _CLEAR_GAIN = 6
@@ -104,7 +104,7 @@ def _fit_branches(
     if len(fits) == 1:
         return fits[0], []
     deviances = np.array([marginal_deviance(spec, fit) + _price(fit.marginal) for fit in fits])
-    reversals = np.array([count_reversals(fit.marginal, fit.modes) for fit in fits])
+    reversals = np.array([count_reversals(Start(fit.marginal, fit.modes)) for fit in fits])
     handicaps = _CLEAR_GAIN * (reversals > reversals.min()) + TIE * np.arange(len(fits))
     best = int(np.nan_to_num(deviances + handicaps, nan=np.inf).argmin())
     close = np.flatnonzero(deviances < deviances[best] + _CLEAR_GAIN)
@@ -140,26 +140,28 @@ def _maximise_likelihood(
     A loss other than least squares is iteratively reweighted at each group's own curve.
     """
     (marginal, modes), roles = start, start.marginal.roles
-    loss, curve, gain, stalls = spec.loss, problem.curve, np.inf, 0
-    for _ in range(_STEPS):
-        held = loss.values
+    loss, curve, gains = spec.loss, problem.curve, [np.inf]
+    tolerance = _GAIN_PER_GROUP * len(problem.batch)
+    while len(gains) <= _STEPS and len(gains) - np.argmin(gains) <= _PATIENCE:
+        held, before, promised = loss.values, modes, gains[-1]
         if not loss.is_plain:
-            loss, marginal, modes = _reweight(spec, problem, marginal, modes)
-        before, promised = modes, gain
-        modes, gain = marginal.scoring_update(modes)
-        is_steady = max(gain, promised) < CONVERGED_GAIN or abs(gain - promised) < 0.1 * gain
-        is_steady &= np.allclose(loss.values.table(1), held.table(1), _SETTLED_NOISE, 0, True)
-        # Each gain is a steady share of the last, so the next is known without its cost.
-        coming = gain**2 / promised if loss.is_plain and gain < promised < np.inf else np.inf
-        if modes is not before and coming < _GAIN_PER_GROUP * len(problem.batch):
-            gain = coming
+            loss, marginal, before = _reweight(spec, problem, marginal, modes)
+        modes, gain = marginal.scoring_update(before)
+        gains.append(gain)
+        if loss.is_plain:
+            # Near the end each gain is a steady share of the last, which foretells the next.
+            coming = gain * max(gain / promised, 0.01) if 0 < promised < np.inf else gain
+            is_done = modes is before or coming < tolerance
+        else:
+            is_done = max(gain, promised) < CONVERGED_GAIN or abs(gain - promised) < 0.1 * gain
+            is_done &= modes is before
+            is_done &= np.allclose(loss.values.table(1), held.table(1), _SETTLED_NOISE, 0, True)
+        if is_done:
             break
-        stalls += modes is before and gain > ACCEPTABLE_GAIN
-        if (modes is before and (loss.is_plain or is_steady)) or stalls > _MOST_STALLS:
-            break
+    converged = gain < ACCEPTABLE_GAIN or (is_done and modes is not before)
     params = np.clip(roles.params(modes.quadratics.values), curve.lower, curve.upper)
     residuals = Residuals(problem, loss, problem.trial(params))
-    return MixedEffectsFit(marginal, modes, residuals, gain < ACCEPTABLE_GAIN)
+    return MixedEffectsFit(marginal, modes, residuals, converged)
 
 
 def _reweight(

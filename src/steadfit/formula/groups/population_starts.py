@@ -1,6 +1,7 @@
 """Starting values for a mixed-effects model, from fits to a few groups or to all rows together."""
 
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -58,48 +59,64 @@ def population_starts(
     working = problem.on(spec.loss.initial_working(batch))
     inequalities = Inequalities.of(spec, roles)
     marginal = MarginalLikelihood(working, roles, inequalities, np.ones(size), n_rows)
-    pilot_fits, exchanged, poor, is_determined = np.empty((0, size)), list[Array](), 0.0, False
-    if len(large := np.flatnonzero(batch.sizes > size)):
-        chosen = large[:: len(large) // _PILOTS + 1]
-        own, pilots = problem.take(chosen), working.take(chosen)
-        # One group says little of the noise's drift, and to estimate it there is slow.
-        alone = replace(spec, loss=replace(spec.loss, correlation=None))
-        minima = find_minima(alone, search_sample(own, seed), own, seed, True).fits
-        pilot_fits = minima.params
-        found = pilots.measure(pilot_fits)
-        poor = _POOR * lower_median(found.cost / (pilots.batch.sizes - size))
-        free = np.tile(~spec.curve.given, (len(chosen), 1))
-        is_determined = np.median(covariance_roots(found.curvature, free)[1]) < _MOST_INFLATION
-        exchanged = _other_branches(pilots, minima, roles)
-    tries = [_start_at(marginal, _median(pilot_fits), pilot_fits, poor)] if len(pilot_fits) else []
-    others = [(_median(fits), fits) for fits in exchanged]
-    is_sparse = np.median(batch.sizes) <= _WELL_DETERMINED * size and spec.curve.pointwise
     positive = (roles.logs | unbounded_rates(spec)) & (spec.curve.lower < 0)
-    if is_determined and ((_median(pilot_fits)[positive] < 0).any() or tries[0].deviance == np.inf):
-        is_determined = False
-    if is_sparse or poor == np.inf or not is_determined:
+    pilot_fits, exchanged, poor, is_determined = _fit_pilots(spec, problem, marginal, seed)
+    start_at = partial(_start_at, marginal, pilot_fits=pilot_fits, poor=poor)
+    tries = [start_at(_median(pilot_fits))] if len(pilot_fits) else []
+    others = [(_median(fits), fits) for fits in exchanged]
+    if is_determined:
+        is_determined = tries[0].deviance < np.inf and (_median(pilot_fits)[positive] >= 0).all()
+    if not (is_determined or spec.curve.pointwise) and (spec.has_start or not spec.is_system):
+        tries.append(start_at(np.nan_to_num(spec.start, nan=1.0)))
+        is_determined = tries[-1].deviance < np.inf or not spec.is_system
+    is_sparse = np.median(batch.sizes) <= _WELL_DETERMINED * size and spec.curve.pointwise
+    if is_sparse or not is_determined:
         bounded = bound_at_zero(spec, positive) if positive.any() else spec
         pooled, *rivals = _pooled_minima(bounded, working, seed)
-        tries.append(_start_at(marginal, pooled, pilot_fits, poor))
-        if not is_determined:
-            others += [(params, pilot_fits[:0]) for params in rivals]
+        tries.append(start_at(pooled))
+        others += [] if is_determined else [(params, pilot_fits[:0]) for params in rivals]
     starts = [min(tries, key=attrgetter("deviance"))]
     if starts[0].deviance == np.inf:
         cause = "No population was found for which the formula is finite in every group."
         advice = " Set " + setting("start") + ", or fit without " + setting("random") + "."
         raise SteadfitError(cause + advice)
-    for params, fits in () if spec.has_start else others:
-        other = _start_at(marginal, params, fits, poor)
+    if spec.has_start:
+        return starts
+    usual = [one for one in tries if count_reversals(one) < count_reversals(starts[0])]
+    for other in (*usual, *(start_at(params, pilot_fits=fits) for params, fits in others)):
         if all(TIE < abs(other.deviance - one.deviance) < np.inf for one in starts):
             starts.append(other)
-    return sorted(starts, key=lambda one: count_reversals(one.marginal, one.modes))
+    return sorted(starts, key=count_reversals)
 
 
-def count_reversals(marginal: MarginalLikelihood, modes: Modes) -> int:
+def _fit_pilots(
+    spec: Specification, problem: LeastSquares, marginal: MarginalLikelihood, seed: int
+) -> tuple[Array, list[Array], float, bool]:
+    """Fit a few groups separately, and return their values (k, p) and those on other branches.
+
+    Also return the mean squared residual of a poor fit, and whether one group determines a fit.
+    """
+    size = len(spec.start)
+    if len(large := np.flatnonzero(problem.batch.sizes > size)) == 0:
+        return np.empty((0, size)), [], 0.0, False
+    chosen = large[:: len(large) // _PILOTS + 1]
+    own, pilots = problem.take(chosen), marginal.problem.take(chosen)
+    # One group says little of the noise's drift, and to estimate it there is slow.
+    alone = replace(spec, loss=replace(spec.loss, correlation=None))
+    minima = find_minima(alone, search_sample(own, seed), own, seed, True).fits
+    found, free = pilots.measure(minima.params), np.tile(~spec.curve.given, (len(chosen), 1))
+    poor = _POOR * lower_median(found.cost / (pilots.batch.sizes - size))
+    inflation = np.median(covariance_roots(found.curvature, free)[1])
+    is_determined = bool(poor < np.inf and inflation < _MOST_INFLATION)
+    return minima.params, _other_branches(pilots, minima, marginal.roles), poor, is_determined
+
+
+def count_reversals(start: Start) -> int:
     """Return how many differences such as ka − CL/V are negative in a typical group.
 
     By convention none is, so that a drug is absorbed faster than it is eliminated.
     """
+    marginal, modes = start
     curve, (low, high) = marginal.problem.curve, marginal.problem.batch.ranges.T
     covariates = {
         column(name): constant(float(np.median(least)))
