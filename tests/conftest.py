@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import sys
@@ -11,6 +12,9 @@ from steadfit.core.messages import Message
 
 # SciPy reads this when it is imported. Without it one of scikit-learn's checks skips.
 os.environ.setdefault("SCIPY_ARRAY_API", "1")
+
+# With thousands of tests and modules in memory, frequent collections only waste time.
+gc.set_threshold(100_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")

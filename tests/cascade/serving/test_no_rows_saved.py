@@ -344,7 +344,8 @@ def test_a_loaded_model_still_knows_its_labels_in_any_spelling(tmp_path):
     X.loc[1, "ward"] = X.ward[1].upper()
     X["children"] = [names[1]] * 6 + ["3+"] * 6 + [str(k % 40) for k in range(len(X) - 12)]
     model = fitted_to(CascadeRegressor, X, y, recipe="linear")
-    assert not any(name in Contents(model, tmp_path / "model").text.lower() for name in names)
+    saved = Contents(model, tmp_path / "model").text.lower()
+    assert not any(name in saved for name in names)
     new = pd.concat([X[::5], X[::5].assign(patient=X.patient.str.upper() + " "), visits(1)[0][:9]])
     new = new.assign(children=X.children[: len(new)].to_numpy()).reset_index(drop=True)
     new.loc[0, "ward"], new.loc[1, "ward"] = None, "north"
