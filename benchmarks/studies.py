@@ -182,7 +182,87 @@ POPULATIONS = [
     ),
 ]  # fmt: skip
 
-TREATMENTS: list[Example] = []
+
+def dose_response(name, formula, call, names, loss="squared", prepare=lambda table: table):
+    """Return an example of drc's drm, which is told to converge as far as Steadfit does."""
+    return Example(
+        f"drc/{name}",
+        lambda d: FormulaRegressor(formula, loss=loss).fit(d),
+        "drc",
+        f"coef(summary(drm({call}, data = d, control = drmc(relTol = 1e-13, maxIt = 5000))))",
+        names,
+        prepare,
+    )
+
+
+def by_level(names, *levels):
+    return [f"{name}[{level}]" for name in names.split() for level in levels]
+
+
+TREATMENTS = [
+    dose_response(
+        "S.alba",
+        "DryMatter = c + (d - c)/(1 + (Dose/e[Herbicide])^b[Herbicide])",
+        "DryMatter ~ Dose, Herbicide, fct = LL.4(),"
+        " pmodels = list(~Herbicide-1, ~1, ~1, ~Herbicide-1)",
+        ["b[Bentazone]", "b[Glyphosate]", "c", "d", "e[Bentazone]", "e[Glyphosate]"],
+    ),
+    dose_response(
+        "spinach",
+        "SLOPE = c[CURVE] + (d[CURVE] - c[CURVE])/(1 + (DOSE/e[CURVE])^b[CURVE])",
+        "SLOPE ~ DOSE, CURVE, fct = LL.4()",
+        by_level("b c d e", 1, 2, 3, 4, 5),
+    ),
+    dose_response(
+        "G.aparine",
+        "drymatter = c[treatment] + (d - c[treatment])/(1 + (dose/e[treatment])^b[treatment])",
+        "drymatter ~ dose, treatment, fct = LL.4(),"
+        " pmodels = data.frame(treatment, treatment, 1, treatment)",
+        [*by_level("b c", 1, 2), "d", *by_level("e", 1, 2)],
+    ),
+    dose_response(
+        "selenium",
+        "dead/total = 1/(1 + (conc/e[type])^b[type])",
+        "dead/total ~ conc, type, weights = total, fct = LL.2(), type = 'binomial'",
+        by_level("b e", 1, 2, 3, 4),
+        "binomial",
+        lambda table: table[table["conc"] > 0],
+    ),
+    dose_response(
+        "vinclozolin",
+        "effect = d[exper]/(1 + (conc/e)^b)",
+        "effect ~ conc, exper, fct = LL.3(), pmodels = data.frame(1, exper, 1)",
+        ["b", *by_level("d", 10509, 10821, 10828, 10904, 11023, 11106), "e"],
+    ),
+    Example(
+        "datasets/Puromycin",
+        lambda d: FormulaRegressor(
+            'rate = (Vm + more*(state == "treated"))*conc/(K + conc)', loss="squared"
+        ).fit(d),
+        "stats",
+        "coef(summary(nls(rate ~ (Vm + more*(state == 'treated'))*conc/(K + conc), d,"
+        " list(Vm = 160, more = 40, K = 0.05))))",
+        ["Vm", "more", "K"],
+    ),
+    Example(
+        "MASS/muscle",
+        lambda d: FormulaRegressor("Length = a[Strip] + b[Strip]*r^Conc", loss="squared").fit(d),
+        "stats",
+        "coef(summary(nls(Length ~ a[Strip] + b[Strip]*r^Conc, d,"
+        " list(r = 0.3, a = rep(30, 21), b = rep(-30, 21)))))",
+        ["r", *by_level("a b", *(f"S{strip:02}" for strip in range(1, 22)))],
+    ),
+    Example(
+        "nlme/Soybean by year",
+        lambda d: FormulaRegressor(
+            "weight = Asym[Year]/(1 + exp((xmid[Variety] - Time)/scal))", loss="squared"
+        ).fit(d),
+        "stats",
+        "coef(summary(nls(weight ~ Asym[factor(Year)]/(1 + exp((xmid[Variety] - Time)/scal)), d,"
+        " list(Asym = rep(18, 3), xmid = rep(55, 2), scal = 8))))",
+        [*by_level("Asym", 1988, 1989, 1990), *by_level("xmid", "F", "P"), "scal"],
+    ),
+]  # fmt: skip
 
 
 def life(name, formula, terms, names, loss="weibull", prepare=lambda table: table):

@@ -21,6 +21,7 @@ from steadfit.formula.fitting.rate_constants import (
 )
 from steadfit.formula.groups.findings import gather_groups
 from steadfit.formula.groups.mixed_effects import fit_mixed_effects
+from steadfit.formula.groups.pooled_outliers import with_pooled_outliers
 from steadfit.formula.groups.separate import Solution, fit_separately
 from steadfit.formula.groups.shared import fit_shared
 from steadfit.formula.inference.rate_bounds import bound_at_zero
@@ -64,6 +65,7 @@ def solve(inputs: FitInputs, roles: ParameterRoles | None, seed: int) -> Attempt
         spec = probe_curve(spec, rows.largest_group)
         if roles and not roles.own.all():
             solution = _fit_jointly(spec, rows, roles, seed)
+            solution = with_pooled_outliers(solution, spec, rows, roles.shared)
         else:
             solution = fit_separately(spec, rows, seed)
     found = gather_groups(solution.parts, rows) if rows.keys else solution.parts[0]

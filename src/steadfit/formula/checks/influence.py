@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from steadfit.core.findings import warning
+from steadfit.core.findings import Finding, warning
 from steadfit.core.messages import WHERE, setting
 from steadfit.core.text import listed, with_uncertainty
 from steadfit.core.types import Array
@@ -19,25 +19,25 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.inference.covariance import lengths
 from steadfit.formula.inference.replicates import f_test
 from steadfit.formula.inference.sandwich import sizes_of_rows
-from steadfit.formula.noise.losses import SQUARED
+from steadfit.formula.noise.losses import SQUARED, Loss
 from steadfit.formula.search.strategy import THOROUGH_GROUPS
 from steadfit.formula.solvers.least_squares import LeastSquares, Solutions, covariance_roots
 from steadfit.formula.solvers.records import select_groups
 from steadfit.formula.solvers.residuals import Residuals, SerialStats, lower_median
 
-_SIGNIFICANCE, _SUSPECT = 0.001, 0.1  # Rows are deleted for as long as they reach the second level.
-_MOST_DELETED, _LEAST_DOF = 3, 3
+SIGNIFICANCE, SUSPECT = 0.001, 0.1  # Rows are deleted for as long as they reach the second level.
+MOST_DELETED, LEAST_DOF = 3, 3
 # A group is tested if one squared residual is this many variances, or this share of the cost. A row
 # of high leverage pulls the curve to itself, and passes only the second test.
 _LARGE, _LARGE_SHARE = 12.0, 0.3
 # Outliers are common in this share of the groups, and a group is noisy at this times the usual.
 _COMMON, _NOISY = 0.01, 4.0
-_FEW_DOF = 12  # With fewer degrees of freedom, leverage hides an outlier from that screen.
+FEW_DOF = 12  # With fewer degrees of freedom, leverage hides an outlier from that screen.
 _RARE = 0.02  # So many groups of a batch reach the full test by chance.
-_EXACT = 1e10  # A cost below this multiple of the rounding cost is only rounding error.
+EXACT = 1e10  # A cost below this multiple of the rounding cost is only rounding error.
 # Variance functions, as σ = floor + slope·|curve|/its peak. One is ruled out if its restricted
 # deviance exceeds the least by `_UNLIKELY`.
-_VARIANCES, _UNLIKELY = ((1, 0), (0.3, 1), (0.05, 1), (1e-3, 1), (1.1, -1)), 6.0
+VARIANCES, _UNLIKELY = ((1, 0), (0.3, 1), (0.05, 1), (1e-3, 1), (1.1, -1)), 6.0
 # An outlier matters if it moves a value by a standard error, or widens the errors by this factor.
 _WIDER = 1.25
 # Residuals whose neighbours are this alike, with the rows and without, show a misfit or a drift.
@@ -47,10 +47,8 @@ _MOST_VALUES, _STEPS = 6, 10
 
 def check_influential_outliers(context: CheckContext) -> Iterator[Flag]:
     """Flag the rows that lie far from the curve and sway it, and give the values without them."""
-    loss = context.residuals.loss
-    is_squared = loss.is_plain or replace(loss, censoring=None, x_errors=None).is_plain
-    is_squared = is_squared and not loss.is_life
-    if context.samples.stream or not is_squared or context.residuals.params.size == 0:
+    at_fit = context.residuals
+    if context.samples.stream or not is_squared(at_fit.loss) or at_fit.params.size == 0:
         return
     # The screen reads the fit itself, in which limits keep the curve from bending to an outlier.
     if len(groups := _screen(context)) == 0:
@@ -62,12 +60,12 @@ def check_influential_outliers(context: CheckContext) -> Iterator[Flag]:
     at_fit, dof = context.residuals, context.fits.quality.residual_dof
     problem, flags = at_fit.problem.take(groups), dict[int, Flag]()
     fit = select_groups(at_fit.normal_equations, groups)
-    for count in range(1, _MOST_DELETED + 1):
+    for count in range(1, MOST_DELETED + 1):
         left = dof[groups] - count
-        rows, gain = _worst_rows(problem, fit)
+        rows, gain = worst_rows(problem, fit)
         chosen = np.flatnonzero(
-            (_p_values(problem.batch.sizes, gain, fit.cost - gain, left) < _SUSPECT)
-            & (left >= _LEAST_DOF)
+            (deletion_p_values(problem.batch.sizes, gain, fit.cost - gain, left) < SUSPECT)
+            & (left >= LEAST_DOF)
         )
         if len(chosen) == 0:
             break
@@ -76,16 +74,22 @@ def check_influential_outliers(context: CheckContext) -> Iterator[Flag]:
         problem = problem.on(problem.batch.reweighted(weights)).take(chosen)
         groups, before = groups[chosen], fit.cost[chosen]
         fit = problem.solve(fit.params[chosen], curvature=True)
-        p_values = _p_values(problem.batch.sizes, before - fit.cost, fit.cost, left[chosen])
-        if len(found := np.flatnonzero(p_values < _SIGNIFICANCE)):
+        p_values = deletion_p_values(problem.batch.sizes, before - fit.cost, fit.cost, left[chosen])
+        if len(found := np.flatnonzero(p_values < SIGNIFICANCE)):
             whole, rest = at_fit.problem.take(groups[found]), problem.take(found)
             without = Residuals.at(whole, at_fit.loss, fit.params[found])
             sizes = sizes_of_rows(context.spec, without, context.fits.quality, groups[found])
             found = found[_outlie_any_noise(without, rest, sizes, left[chosen][found], count)]
         for at in found[:, None]:
             if flag := _flag(context, groups[at], problem.batch.take(at), select_groups(fit, at)):
-                flags[groups[at[0]]] = flag._replace(p_value=p_values[at[0]], level=_SIGNIFICANCE)
+                flags[groups[at[0]]] = flag._replace(p_value=p_values[at[0]], level=SIGNIFICANCE)
     yield from flags.values()
+
+
+def is_squared(loss: Loss) -> bool:
+    """Return whether an outlier counts by its square, but for any limits or errors in x."""
+    is_plain = loss.is_plain or replace(loss, censoring=None, x_errors=None).is_plain
+    return is_plain and not loss.is_life
 
 
 def _is_least_squares(context: CheckContext) -> bool:
@@ -106,7 +110,7 @@ def _as_least_squares(context: CheckContext, groups: Array) -> tuple[CheckContex
         rows = rows.select((sides == 0) | (sides * found.z > 1))
     problem, params = at_fit.problem.on(rows), at_fit.params.copy()
     quality = replace(quality, residual_dof=rows.sizes - params.shape[1])
-    if len(groups := groups[quality.residual_dof[groups] > _LEAST_DOF]):
+    if len(groups := groups[quality.residual_dof[groups] > LEAST_DOF]):
         params[groups] = problem.solve(params[groups], groups).params
     residuals, fits = Residuals.at(problem, SQUARED, params), replace(context.fits, quality=quality)
     return replace(context, residuals=residuals, fits=fits), groups
@@ -118,7 +122,7 @@ def _screen(context: CheckContext) -> Array:
     cost, largest = at_fit.squares.cost, at_fit.serial_stats.largest
     suspect = largest > cost * np.minimum(_LARGE / dof, _LARGE_SHARE)
     if np.count_nonzero(suspect):
-        suspect &= (cost > _EXACT * at_fit.problem.rounding_cost) & (dof > _LEAST_DOF)
+        suspect &= (cost > EXACT * at_fit.problem.rounding_cost) & (dof > LEAST_DOF)
     (groups,) = (suspect & ~context.stopped_early).nonzero()
     if len(cost) <= THOROUGH_GROUPS:
         return groups
@@ -126,14 +130,14 @@ def _screen(context: CheckContext) -> Array:
         groups = groups[largest[groups] > _LARGE * context.fits.uncertainty.variance[groups]]
     # Among many groups a faint outlier is chance, unless such outliers are common.
     sizes, gain = at_fit.problem.batch.sizes[groups], largest[groups]
-    p_values = _p_values(sizes, gain, cost[groups] - gain, dof[groups] - 1)
-    if np.count_nonzero(p_values < _SIGNIFICANCE) > _COMMON * len(cost):
+    p_values = deletion_p_values(sizes, gain, cost[groups] - gain, dof[groups] - 1)
+    if np.count_nonzero(p_values < SIGNIFICANCE) > _COMMON * len(cost):
         return groups
     is_noisy = (cost / dof)[groups] > _NOISY * lower_median(cost / dof)
-    return groups[is_noisy | (dof[groups] < _FEW_DOF) | (p_values < _RARE / len(cost))]
+    return groups[is_noisy | (dof[groups] < FEW_DOF) | (p_values < _RARE / len(cost))]
 
 
-def _worst_rows(problem: LeastSquares, fit: Solutions) -> tuple[Array, Array]:
+def worst_rows(problem: LeastSquares, fit: Solutions) -> tuple[Array, Array]:
     """Return the row of each group whose deletion would lower the cost most, and by how much."""
     batch, trial = problem.batch, problem.trial(fit.params)
     fitted, slopes = trial.derivatives[0], trial.derivatives[1:]
@@ -146,7 +150,7 @@ def _worst_rows(problem: LeastSquares, fit: Solutions) -> tuple[Array, Array]:
     return batch.group_max(np.arange(batch.n_rows) * (gains == batch.per_row(most))), most
 
 
-def _p_values(n_rows: Array, gain: Array, cost: Array, dof: Array) -> Array:
+def deletion_p_values(n_rows: Array, gain: Array, cost: Array, dof: Array) -> Array:
     """Return the chance that noise alone lets some row's deletion gain so much, leaving `cost`."""
     return n_rows * special.fdtrc(1, dof, gain * dof / np.maximum(cost, 0))
 
@@ -164,7 +168,7 @@ def _outlie_any_noise(
     lowest = -batch.group_max(np.where(kept, -sizes, -np.inf))
     level = np.maximum(sizes, batch.per_row(lowest)) / batch.per_row(batch.group_max(sizes))
     deviances, p_values = [], []
-    for floor, slope in _VARIANCES:
+    for floor, slope in VARIANCES:
         weight = batch.weighted(1 / (floor + slope * level))
         before, after = (
             whole.on(batch.reweighted(own)).solve(params, max_steps=_STEPS, curvature=True)
@@ -179,7 +183,7 @@ def _outlie_any_noise(
         p_value = f_test(before.cost - after.cost, np.array(count), after.cost, dof).p
         p_values.append(p_value * special.comb(batch.sizes, count))
     is_unlikely = np.array(deviances) > np.fmin.reduce(deviances) + _UNLIKELY
-    return np.all(is_unlikely | ~(np.array(p_values) >= _SIGNIFICANCE), axis=0)
+    return np.all(is_unlikely | ~(np.array(p_values) >= SIGNIFICANCE), axis=0)
 
 
 def _flag(context: CheckContext, group: Array, rest: Batch, fit: Solutions) -> Flag | None:
@@ -202,11 +206,18 @@ def _flag(context: CheckContext, group: Array, rest: Batch, fit: Solutions) -> F
     values = (
         f"{curve.parameters[i]} = {with_uncertainty(fit.params[0, i], errors[i])}" for i in shown
     )
-    lies, it = ("lie", "them") if len(deleted) > 1 else ("lies", "it")
     # Values that only stand in for those of a new fit are not quoted.
-    effect = f"The fit would differ without {it}"
-    if _is_least_squares(context):
-        effect = f"Without {it}, the fit gives {listed(values, _MOST_VALUES, quote=False)}"
+    text = listed(values, _MOST_VALUES, quote=False) * _is_least_squares(context)
+    labels = deleted if rest.labels is None else rest.labels[deleted]
+    return Flag(outlier_warning(len(deleted), text), group, True, labels=labels)
+
+
+def outlier_warning(count: int, values: str = "") -> Finding:
+    """Return the finding on so many rows, to follow their names, with any `values` without them."""
+    lies, it = ("lie", "them") if count > 1 else ("lies", "it")
+    effect = (
+        f"Without {it}, the fit gives {values}" if values else f"The fit would differ without {it}"
+    )
     message = (
         f"{lies} far from the curve, by the scatter of the rest. {effect}. Check {it}. If a "
         "reading is wrong, leave it out ("
@@ -215,5 +226,4 @@ def _flag(context: CheckContext, group: Array, rest: Batch, fit: Solutions) -> F
         + setting("loss", "cauchy")
         + "."
     )
-    labels = deleted if rest.labels is None else rest.labels[deleted]
-    return Flag(warning("influential_outlier", message), group, True, labels=labels)
+    return warning("influential_outlier", message)
