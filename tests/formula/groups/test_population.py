@@ -182,6 +182,16 @@ def test_the_other_branch_is_taken_if_it_is_started_or_clearly_likelier(grouped,
     assert fits.population["ka"] == pytest.approx(0.1, 0.05)
 
 
+@pytest.mark.parametrize("formula", [ORAL, ORAL_RATES])
+def test_subjects_of_three_readings_need_no_start_and_show_the_other_branch(
+    formula, grouped, theoph
+):
+    sparse = theoph[(theoph["Time"] > 0) & (np.arange(132) % 4 == 0)]
+    fits = grouped(formula, sparse, "Subject", random=LOGS, loss="squared")
+    assert fits.population["V"] == pytest.approx(0.46, 0.15)
+    assert "V = 0.02" in finding(fits, "equivalent_solutions").message
+
+
 def test_each_subjects_rate_equations_take_the_branch_of_the_closed_form(grouped, theoph):
     closed, rates = (grouped(text, theoph, "Subject", []).table for text in (ORAL, ORAL_RATES))
     assert rates["ka"].to_numpy() == pytest.approx(closed["ka"].to_numpy(), 1e-3)

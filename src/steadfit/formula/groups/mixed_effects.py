@@ -96,9 +96,10 @@ def _fit_branches(
     for marginal, modes in others:
         for _ in range(_TRIAL_STEPS):
             modes, gain = marginal.scoring_update(modes)
-        # Weights that follow the curve leave the start's deviance on another scale.
         lag = marginal.deviance(modes) - fits[0].marginal.deviance(fits[0].modes)
-        if not spec.loss.is_plain or lag < 2 * (_CLEAR_GAIN + gain):
+        # The lag says little if that fit has correlations, or weights that follow its curves.
+        is_alike = spec.loss.is_plain and not fits[0].marginal.is_correlated
+        if not is_alike or lag < 2 * (_CLEAR_GAIN + gain):
             fit = _maximise_likelihood(spec, problem, Start(marginal, modes))
             fits.append(_choose_correlations(spec, fit))
     if len(fits) == 1:

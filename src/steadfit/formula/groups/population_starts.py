@@ -144,7 +144,9 @@ def _pooled_minima(spec: Specification, working: LeastSquares, seed: int) -> Arr
         pooled = joint_problem(sample, np.ones(len(spec.start), bool))[1]
         fits = search_minima(pooled, SQUARED, seed, thorough_budget(spec, len(few)), spec.start)
     others = fits.others[0]
-    return np.vstack([fits.params, others[np.isfinite(others).all(axis=1)]])
+    moves = Equivalents(pooled).alternatives(fits.params, pooled.measure(fits.params).cost)
+    exchanged = [moved for *_, moved in moves]
+    return np.vstack([fits.params, *exchanged, others[np.isfinite(others).all(axis=1)]])
 
 
 def _other_branches(pilots: LeastSquares, minima: Minima, roles: ParameterRoles) -> list[Array]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from itertools import permutations
+from itertools import permutations, product
 from typing import NamedTuple
 
 from steadfit.formula.language.automatic_differentiation import gradient
@@ -61,16 +61,17 @@ def rate_differences(system: OdeSystem, read: Node) -> list[Node]:
     ]
 
 
-def swap_sides(difference: Node) -> dict[str, Node]:
-    """Return new values for two parameters that exchange the sides of a difference, as ka − ke.
+def swap_sides(difference: Node) -> list[dict[str, Node]]:
+    """Return each way to exchange the sides of a difference, as ka − CL/V, by two new values.
 
-    The result is empty unless each side can be solved for a parameter that the other side lacks.
+    There is none unless each side can be solved for a parameter that the other side lacks.
     """
-    found: dict[str, Node] = {}
-    for side, other in (difference.args, difference.args[::-1]):
-        own = (name for name in side.names("parameter") if name not in other.parameters)
-        for name in own:
-            if solved := solve_for(side, parameter(name), other):
-                found[name] = solved
-                break
-    return found if len(found) == 2 else {}
+    solutions = [
+        [
+            (name, solved)
+            for name in side.names("parameter")
+            if name not in other.parameters and (solved := solve_for(side, parameter(name), other))
+        ]
+        for side, other in (difference.args, difference.args[::-1])
+    ]
+    return [dict(pair) for pair in product(*solutions)]

@@ -115,7 +115,7 @@ class Symmetries:
         #: The frequencies of each wave that has several.
         self.plane_waves = [[index(role.name) for role in wave] for wave in structure.plane_waves]
         self.differences = differences(curve.differences)
-        exchanges = filter(None, map(swap_sides, self.differences))
+        exchanges = (new for node in self.differences for new in swap_sides(node))
         #: Each parameter's new value, for each difference whose sides can change places.
         self.exchanges = [new for new in exchanges if not curve.linear[curve.among(new)].any()]
 
