@@ -183,13 +183,14 @@ def test_the_other_branch_is_taken_if_it_is_started_or_clearly_likelier(grouped,
 
 
 @pytest.mark.parametrize("formula", [ORAL, ORAL_RATES])
-def test_subjects_of_three_readings_need_no_start_and_show_the_other_branch(
-    formula, grouped, theoph
-):
-    sparse = theoph[(theoph["Time"] > 0) & (np.arange(132) % 4 == 0)]
-    fits = grouped(formula, sparse, "Subject", random=LOGS, loss="squared")
-    assert fits.population["V"] == pytest.approx(0.46, 0.15)
-    assert "V = 0.02" in finding(fits, "equivalent_solutions").message
+def test_subjects_of_three_readings_need_no_start_and_show_the_other_branch(formula, grouped, rng):
+    g, t = np.repeat(range(20), 3), np.resize([0.5, 2, 9, 1, 4, 24, 0.25, 6, 12], 60)
+    size = np.exp(rng.normal(0, 0.3, 20))[g]  # It scales the volume and the clearance alike.
+    conc = 300 / (40 * size) * 1.2 / 1.1 * (np.exp(-0.1 * t) - np.exp(-1.2 * t))
+    table = pd.DataFrame({"g": g, "Time": t, "Dose": 300, "conc": conc + rng.normal(0, 0.2, 60)})
+    fits = grouped(formula, table, "g", ["ka"], random=LOGS[1:], loss="squared")
+    assert fits.population == pytest.approx({"ka": 1.2, "CL": 4, "V": 40}, 0.15)
+    assert "V = 3." in finding(fits, "equivalent_solutions").message
 
 
 def test_each_subjects_rate_equations_take_the_branch_of_the_closed_form(grouped, theoph):

@@ -108,7 +108,9 @@ def _fit_branches(
     reversals = np.array([count_reversals(Start(fit.marginal, fit.modes)) for fit in fits])
     handicaps = _CLEAR_GAIN * (reversals > reversals.min()) + TIE * np.arange(len(fits))
     best = int(np.nan_to_num(deviances + handicaps, nan=np.inf).argmin())
-    close = np.flatnonzero(deviances < deviances[best] + _CLEAR_GAIN)
+    # The usual branch is not rejected by a fit of it that stopped short.
+    is_open = (reversals < reversals[best]) & [not fit.converged for fit in fits]
+    close = np.flatnonzero(is_open | (deviances < deviances[best] + _CLEAR_GAIN))
     return fits[best], branch_findings(spec, fits[best], [fits[at] for at in close])
 
 
