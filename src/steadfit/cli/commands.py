@@ -20,7 +20,7 @@ from steadfit.cli.printing import Printing, print_findings
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
 from steadfit.core.settings import ModelSettings, Setting
-from steadfit.core.settings.fields import SettingTexts
+from steadfit.core.settings.fields import SettingTexts, as_list
 from steadfit.core.text import quoted
 from steadfit.tables.options import ReadOptions
 from steadfit.workflow import tasks
@@ -201,11 +201,12 @@ def compare(
             compare_saved_fits([source, *others], texts.keys() - Printing.declared())
         )
         return
-    files = [text for text in texts.get("formulas", ()) if _names_a_file(text)]
+    formulas = as_list(texts.get("formulas", []))
+    files = list(filter(_names_a_file, formulas))
     refuse_overwriting(files, Outputs.declared(), texts, f".{Outputs.parse(texts).plot_format}")
     if files:
         read = {name: "; ".join(statement_texts(model_text(Path(name)))) for name in files}
-        texts = {**texts, "formulas": [read.get(text, text) for text in texts["formulas"]]}
+        texts = {**texts, "formulas": [read.get(text, text) for text in formulas]}
     _fit_and_report(compare_models, [source], texts)
 
 

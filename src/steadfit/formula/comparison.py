@@ -95,8 +95,8 @@ def summarise_fits(models: Sequence[Any]) -> Summary:
             | dict(zip(("test", *_FIGURES[4:]), values, strict=True))
         )
         verdict = f"against {against + 1}: {test.text()}" if isinstance(test, NestedTest) else test
-        figures = f"{-one.deviance / 2:,.2f}", f"{one.aic:,.1f}", number(weight, 3)
-        rows.append([at + 1, *figures, verdict])
+        figures = [f"{-one.deviance / 2:,.2f}", f"{one.aic:,.1f}", number(weight, 3), verdict]
+        rows.append([at + 1, *figures])
     names = Grid("Fits", ["", "model"], [[at, one["model"]] for at, one in enumerate(records, 1)])
     grid = Grid("Likelihoods", ["", "log-likelihood", "AIC", "weight", "test"], rows)
     best = int(np.nan_to_num(weights).argmax())
@@ -133,7 +133,7 @@ def _require_comparable(first: FormulaFit, other: FormulaFit, place: int) -> Non
             + setting("loss")
             + "."
         )
-    if counts[0] != counts[1] or not np.isclose(*sums, _SAME, 0):
+    if counts[0] != counts[1] or not np.isclose(sums[0], sums[1], _SAME, 0):
         how = f"{counts[0]:,} and {counts[1]:,}" if counts[0] != counts[1] else "different"
         raise SteadfitError(
             f"Fits 1 and {place} are of {how} readings, so their likelihoods do not compare. Fit "

@@ -61,7 +61,7 @@ def _restrictions(smaller: FormulaFit, larger: FormulaFit) -> Restrictions | Non
     for group, params in passes:
         params, frame = np.clip(params, small.lower, small.upper), _made_up(smaller, larger, group)
         derivatives = small.derivatives(params[None], _batch(smaller, frame))
-        kept = np.isfinite(derivatives).all(axis=0)
+        kept = np.asarray(np.isfinite(derivatives).all(axis=0))
         rows = replace(_batch(larger, frame), y=np.nan_to_num(derivatives[0])).reweighted(kept)
         problem = LeastSquares(large, rows)
         found = _exact_fit(problem, starts, ~_varies(larger) & (group > 0))

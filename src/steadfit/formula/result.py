@@ -288,6 +288,11 @@ class FormulaFit:
                     "The prediction there holds only if the formula does."
                 )
                 findings.append(warning("extrapolation", message, columns=[name]))
+        for one in (one for one in self.spec.equation.treatments if one.unfitted):
+            if count := int(one.is_unfitted(frame[one.column]).sum()):
+                cause = f"{counted(count, 'row has', 'rows have')} no prediction, as the fit had "
+                message = f"{cause}no usable row at that level of {quoted(one.column)}."
+                findings.append(warning("no_curve", message, columns=[one.column]))
         if self.spec.equation.processes and (count := int(forecast.unsolved().sum())):
             cause = "the equation has no root there"
             if self.spec.equation.rates:

@@ -240,8 +240,10 @@ def _restore_specification(state: State, settings: FormulaSettings) -> Specifica
         given = None if state.get("responses") else target
         known = [name for name in (*columns, *state.get("mentioned", ())) if name != given]
         treatments = tuple(
-            Treatment(str(name), tuple(map(str, levels)), (), *map(bool, layout))
-            for name, levels, _, *layout in state.get("treatments", ())
+            Treatment(
+                str(name), tuple(map(str, levels)), (), bool(between), bool(runs), tuple(unfitted)
+            )
+            for name, levels, _, between, runs, unfitted in state.get("treatments", ())
         )
         head = pd.DataFrame(columns=[*dict.fromkeys(known)])
         equation = parse_equation(formula, head, given, treatments)

@@ -150,7 +150,7 @@ def worst_rows(problem: LeastSquares, fit: Solutions) -> tuple[Array, Array]:
     return batch.group_max(np.arange(batch.n_rows) * (gains == batch.per_row(most))), most
 
 
-def deletion_p_values(n_rows: Array, gain: Array, cost: Array, dof: Array) -> Array:
+def deletion_p_values(n_rows: Array | int, gain: Array, cost: Array, dof: Array | int) -> Array:
     """Return the chance that noise alone lets some row's deletion gain so much, leaving `cost`."""
     return n_rows * special.fdtrc(1, dof, gain * dof / np.maximum(cost, 0))
 

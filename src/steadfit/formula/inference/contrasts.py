@@ -37,8 +37,10 @@ def level_contrasts(spec: Specification, fits: Fits) -> dict[str, Node]:
 
 
 def _is_on_an_interval_scale(spec: Specification, names: list[str]) -> bool:
-    """Return whether parameters are places along a column, phases, or terms of an exponent."""
+    """Return whether parameters are places along a column, phases, or terms of a logarithm."""
     equation, structure = spec.equation, structure_of(spec.curve)
+    if equation.transformed and spec.curve.linear[spec.curve.among(names)].all():
+        return True
     for node in walk([*filter(None, [equation.right]), *process_nodes(equation.processes)]):
         is_power = node.op == "exp" or (node.op == "pow" and node.args[0].op == "constant")
         if is_power and names[0] in node.parameters and is_uniform(node, equation.treatments):

@@ -245,7 +245,7 @@ def _parse(
             definitions=definitions,
             mentioned=tuple(scope.mentioned),
             unmatched=tuple(n for n in (*scope.states, *scope.defining) if n not in targets),
-            treatments=tuple(scope.treatments.values()),
+            treatments=tuple(one for name, one in scope.treatments.items() if name in columns),
         )
 
     first, *rest = each = tuple(map(equation_of, responses))

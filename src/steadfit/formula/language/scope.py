@@ -154,6 +154,9 @@ class Scope:
             return column(found)
 
         left = self._translate(statement.left, statement, resolve, [])
+        texts = {name for name, one in self.treatments.items() if not one.is_numeric}
+        if not left.parameters and (names := texts & {*left.names("column")}):
+            raise statement.error("A treatment belongs on the formula's right side.", names)
         return left, self.build_right(statement, own)
 
     def _translate(

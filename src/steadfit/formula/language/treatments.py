@@ -7,7 +7,7 @@ A treatment is lowered as it is parsed. Its column is read as numbers, a code fo
 import ast
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Self
 
@@ -47,6 +47,8 @@ class Treatment:
     between_groups: bool = False
     #: Whether each level is a run of the rate equations of its own, from the initial values.
     has_own_runs: bool = False
+    #: The table's other levels, which had no usable row, and so have no curve.
+    unfitted: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, name: str, cells: pd.Series) -> Self:
@@ -90,9 +92,13 @@ class Treatment:
         """Return the level of each code, or None."""
         return np.array([*self.levels, None], object)[pd.Index(self.codes).get_indexer(codes)]
 
+    def is_unfitted(self, cells: pd.Series) -> Array:
+        return replace(self, levels=self.unfitted).positions(cells) >= 0
+
     def require_known(self, cells: pd.Series) -> None:
-        """Refuse cells that have a level which the fit did not."""
+        """Refuse cells that have a level which the fitted table did not."""
         other = cells[(self.positions(cells) < 0) & cells.notna().to_numpy()]
+        other = other[~self.is_unfitted(other)]
         if len(other := other[other.astype(str).str.strip() != ""]):
             raise self._no_level(label(other.iloc[0]), other.index)
 
@@ -106,7 +112,9 @@ class Treatment:
             is_early = apply("lt", column(self.column), self.codes[middle - 1 : middle + 1].mean())
             return apply("where", is_early, among(first, middle), among(middle, end))
 
-        return among(0, len(self.levels))
+        node = among(0, len(self.levels))
+        # A lone level must read the column too, so that a new row of another level is refused.
+        return node if node.varies else apply("where", column(self.column), node, node)
 
     def code(self, level: str) -> Node:
         if np.isnan(code := self.encode(pd.Series([level]))[0]):

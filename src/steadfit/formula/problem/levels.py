@@ -16,20 +16,27 @@ from steadfit.formula.language.treatments import Treatment
 
 # Two experiments at random times take turns at every second row. A switch lasts far longer.
 _TAKING_TURNS = 1 / 3
+_USABLE = "\0usable"  # No column of a table has a null character in its name.
 
 
 def read_levels(
     table: Table, equation: Equation, readings: Sequence[str], by: Sequence[str]
 ) -> tuple[Treatment, ...]:
-    """Return the treatments with the levels that have a reading. `by` names the groups' keys."""
+    """Return the treatments with the levels of the usable rows. `by` names the groups' keys."""
     names = list(dict.fromkeys([*by, *(one.column for one in equation.treatments)]))
+    needed = [] if equation.processes or equation.responses else list(equation.columns)
 
     def distinct(part: pd.DataFrame) -> pd.DataFrame:
-        return part.loc[part[list(readings)].notna().any(axis=1), names].drop_duplicates()
+        is_usable = part[list(readings)].notna().any(axis=1) & part[needed].notna().all(axis=1)
+        return part[names].assign(**{_USABLE: is_usable}).drop_duplicates()
 
-    cells, found = pd.concat(map(distinct, table.parts())), []
+    every = pd.concat(map(distinct, table.parts()))
+    cells, found = every[every[_USABLE]], []
     for name in (one.column for one in equation.treatments):
         one = Treatment.of(name, cells[name])
+        one = replace(
+            one, unfitted=Treatment.of(name, every[name][one.positions(every[name]) < 0]).levels
+        )
         own = cells[list(dict.fromkeys([*by, name]))].dropna().drop_duplicates()
         if by and not own.duplicated(list(by)).any():
             one = replace(one, between_groups=True)

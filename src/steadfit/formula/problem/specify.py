@@ -146,7 +146,7 @@ def _share_random_effects(
 
     The first level is random, and each other differs from it by an amount that all groups share.
     """
-    contrasts = {}
+    contrasts: dict[str, str] = {}
     for name, is_log in random_names(settings).items():
         first, *others = [own for own in equation.levels_of(name) if own in unknowns.free] or [""]
         by_ratio = is_log or unknowns.limits.get(first, UNBOUNDED)[0] == 0
@@ -191,7 +191,7 @@ def _plain_curves(
     plain = {own: name for name in equation.indexed for own in equation.levels_of(name)}
     if given.by_group or not (curve.among(plain) & ~curve.linear).any():
         return None
-    free, box, values = [], [], dict[Node, Node]()
+    limits, values = dict[str, Limits](), dict[Node, Node]()
     for name in dict.fromkeys(plain.get(own, own) for own in equation.parameters):
         ends = [
             [given.fixed[own]] * 2 if own in given.fixed else given.limits.get(own, UNBOUNDED)
@@ -200,7 +200,9 @@ def _plain_curves(
         low, high = np.min(ends), np.max(ends)
         leaf = equation.indexed[name].choice(name) if name in equation.indexed else parameter(name)
         values[leaf] = constant(low) if low == high else parameter(name)
-        free, box = free + [name] * bool(low < high), box + [(low, high)] * bool(low < high)
+        if low < high:
+            limits[name] = low, high
+    free, box = list(limits), list(limits.values())
     unknowns, common = Reparameterisation(free, {}, {}, values), set(free) - set(equation.indexed)
     build = partial(_curve, equation, unknowns, np.array(box), of_several=bool(equation.responses))
     return build(given=()), build(given=sorted(common))
