@@ -18,6 +18,7 @@ from steadfit.core.messages import setting
 
 pytestmark = pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
 
+BY_WELL = 'rate = Vm[well]*conc/(K + d*(well == "A1") + conc)'
 RATE = "rate = Vm*conc/(K + conc)"
 ODD = "t (s);it's, y;s\n" + "".join(
     f"{t};{'BLQ' if t > 10 else f'{9 * 0.7**t + 0.03 * (-1) ** (t // 2):.3f}'};0,05\n".replace(
@@ -67,6 +68,7 @@ def request_of(context, name, reading=None, **settings):
         ("plate.xlsx", {"text": "value = hill(dose)", "wide": True, "left_out": ["20"]}),
         ("plate.xlsx", {"text": "hill(dose)", "wide": True, "reading": {"where": "dose > 0"}}),
         ("assay.csv", {"constraints": "Vm < 1500*K"}),
+        ("assay.csv", {"text": BY_WELL, "parameters": {"Vm[A2]": {"upper": "150"}}}),
         pytest.param(
             "course.csv",
             {"text": CHAIN, "left_out": ["1", "t > 8"], "by": "run"},

@@ -20,7 +20,11 @@ from steadfit.formula.nesting import restrictions
 from steadfit.formula.result import FormulaFit
 from steadfit.formula.summary.build import fit_title
 
-_FIGURES = ["n_parameters", "loglik", "aic", "weight", "statistic", "df1", "df2", "p_value"]
+_COLUMNS = {
+    "model": "str", "n_parameters": "Int64", "loglik": float, "aic": float, "weight": float,
+    "against": "Int64", "test": "str", "statistic": float, "df1": float, "df2": float,
+    "p_value": float,
+}  # fmt: skip
 _SAME = 1e-9  # Sums over the same rows in another order differ by less than this share.
 _CONVERGED = 0.01  # A larger fit whose deviance is higher by more than this has missed its best.
 
@@ -64,9 +68,7 @@ def compare_fits(*fits: FormulaModel) -> pd.DataFrame:
     """
     summary = summarise_fits(fits)
     emit(summary.findings)
-    return pd.DataFrame(summary["fits"]).astype(
-        {"against": "Int64"} | dict.fromkeys(_FIGURES, float)
-    )
+    return pd.DataFrame(summary["fits"]).astype(_COLUMNS)
 
 
 def summarise_fits(models: Sequence[Any]) -> Summary:
@@ -85,15 +87,9 @@ def summarise_fits(models: Sequence[Any]) -> Summary:
         tried = [(other, _test(fits[other], one)) for other in reversed(range(at))] or [(0, "")]
         against, test = next((pair for pair in tried if _is_test(pair[1])), tried[0])
         values = test if isinstance(test, NestedTest) else (test, *[np.nan] * 4)
-        records.append(
-            {
-                "model": _label(one.fit),
-                "n_parameters": one.n_parameters,
-                "loglik": -one.deviance / 2,
-            }
-            | {"aic": one.aic, "weight": weight, "against": against if _is_test(test) else None}
-            | dict(zip(("test", *_FIGURES[4:]), values, strict=True))
-        )
+        scores = _label(one.fit), one.n_parameters, -one.deviance / 2, one.aic, weight
+        cells = *scores, against if _is_test(test) else None, *values
+        records.append(dict(zip(_COLUMNS, cells, strict=True)))
         verdict = f"against {against + 1}: {test.text()}" if isinstance(test, NestedTest) else test
         figures = [f"{-one.deviance / 2:,.2f}", f"{one.aic:,.1f}", number(weight, 3), verdict]
         rows.append([at + 1, *figures])

@@ -457,7 +457,8 @@ def known_parameters(
 ) -> list[str]:
     """Return what `known_parameter` does or, for the plain name of a treatment's, every level."""
     levels = [n for n in (*equation.parameters, *others) if n.startswith(f"{name}[")]
-    return levels or [known_parameter(name, equation, source, others)]
+    is_plain = levels and name not in (*equation.parameters, *others)
+    return levels if is_plain else [known_parameter(name, equation, source, others)]
 
 
 def group_name(key: Any) -> str:

@@ -78,6 +78,10 @@ class FormulaPage:
         ]
         has_roles = "by" in self._arranged and "parallel" not in self._arranged
         roles = {name: one["role"] for name, one in own.items() if has_roles and "role" in one}
+        for name in equation.indexed:  # Levels that are all random have one spread.
+            if all(roles.get(level) == "random" for level in equation.levels_of(name)):
+                roles = {n: roles[n] for n in roles if n not in equation.levels_of(name)}
+                roles[name] = "random"
         for role in ("shared", "random"):
             texts[role] = [name for name in roles if roles[name] == role]
         # Once the user has chosen the roles, the model must not share rate constants unasked.

@@ -4,7 +4,7 @@ import { h, paint } from "./dom.js";
 import { changed } from "./store.js";
 
 // Only for the colours: the server alone decides what a formula means.
-const TOKENS = /(#.*|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|`(?:[^`]|``)*`|[\p{L}_][\p{L}\p{N}_]*)/u;
+const TOKENS = /("[^"\n]*"|#.*|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|`(?:[^`]|``)*`|[\p{L}_][\p{L}\p{N}_]*)/u;
 // The start of a statement that defines a name, or gives a state's rate, as `dA/dt =` does.
 const DEFINING = /(?:^|[;\n])\s*(?:d([\p{L}\p{N}_]+)\s*\/\s*d([\p{L}\p{N}_]+)|([\p{L}\p{N}_]+))\s*=/gu;
 const PLAIN_NAME = /^[\p{L}_][\p{L}\p{Nd}_]*$/u;
@@ -22,7 +22,7 @@ function coloured(text, columns) {
   );
   const pieces = text.split(TOKENS);
   return pieces.map((piece, i) => {
-    if (i % 2 === 0 || /^[\d.]/.test(piece) || piece === "pi") return piece;
+    if (i % 2 === 0 || /^[\d."]/.test(piece) || piece === "pi") return piece;
     if (piece.startsWith("#")) return h("span.comment", piece);
     const name = piece.replace(/^`|`$/g, "").replaceAll("``", "`").normalize("NFKC");
     if (names.has(name)) return h("span.column", piece);

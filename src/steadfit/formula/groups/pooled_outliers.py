@@ -58,13 +58,11 @@ def _delete_outliers(
 ) -> tuple[list[int], float]:
     """Delete the worst rows in turn. Return the outliers, and their share of the cost."""
     batch, deleted, found = problem.batch, list[int](), (list[int](), 0.0)
-    costs = [problem.solve(params, held=shared, max_steps=_STEPS).cost.sum()]
-    if costs[0] < influence.EXACT * problem.rounding_cost.sum():
-        return found
+    costs: list[float] = []
     for left in range(dof - 1, influence.LEAST_DOF - 1, -1)[: influence.MOST_DELETED]:
         if not (suspects := _suspects(problem, params, shared, is_short, left)):
             break
-        if not deleted:  # A mixed fit or one with limits is not the least-squares fit.
+        if not costs:  # A mixed fit or one with limits is not the least-squares fit.
             costs = [min(_refit(problem, start, shared)[0] for _, start in suspects)]
         tries = [
             (*_refit(rest := _without(problem, row), start, shared), rest, row)
@@ -83,8 +81,10 @@ def _suspects(
     problem: LeastSquares, params: Array, shared: Array, is_short: Array, dof: int
 ) -> list[tuple[int, Array]]:
     """Return the worst row at the fit and at robust shared values, with those, if it stands out."""
-    starts, found = [params], []
-    if shared.any() and len(params) <= THOROUGH_GROUPS:
+    starts, found, is_few = [params], [], len(params) <= THOROUGH_GROUPS
+    # Among many groups, an outlier can neither drag the shared values nor hide another.
+    level = influence.SUSPECT if is_few else influence.SIGNIFICANCE
+    if shared.any() and is_few:
         separate = problem.solve(params, max_steps=_STEPS, explores=True).params
         starts.append(np.where(shared, np.median(separate, axis=0), params))
     for start in starts:
@@ -93,11 +93,8 @@ def _suspects(
             problem, fit._replace(curvature=fit.curvature * np.outer(~shared, ~shared))
         )
         worst = np.nan_to_num(gains * is_short).argmax()
-        rest = fit.cost.sum() - gains[worst]
-        if (
-            influence.deletion_p_values(problem.batch.n_rows, gains[worst], rest, dof)
-            < influence.SUSPECT
-        ):
+        rest = max(fit.cost.sum() - gains[worst], influence.EXACT * problem.rounding_cost.sum())
+        if influence.deletion_p_values(problem.batch.n_rows, gains[worst], rest, dof) < level:
             found.append((int(rows[worst]), fit.params))
     return found
 
