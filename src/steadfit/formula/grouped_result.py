@@ -72,7 +72,7 @@ class GroupedFit(FormulaFit):
         if self.population is None:
             return sums | quality.criteria(spec, pooled=bool(self.roles.shared.any()))
         # The marginal likelihood counts the means and the variances, and not the groups' values.
-        size, first = len(self._effects), self.fits.fitted.argmax(keepdims=True)
+        size, first = len(self._effects), np.flatnonzero(self.fits.fitted)[:1]
         counted = len(spec.start) + (size * (size + 1) // 2 if self.is_correlated else size)
         n_rows = quality.n_rows[self.fits.fitted].sum(keepdims=True)
         whole = replace(

@@ -112,6 +112,8 @@ FINDINGS = [
     ("groups_differ", two(2 * np.exp(-X) - 0.01 * NOISE, shared=["tau"]), {"shared": ["a"]}),
     ("groups_may_differ", two(2 * np.exp(-X / 3.04) + 0.01 * NOISE, shared=["tau"]), {"shared": None}),
     ("no_curve", two(FALLING, then=predicts(x=1, g=5)), {"g": np.repeat([0, 5], 40)}),
+    ("no_noise", case(LINE, np.array([1, 2, 3, 5, 2, 2.5, 4, 7]), np.tile([0, 1], 4), g=np.arange(8) // 2, random=["a", "b"]), {"sigma": 0.3}),
+    ("new_group", two(FALLING + 0.1, random=["a"], shared=["tau"], then=lambda model: model.invert(pd.DataFrame([{"y": 1, "g": 5}]))), {"g": np.repeat([0, 5], 40)}),
     ("ec50_outside", case("y = hill(x)", hill(DOSES * 200), DOSES * 200, fixed={"bottom": 0}), {"x": DOSES, "y": hill(DOSES)}),
     ("plateau_not_reached", case("y = hill(x)", hill(DOSES / 50), DOSES / 50), {"fixed": {"top": 100}}),
     ("lack_of_fit", case(LINE, TWICE**2 + NOISE, TWICE), {"formula": f"{LINE} + c*x^2"}),
@@ -123,6 +125,7 @@ FINDINGS = [
 ]
 # These say that nothing need be done, or advise something that leaves the fit as it is.
 NO_REMEDY = {
+    "placeholder_readings",  # Its advice is followed in the tests of populations.
     "equivalent_solutions", "mirror_fit", "correlated_parameters", "threshold", "columns_left_out",
     "linear_interval",  # Its advice is followed in the tests of derived intervals.
     "chance_alarms", "empty_readings", "censored_readings", "noise_chosen", "correlated_noise",

@@ -190,7 +190,7 @@ def test_subjects_of_three_readings_need_no_start_and_show_the_other_branch(form
     table = pd.DataFrame({"g": g, "Time": t, "Dose": 300, "conc": conc + rng.normal(0, 0.2, 60)})
     fits = grouped(formula, table, "g", ["ka"], random=LOGS[1:], loss="squared")
     assert fits.population == pytest.approx({"ka": 1.2, "CL": 4, "V": 40}, 0.15)
-    assert "V = 3." in finding(fits, "equivalent_solutions").message
+    assert "ka = 0.099" in finding(fits, "equivalent_solutions").message
 
 
 def test_each_subjects_rate_equations_take_the_branch_of_the_closed_form(grouped, theoph):
@@ -231,6 +231,14 @@ def test_a_dose_rows_placeholder_is_no_reading(layout, grouped):
     fits = grouped(BOLUS, table, "ID", random=LOGS[1:])
     assert fits.population["V"] == pytest.approx(1.31, 0.01)
     assert fits.parameter_table()["n_rows"].sum() == 8
+
+
+def test_a_column_mdv_says_that_zeros_are_readings(grouped, theoph):
+    first = theoph["Time"] == 0
+    table = theoph.assign(amt=theoph["Dose"] * first, conc=theoph["conc"].mask(first, 0))
+    formula = ORAL_RATES.replace("G(0) = Dose", "G(0) = 0; G += amt")
+    for rows, count in (table, 120), (table.assign(MDV=0), 132):
+        assert grouped(formula, rows, "Subject").summary()["n_rows"] == count
 
 
 def test_doses_that_would_be_missed_are_refused(grouped):

@@ -103,7 +103,7 @@ def _pattern_tests(
     columns, the last row is for sorting by fitted value, and for the nearest-neighbour test.
     """
     is_steady = (batch.ranges[..., 0] == batch.ranges[..., 1]).T
-    varying = np.flatnonzero(~is_steady.all(axis=1))
+    varying = np.flatnonzero(~is_steady.all(axis=1)).tolist()
     p_values, several = np.ones((len(batch.x) + 1, len(batch))), len(varying) > 1
     orders = {position: batch.sorting(position)[0] for position in varying}
     orders |= {len(batch.x): batch.order_by(fitted)} if several else {}

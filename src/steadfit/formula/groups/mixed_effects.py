@@ -23,6 +23,7 @@ from steadfit.formula.groups.population import (
     Population,
     branch_findings,
     marginal_deviance,
+    noise_findings,
     population_coupling,
     spread_findings,
 )
@@ -80,7 +81,7 @@ def fit_mixed_effects(
         found = examine(BatchMinima(spec, Samples(batch, batch), problem, result, 0, coupling))
         population = Population.of(spec, fit, roles)
     assert found is not None
-    findings += spread_findings(spec.curve, fit, roles)
+    findings += spread_findings(spec.curve, fit, roles) + noise_findings(fit)
     return Solution([found.among(rows.groups)], findings, population=population)
 
 

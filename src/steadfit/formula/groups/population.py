@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from steadfit.core.findings import Finding, note
+from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import setting
 from steadfit.core.text import listed, number
 from steadfit.core.types import Array
@@ -32,6 +32,7 @@ from steadfit.formula.specification import Specification
 _MOST_INFLATION = 1e11  # Beyond this variance inflation factor, the means are not determined.
 _PRODUCTS = ("parameter", "mul", "div", "neg", "pow", "sqrt")
 _DISTANT = 3  # Another branch lies this many standard errors away, in some parameter.
+_NO_DOF = 0.5  # Fewer residual degrees of freedom, in all groups together, are none.
 _NO_SPREAD = 1e-4  # A spread below this share of one group's standard error is none.
 
 
@@ -192,3 +193,18 @@ def spread_findings(curve: Curve, fit: MixedEffectsFit, roles: ParameterRoles) -
         "no more than their noise explains, so it has one value in all."
     )
     return [note("no_spread", message)]
+
+
+def noise_findings(fit: MixedEffectsFit) -> list[Finding]:
+    """Return a warning if the groups' own values leave no degree of freedom for the noise."""
+    if (
+        fit.marginal.n_rows is None
+        or fit.residuals.problem.batch.n_rows - fit.modes.used_dof.sum() > _NO_DOF
+    ):
+        return []
+    message = (
+        "Each group's curve passes through its readings, so the noise cannot be told from the "
+        "spread between groups. The spreads may be too large, and the groups' errors too small. "
+        "Give " + setting("sigma") + ", or move a parameter to " + setting("shared") + "."
+    )
+    return [warning("no_noise", message)]
