@@ -85,13 +85,18 @@ def summarise_fits(models: Sequence[Any]) -> Summary:
     records, rows = [], list[list[Cell]]()
     for at, (one, weight) in enumerate(zip(fits, weights.tolist(), strict=True)):
         tried = [(other, _test(fits[other], one)) for other in reversed(range(at))] or [(0, "")]
-        against, test = next((pair for pair in tried if _is_test(pair[1])), tried[0])
+        against, test = min(tried, key=lambda pair: not _is_test(pair[1]))
         values = test if isinstance(test, NestedTest) else (test, *[np.nan] * 4)
         scores = _label(one.fit), one.n_parameters, -one.deviance / 2, one.aic, weight
         cells = *scores, against if _is_test(test) else None, *values
         records.append(dict(zip(_COLUMNS, cells, strict=True)))
-        verdict = f"against {against + 1}: {test.text()}" if isinstance(test, NestedTest) else test
-        figures = [f"{-one.deviance / 2:,.2f}", f"{one.aic:,.1f}", number(weight, 3), verdict]
+        verdict = test if isinstance(test, str) else f"against {against + 1}: {test.text()}"
+        figures: list[Cell] = [
+            f"{-one.deviance / 2:,.2f}",
+            f"{one.aic:,.1f}",
+            number(weight, 3),
+            verdict,
+        ]
         rows.append([at + 1, *figures])
     names = Grid("Fits", ["", "model"], [[at, one["model"]] for at, one in enumerate(records, 1)])
     grid = Grid("Likelihoods", ["", "log-likelihood", "AIC", "weight", "test"], rows)
