@@ -98,7 +98,7 @@ def summarise_fits(models: Sequence[Any]) -> Summary:
             verdict,
         ]
         rows.append([at + 1, *figures])
-    names = Grid("Fits", ["", "model"], [[at, one["model"]] for at, one in enumerate(records, 1)])
+    names = Grid("Fits", ["", "model"], [[at, _label(one.fit)] for at, one in enumerate(fits, 1)])
     grid = Grid("Likelihoods", ["", "log-likelihood", "AIC", "weight", "test"], rows)
     best = int(np.nan_to_num(weights).argmax())
     answer = f"Fit {best + 1} has the lowest AIC, and a weight of {number(weights[best], 3)}."
