@@ -111,8 +111,9 @@ class Event(Text):
             raise SteadfitError(name + " must be the name of the column that marks failures.")
 
     def parse(self, name: str, text: str, table: Any) -> Any:
-        column, *test = split_event(text, table)
-        return " ".join([Column().parse(name, column, table), *filter(None, test)])
+        column, relation, value = split_event(text, table)
+        column = Column().parse(name, column, table)
+        return f"{column} {relation} {value or repr(value)}" if relation else column
 
     def columns(self, value: Any) -> list[str]:
         return [split_event(value)[0]]

@@ -76,6 +76,9 @@ def test_motor_insulation_agrees_with_survreg(loss, slope, error, loglik, noise,
         (["S", "F"], "failed"),
         (["F", "T"], "failed"),
         ([1, 0], "failed == 0"),
+        ([np.nan, 1], "failed"),
+        (["", "worn"], "failed == worn"),
+        (["S", None], "failed == ''"),
         (["in use", "worn"], "failed != 'in use'"),
     ],
 )
@@ -88,6 +91,9 @@ def test_events_are_read_as_people_write_them(codes, event):
     ("table", "settings", "words"),
     [
         (MOTORS.rename(columns={"failed": "censored"}), {"event": "censored"}, "censored == 1"),
+        (MOTORS.assign(CENSOR=1 - MOTORS.failed), {"event": "CENSOR"}, "CENSOR == 1"),
+        (MOTORS.assign(passed=MOTORS.failed == 0), {"event": "passed"}, "does not say"),
+        (MOTORS.assign(failed=0), {"event": "failed != 0"}, "marks no failure"),
         (MOTORS.assign(failed=np.arange(40) % 3), {}, "does not say which units failed"),
         (MOTORS.assign(failed=0), {}, "marks no failure"),
         (MOTORS.assign(hours=MOTORS.hours - 408), {}, "a life is above zero"),
@@ -98,6 +104,20 @@ def test_events_are_read_as_people_write_them(codes, event):
 def test_what_cannot_be_read_is_refused(table, settings, words):
     with pytest.raises(SteadfitError, match=words):
         fit_motors(table, **settings)
+
+
+@pytest.mark.parametrize("event", ["failed", "failed == 1", "failed != 0"])
+def test_an_empty_event_is_unknown_where_survivors_have_a_code(event):
+    fit = fit_motors(MOTORS.assign(failed=MOTORS.failed[1:]), event=event)
+    assert fit.loglik_ == pytest.approx(fit_motors(MOTORS[1:]).loglik_)
+
+
+@pytest.mark.parametrize("term", ["a[lot]", "a + c*(lot == 'A')"])
+def test_a_level_with_no_failure_has_no_limit(term):
+    table = life_test(48)
+    table["failed"] &= table.lot == "A"
+    fit = FormulaRegressor(f"hours = exp({term} + b*x)", event="failed").fit(table)
+    assert warnings_of(fit) & {"poorly_determined", "confounded_parameters"}
 
 
 def test_limits_on_both_sides_and_counted_rows_agree_with_scipy():

@@ -14,11 +14,13 @@ from steadfit.core.text import listed, number, quoted
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import LEVEL, CheckContext, Flag, flag_groups
 from steadfit.formula.checks.convergence import fit_budget
+from steadfit.formula.inference.covariance import lengths
 from steadfit.formula.inference.profiles import ProfileLikelihood
 from steadfit.formula.inference.rate_bounds import bounded_specifications, positive_rates
 from steadfit.formula.inference.shape_measures import peaks_of
 from steadfit.formula.language.statements import quote_name
 from steadfit.formula.search.structure import SWITCHES, natural_sizes
+from steadfit.formula.solvers.least_squares import covariance_roots
 from steadfit.formula.solvers.records import select_groups
 from steadfit.formula.solvers.residuals import Residuals
 
@@ -26,6 +28,7 @@ _HIGH_CORRELATION = 0.995
 _WIDE_INTERVAL = 0.2  # An interval whose half-width is this share of the value may be open.
 _UNLIMITED_ERROR = 10  # Without a profile, an error this many times the value means no limit.
 _FLAT_ERROR = 1e8  # A profile steps by the error, and with one so large it finds only overflow.
+_LOST = 1000  # An error so many times that of exact readings rests on limits alone.
 _NEARLY_ONE = 0.05  # A power so near 1 is written as 1.
 _SATURATED = warning(
     "no_degrees_of_freedom",
@@ -154,10 +157,12 @@ def _check_bounds(context: CheckContext) -> Iterator[Flag]:
         for index in np.flatnonzero(hit.any(axis=0)):
             name = curve.parameters[index]
             if name in context.spec.equation.parameters or name.isidentifier():
+                prior = context.spec.priors.get(name)
+                source = "priors" if prior and bounds[index] in prior.support else "bounds"
                 message = (
                     f"{quoted(name)} is at its {side} bound of {number(bounds[index])}, so the "
                     "bound and not the data sets it. Its error is unknown, and the others' take it "
-                    "as fixed. Widen " + setting("bounds") + ", or fix it."
+                    "as fixed. Widen " + setting(source) + ", or fix it."
                 )
             else:  # It stands for a constraint, and is named by that constraint's text.
                 message = (
@@ -172,6 +177,10 @@ def _open_intervals(context: CheckContext) -> Array:
     """Return the parameters (groups, p) whose profile-likelihood interval has an open end."""
     fits, shared = context.fits, context.shared
     sizes = natural_sizes(context.spec.curve, fits.params, fits.ranges)
+    if context.spec.loss.censoring:  # Limits can leave even a linear parameter open at one end.
+        root, _ = covariance_roots(context.residuals.problem.measure(fits.params).curvature)
+        if_exact = lengths(root) * np.sqrt(fits.uncertainty.variance)[:, None]
+        sizes = np.where(context.spec.curve.linear & (if_exact > 0), _LOST * if_exact, sizes)
     if not np.count_nonzero(loose := context.half_widths > _WIDE_INTERVAL * sizes):
         return loose
     # The population sets a limit where a group's rows do not.

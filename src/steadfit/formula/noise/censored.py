@@ -26,10 +26,17 @@ SURVIVED |= {"alive", "survived", "survivor", "running", "runout", "working", "u
 
 
 def event_codes(column: pd.Series) -> pd.Series:
-    """Return the cells as text in lower case, with empty ones missing."""
-    codes = labels(column).str.strip().str.casefold()
+    """Return the cells as text in lower case, and "" where they are empty."""
+    codes = labels(column).str.strip().str.casefold().fillna("")
     # Beside T, an F is false and no failure.
-    return codes.replace({"": None} | ({"f": "false"} if (codes == "t").any() else {}))
+    return codes.replace("f", "false") if (codes == "t").any() else codes
+
+
+def failures(codes: pd.Series, relation: str, value: str) -> Array:
+    """Return 1 for a failure, 0 for a survivor and NaN for an empty cell that says neither."""
+    failed = codes.isin([value] if relation else FAILED).to_numpy() != (relation == "!=")
+    is_told = relation == "==" or (relation, value) == ("!=", "")
+    return np.where(is_told | (codes != "").to_numpy(bool), failed, np.nan)
 
 
 @dataclass(frozen=True)
@@ -46,14 +53,12 @@ class Censoring:
     event: tuple[str, str, str] | None = None
 
     def read(self, frame: pd.DataFrame, observed: str) -> tuple[Array, Array]:
-        """Return each row's reading or limit, and its side, which is NaN if its event is empty."""
+        """Return each row's reading or limit, and its side, which is NaN for an unknown event."""
         values, sides = censored_numbers(frame[observed], self.words)
         if self.event is None or self.event[0] not in frame:
             return values, sides
         name, relation, value = self.event
-        codes = event_codes(frame[name])
-        failed = codes.isin([value] if relation else FAILED).to_numpy() != (relation == "!=")
-        by_event = np.where(codes.isna(), np.nan, np.where(failed, 0, ABOVE))
+        by_event = ABOVE * (1 - failures(event_codes(frame[name]), relation, value))
         return values, np.where(sides == 0, by_event, sides)
 
     def flip_sides(self, auxiliary: Array, rises: Array) -> Array:

@@ -1,5 +1,6 @@
 """Reading the column that says which units failed, in whichever way it was coded."""
 
+import re
 from functools import partial
 
 import pandas as pd
@@ -9,8 +10,8 @@ from steadfit.core.data.sources import Table
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, note
 from steadfit.core.messages import setting
-from steadfit.core.text import folded, listed, quoted
-from steadfit.formula.noise.censored import FAILED, SURVIVED, event_codes
+from steadfit.core.text import listed, quoted
+from steadfit.formula.noise.censored import FAILED, SURVIVED, event_codes, failures
 from steadfit.formula.settings import FormulaSettings, split_event
 
 _EVENT = setting("event")
@@ -24,8 +25,12 @@ FOUND_LOGNORMAL = note(
     "The lives are far likelier to be lognormal than Weibull, so they were fitted as such, and the "
     "formula is their median. To override that, give " + setting("loss", "weibull") + ".",
 )
-# In a column of such a name, some programs mark a failure by 1, and others a survivor.
-_EITHER_WAY = ("cens", "susp", "surviv", "alive", "running", "runout")
+# In a column of such a name, a 1 may well mark a survivor.
+_EITHER_WAY = re.compile(
+    r"cens|cnsr|susp|surviv|alive|running|run.?out|working|intact|pass|succe|unfail|unbrok"
+    r"|(?<![a-z])(no[nt]?|ok)(?![a-z])|no[nt]?fail"
+)
+_BARE = {"0", "1", "2", "true", "false", "yes", "no", "y", "n", "t"}
 
 
 def resolve_event(settings: FormulaSettings, table: Table) -> tuple[FormulaSettings, list[Finding]]:
@@ -34,37 +39,58 @@ def resolve_event(settings: FormulaSettings, table: Table) -> tuple[FormulaSetti
         return settings, []
     name, relation, value = split_event(settings.event, table.head.columns)
     name, findings = find_column(name, table.head, _EVENT), []
-    seen = sorted({*table.map_parts(partial(_distinct_codes, name)).collect()[name]})
+    seen = {*table.map_parts(partial(_distinct_codes, name)).collect()[name]}
+    codes = sorted(seen - {""})
+    holds = f"Column {quoted(name)} holds {listed(codes) if codes else 'nothing'}"
     if relation and value not in seen:
-        cause = f" names {quoted(value)}, but column {quoted(name)} holds {listed(seen)}."
-        raise SteadfitError(_EVENT + cause, columns=[name])
-    is_either = any(word in folded(name) for word in _EITHER_WAY)
-    if not relation and seen == ["1", "2"] and not is_either:
+        raise SteadfitError(_EVENT + f" names {quoted(value)}. {holds}.", columns=[name])
+    is_either = _EITHER_WAY.search(name.casefold()) and seen & _BARE
+    if not relation and codes == ["1", "2"] and not is_either:
         relation, value = "==", "2"
         message = (
             f"In {quoted(name)}, 2 was read as a failure and 1 as a survivor, as R reads them. "
         )
         advice = "If it is the other way round, give " + setting("event", f"{name} == 1") + "."
         findings.append(note("event_coding", message + advice, columns=[name]))
-    is_bare = {*seen} & {"0", "1", "true", "false", "yes", "no", "y", "n", "t"}
-    if not relation and ({*seen} - FAILED - SURVIVED or (is_either and is_bare)):
+    if not relation and ({*codes} - FAILED - SURVIVED or is_either):
         raise SteadfitError(
-            f"Column {quoted(name)} holds {listed(seen)}, which does not say which units failed. "
-            "Name the value that marks a failure, as in "
-            + setting("event", f"{name} == {seen[-1]}")
+            f"{holds}, which does not say which units failed. Name the value that marks a "
+            "failure, as in "
+            + setting("event", f"{name} == {codes[-1]}")
             + ", or with != the one that marks a survivor.",
             columns=[name],
         )
-    if seen and not relation and not FAILED & {*seen}:
+    if "" in seen:
+        relation, value = _with_empty_cells(codes, relation, value)
+    is_failure = failures(pd.Series(sorted(seen)), relation, value)
+    if seen and not (is_failure == 1).any():
+        advice = " If an empty cell marks one, give " + setting("event", f"{name} == ''") + "."
         raise SteadfitError(
-            f"Column {quoted(name)} marks no failure, and survivors alone give no life.",
+            f"Column {quoted(name)} marks no failure, and survivors alone give no life."
+            + (advice if "" in seen else ""),
             columns=[name],
         )
+    if "" in seen and is_failure[0] == 0:
+        message = f"An empty cell in {quoted(name)} was read as a unit that did not fail."
+        findings.append(note("event_coding", message, columns=[name]))
     if settings.loss is None:
         findings.append(ASSUMED_WEIBULL)
-    event = f"{name} {relation} {value}" if relation else name
+    event = f"{name} {relation} {value or repr(value)}" if relation else name
     return settings.resolved(event=event, loss=settings.loss or "weibull"), findings
 
 
+def _with_empty_cells(codes: list[str], relation: str, value: str) -> tuple[str, str]:
+    """Return a test by which empty cells are the survivors, unless those have a code of their own.
+
+    Many tables mark only the failures, and leaving the others out would shorten every life.
+    """
+    others = [code for code in codes if code != value]
+    if not relation and not SURVIVED & {*codes}:
+        return "!=", ""
+    if value and relation == "==" and len(others) == 1 and others[0] in SURVIVED | _BARE:
+        return "!=", others[0]
+    return relation, value
+
+
 def _distinct_codes(name: str, frame: pd.DataFrame) -> pd.DataFrame:
-    return pd.DataFrame({name: event_codes(frame[name]).dropna().unique()})
+    return pd.DataFrame({name: event_codes(frame[name]).unique()})
