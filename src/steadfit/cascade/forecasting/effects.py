@@ -21,8 +21,6 @@ from steadfit.cascade.forecasting.panel import (
 _RULES = ("date in year", "nth weekday", "nth last weekday", "days from Easter")
 # It lies so many mean deviations from like days, in this share of its years and at least two.
 _STANDS_OUT, _OF_ITS_YEARS, _MOST_HOLIDAYS = 3.5, 0.75, 30
-# Seasonal differences are taken to have this autocorrelation. Too high a one only shrinks more.
-_AUTOCORRELATION = 0.6
 _RIDGE = 1e-3
 
 
@@ -90,8 +88,12 @@ def _whitened(
     lagged = [padded[:, period + 1 - lag :][:, : shape[1]] for lag in (0, period, 1, period + 1)]
     known = np.minimum.reduce(lagged) >= 0
     now, season_ago, before, both = (table[own[known]] for own in lagged)
-    share = _AUTOCORRELATION if period > 1 else 0.0
-    return np.nonzero(known)[0], now - season_ago - share * (before - both)
+    changes, earlier = now - season_ago, before - both
+    share = 0.0
+    if period > 1 and len(changes) > 2:  # Their autocorrelation is that of the target's signs.
+        signs = (np.sign(own[:, -1] - np.median(own[:, -1])) for own in (changes, earlier))
+        share = np.sin(np.pi / 2 * np.mean(np.multiply(*signs)))
+    return np.nonzero(known)[0], changes - share * earlier
 
 
 def _least_squares(

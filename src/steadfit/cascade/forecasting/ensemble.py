@@ -14,12 +14,16 @@ from steadfit.cascade.forecasting.lag_trees import LagTrees
 from steadfit.cascade.forecasting.panel import Observations, known_mean, lengths_of, slid, typical
 from steadfit.cascade.forecasting.scales import BoxCox
 from steadfit.cascade.forecasting.seasons import LEAST_SEASONS, SeasonalProfile, find_period
+from steadfit.cascade.forecasting.shared_trend import LEAST_SERIES, with_shared_growth
 from steadfit.cascade.forecasting.smoothing import Smoothing, find_drifts
 
 # Each form of smoothing has a share of the series' drift, and perhaps a damped trend. Half of the
 # drift and no trend is the Theta method (Hyndman and Billah, 2003).
 _FORMS = {"damped trend": (0.0, True), "theta": (0.5, False), "drift": (1.0, True)}
+_THETA = list(_FORMS).index("theta")
 _LEAST_RECENT = 12
+# A spike is so many mean steps high. In more than this share of the steps, spikes are the signal.
+_SPIKE, _MOST_SPIKES = 6.0, 0.03
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Ensemble:
     smoothings: Sequence[Smoothing]
     autoregression: Autoregression
     trees: LagTrees | None
+    shares_trend: bool
     #: The learned nodes forecast so many steps. Beyond those they move as the smoothings do.
     reach: int
     #: What is left of the latest steps, with gaps forecast, and each series' latest step, or −1.
@@ -58,6 +63,8 @@ class Ensemble:
         week = max(periods[:2] or [1])
         effects = Effects.of(scaled, scaled.panel(n_series), calendar, week)
         left, profiles = scaled.y - effects.at(rows), []
+        kept = ~_spikes(rows.with_target(left).panel(n_series), period)[rows.series, rows.steps]
+        rows, scaled, left = rows.take(kept), scaled.take(kept), left[kept]
         for length in lengths:
             profiles.append(SeasonalProfile.of(rows.with_target(left).panel(n_series), length))
             left = left - profiles[-1].at(rows.series, rows.steps)
@@ -73,8 +80,9 @@ class Ensemble:
             effects,
             profiles,
             smoothings,
-            Autoregression.of(np.nan_to_num(filled), ~np.isnan(values), periods),
+            Autoregression.of(np.nan_to_num(filled), ~np.isnan(adjusted), periods),
             None if seed is None else LagTrees.of(*given, seed),
+            n_series >= LEAST_SERIES,
             reach,
             _backfilled(slid(np.full((n_series, width), np.nan), filled, ends)),
             ends - 1,
@@ -82,7 +90,8 @@ class Ensemble:
 
     @property
     def names(self) -> list[str]:
-        return [*_FORMS, "autoregression", *(["lag trees"] if self.trees else [])]
+        optional = {"lag trees": self.trees, "shared trend": self.shares_trend}
+        return [*_FORMS, "autoregression", *(name for name, has in optional.items() if has)]
 
     def advanced(self, rows: Observations) -> Self:
         """Return the ensemble after rows that follow their series' latest. It learns no rate."""
@@ -125,7 +134,12 @@ class Ensemble:
         learned = [self.autoregression.predict(self.recent, series, near)]
         if self.trees:
             learned.append(self.trees.predict(self.recent, rows, near, steady))
-        return np.column_stack([*smooth, *(own + onward for own in learned)]) + steady[:, None]
+        nodes = [*smooth, *(own + onward for own in learned)]
+        if self.shares_trend:
+            flat = smooth[_THETA] - ahead * self.smoothings[_THETA].drifts[series]
+            given = self.recent, self.scale.powers, self.smoothings[0].periods[0]
+            nodes.append(with_shared_growth(*given, series, ahead, flat))
+        return np.column_stack(nodes) + steady[:, None]
 
     def spread(self, rows: Observations) -> np.ndarray:
         """Return the SD that the smoothings expect of each later row's error."""
@@ -138,6 +152,16 @@ def season_lengths(calendar: Calendar, values: np.ndarray) -> list[float]:
     lengths = find_period(values) if calendar.unit == "number" else []
     lengths = [*calendar.seasons] if calendar.unit != "number" else lengths
     return [length for length in lengths if LEAST_SEASONS * length <= values.shape[1]]
+
+
+def _spikes(values: np.ndarray, period: int) -> np.ndarray:
+    """Return a mask of the rare values that tower over the steps and the seasons on each side."""
+    padded = np.pad(values, ((0, 0), (period, period)), constant_values=np.nan)
+    gaps = [values - padded[:, period + k :][:, : values.shape[1]] for k in (-1, 1, -period, period)]
+    heights = np.maximum(np.fmin.reduce(gaps), -np.fmax.reduce(gaps))
+    limits = _SPIKE * known_mean(np.abs(gaps[0]))[:, None]
+    found = (heights > limits) & ~np.isnan(gaps[0] + gaps[1])
+    return np.asarray(found & (found.mean(axis=1, keepdims=True) <= _MOST_SPIKES))
 
 
 def _advanced(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 # An estimate is shrunk all the way to its prior unless its square exceeds so many variances.
-_SHRINKAGE = 1.5
+_SHRINKAGE = 2.5
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from scipy.special import boxcox, inv_boxcox
 
 from steadfit.cascade.forecasting.panel import centred, differences, known_mean, or_typical
 
-_POWERS = np.array([0.0, 0.5, 1.0])
+_POWERS = np.linspace(0, 1, 5)
 # A series with more zeros than this keeps its scale, as a root would bias its mean toward them.
 _MOST_ZEROS = 0.1
 # A series' choice of power follows the other series' as if by so many more observations.

@@ -21,7 +21,7 @@ _PERIODS = (4, 5, 7, 12, 24, 48, 52, 96, 168)
 LEAST_SEASONS = 1.25
 _NEIGHBOURS = np.array([0.25, 0.5, 0.25])
 # A season's weight falls by a factor of e over this share of the history, or so many seasons.
-_MEMORY_SHARE, _LEAST_MEMORY = 1 / 3, 6
+_MEMORY_SHARE, _LEAST_MEMORY = 0.2, 3
 # Every series pays for a pattern of its own, so a large panel needs less than Schwarz's penalty.
 _LEAST_PENALTY = 2.0
 

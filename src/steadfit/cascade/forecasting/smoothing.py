@@ -32,6 +32,10 @@ _START = np.array([0.6, 0.2, 0.8, 0.3, 0.3, 0.3])
 _COSTS = np.array([0.0, 3.0, 0.0, 6.0, 2.0, 2.0])
 _ALPHA_PRIOR = 4.0
 _FIRST_STEP, _LAST_STEP = 0.2, 0.01
+# In a slope, the last step counts e to this power times as much as the first.
+_RECENCY = 4.0
+# The usual variance of a slope about a line is so many times too small if the series is a walk.
+_CAUTION = 6.0
 # Errors are taken to be at least this share of a series' size, so that none has zero variance.
 _LEAST_ERROR = 1e-6
 
@@ -64,6 +68,10 @@ class Smoothing:
         usual = typical(np.where(counts > 0, errors, np.nan) / np.maximum(counts, 1))
         errors = np.sqrt((errors * (counts > 0) + 2 * usual) / (counts + 2))
         return cls(periods, rates, states, np.maximum(errors, _LEAST_ERROR))
+
+    @property
+    def drifts(self) -> np.ndarray:
+        return self.rates[:, _DRIFT]
 
     def advanced(self, values: np.ndarray, latest: np.ndarray) -> tuple[Self, np.ndarray]:
         """Return the states after the values that follow the steps `latest`, and those values
@@ -99,17 +107,25 @@ def _damped(rate: np.ndarray, steps: np.ndarray) -> np.ndarray:
 
 
 def find_drifts(values: np.ndarray) -> np.ndarray:
-    """Return each series' slope, shrunk toward the typical one as far as a random walk has one."""
+    """Return each series' slope, shrunk toward the slope that all series share."""
+    shared = np.nan_to_num(known_mean(np.diff(values), axis=0)).cumsum()[None]
+    return shrunk(*_slopes(values), shrunk(*_slopes(shared)) if len(values) > 2 else 0.0)
+
+
+def _slopes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return slopes in which later steps count more, and their variances."""
     steps = np.where(np.isnan(values), np.nan, np.arange(values.shape[1]))
-    weights = np.exp(2 * np.arange(values.shape[1]) / values.shape[1])
+    weights = np.exp(_RECENCY * np.arange(values.shape[1]) / values.shape[1])
     steps -= known_mean(steps, 1, weights)[:, None]
     spreads = known_mean(steps**2, 1, weights)
     slopes = known_mean(steps * values, 1, weights) / np.where(spreads > 0, spreads, np.nan)
     lag, counts = max(values.shape[1] // 10, 1), (~np.isnan(values)).sum(axis=1)
-    walks = or_typical(known_mean(centred(differences(values, lag)) ** 2)) / lag
-    variances = np.where(counts > 2 * lag, walks / np.maximum(counts, 1), np.nan)
-    prior = typical(shrunk(slopes, variances)[counts > 2 * lag]) if len(values) > 2 else 0.0
-    return shrunk(slopes, variances, prior)
+    walks = known_mean(centred(differences(values, lag)) ** 2) / lag
+    residuals = values - known_mean(values, 1, weights)[:, None] - slopes[:, None] * steps
+    squares, changes = known_mean(residuals**2), known_mean(np.diff(residuals) ** 2)
+    # Residuals that are hardly autocorrelated fix a slope far better than a random walk does.
+    about_line = _CAUTION * squares * (4 * squares / or_typical(changes) - 1).clip(1) / spreads.clip(1)
+    return slopes, np.where(counts > 2 * lag, np.fmin(walks, about_line), np.nan) / counts.clip(1)
 
 
 @inner
