@@ -33,7 +33,8 @@ from steadfit.cascade.evaluation.validation import (
     subject_with_traits,
     trait_notes,
 )
-from steadfit.cascade.forecasting.backtest import Rival, quantiles
+from steadfit.cascade.forecasting.backtest import Rival
+from steadfit.cascade.forecasting.blend import quantiles
 from steadfit.cascade.forecasting.forecaster import train_forecaster
 from steadfit.cascade.forecasting.series import SeriesLayout
 from steadfit.cascade.nodes.base import Cascade, CascadeNode, CubeRoot

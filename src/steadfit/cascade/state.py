@@ -7,7 +7,7 @@ from steadfit.cascade.data import encoding, features, periods, subjects, ties, w
 from steadfit.cascade.evaluation.out_of_fold import GroundTruth
 from steadfit.cascade.forecasting import (
     autoregression,
-    backtest,
+    blend,
     calendar,
     effects,
     ensemble,
@@ -86,7 +86,7 @@ _CLASSES: dict[str, type] = {
     "smoothing": smoothing.Smoothing,
     "autoregression": autoregression.Autoregression,
     "lag trees": lag_trees.LagTrees,
-    "blend by horizon": backtest.Blend,
+    "blend by horizon": blend.Blend,
     # Pickles held the rows for `compact` up to version 4.
     "lesson": distillation.DistillationSet,
     "truth": GroundTruth,

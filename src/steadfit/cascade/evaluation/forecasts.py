@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
-from steadfit.cascade.forecasting.backtest import quantiles
+from steadfit.cascade.forecasting.blend import quantiles
 from steadfit.cascade.forecasting.forecaster import TrainedForecaster
 from steadfit.cascade.forecasting.future import series_names
 from steadfit.cascade.forecasting.scales import in_units
@@ -80,7 +80,7 @@ class ForecastErrors:
         scores, mean, naive = (self._scores(self.table[c]) for c in ("forecast", "mean", "naive"))
         forecasts = self.floored(in_units(tests.nodes, tests.scales))
         similarities = average_similarity(tests.nodes - tests.actual[:, None])
-        weights = forecaster.blend.weights.mean(axis=0)
+        weights = forecaster.blend.shares(tests.ahead).mean(axis=0)
         nodes = [
             {"name": name, "weight": float(weight), key: self._scores(own)[key]}
             | {"similarity": float(similarity), "status": "kept"}

@@ -1,4 +1,4 @@
-"""Forecasts from rolling origins, and the blend and the intervals that are judged by them."""
+"""Forecasts of the table's own rows from rolling origins, each by nodes that saw nothing later."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
@@ -6,27 +6,15 @@ from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
-from scipy import stats
 
 from steadfit.cascade.budget import Resources
 from steadfit.cascade.forecasting.ensemble import Ensemble
 from steadfit.cascade.forecasting.panel import Observations
-from steadfit.cascade.forecasting.scales import in_units
 
 # The origins lie in the later half of the steps. There are as many as give so many forecasts.
 _FORECASTS, _LEAST_ORIGINS, _MOST_ORIGINS = 100_000, 6, 36
 # The nodes are fitted at so many of them, and are only brought up to date at the others.
-_REFITS = 3
-# A node's weight is its error to this negative power, once there is ample evidence. It is half of
-# that with so many independent forecasts, and with none the weights are equal.
-_SHARPNESS, _HALF_EVIDENCE = 8.0, 10.0
-# The intervals follow the smoothings' own account as if by so many more independent forecasts.
-_TRUST = 2.0
-# Errors have the tails of Student's t with so many degrees of freedom.
-_TAILS = 5
-_NORMAL_MEAN_ERROR = np.sqrt(2 / np.pi)
-_T_MEAN_ERROR = 0.949
+_REFITS, _REFITS_IF_SMALL, _SMALL_ROWS = 3, 9, 600
 
 
 class Rival(NamedTuple):
@@ -64,26 +52,31 @@ class Backtest:
         resources: Resources,
     ) -> Self:
         origins = choose_origins(rows, reach, rival)
-        runs = np.array_split(origins, min(_REFITS, len(origins)))
+        refits = _REFITS_IF_SMALL if len(rows.y) < _SMALL_ROWS else _REFITS
+        runs = np.array_split(origins, min(refits, len(origins)))
         parts = resources.workers.map(partial(_run, rows, reach, fit, rival), runs)
         return cls(*map(np.concatenate, zip(*(own for run in parts for own in run), strict=True)))
 
     def take(self, chosen: np.ndarray) -> Self:
         return type(self)(*(getattr(self, own.name)[chosen] for own in fields(self)))
 
-    def evidence(self, reach: int) -> np.ndarray:
-        """Return about how many independent forecasts there are at each horizon."""
-        horizons, n_series = np.arange(1, reach + 1), len(np.unique(self.series))
-        spans = np.minimum(1 + np.ptp(self.origins) / horizons, len(np.unique(self.origins)))
-        return np.asarray(spans * np.sqrt(n_series))  # Series share many of their surprises.
+    def stretches(self, reach: int) -> np.ndarray:
+        """Return how many forecasts at each horizon fit among the origins without overlapping."""
+        count = len(np.unique(self.origins))
+        return np.asarray(np.minimum(1 + np.ptp(self.origins) / np.arange(1, reach + 1), count))
 
-    def mean_by_horizon(self, values: np.ndarray, reach: int) -> np.ndarray:
-        """Return the mean of some columns near each horizon, by a kernel in its logarithm."""
+    def means(self, values: np.ndarray, reach: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the means of some columns as (origins, horizons, columns), and their weights.
+
+        Nearby horizons count too, by a kernel in their logarithm.
+        """
         logs = np.log(np.arange(1, reach + 1))
-        kernel = np.exp(-((logs - logs[:, None]) ** 2))
-        totals = [np.bincount(self.ahead - 1, own, reach) for own in (None, *values.T)]
-        counts, *sums = totals @ kernel
-        return np.transpose(sums / counts)
+        distinct, origins = np.unique(self.origins, return_inverse=True)
+        cells, size = origins * reach + self.ahead - 1, len(distinct) * reach
+        totals = np.array([np.bincount(cells, own, size) for own in (None, *values.T)])
+        smooth = totals.reshape(len(totals), -1, reach) @ np.exp(-((logs - logs[:, None]) ** 2))
+        means = np.moveaxis(smooth[1:] / smooth[0], 0, 2)
+        return means, np.broadcast_to(smooth[0, ..., None], means.shape)
 
 
 def choose_origins(rows: Observations, reach: int, rival: Rival | None) -> np.ndarray:
@@ -117,52 +110,3 @@ def _run(
         actual, scales = scale.apply(later.y, later.series), scale.of_rows(later.series)
         found.append((*where, actual, nodes, ensemble.spread(later), scales))
     return found
-
-
-@dataclass(frozen=True)
-class Blend:
-    """Holds for each horizon the nodes' weights, and the factor that calibrates the spread.
-
-    Beyond the last horizon, both stay as they are there.
-    """
-
-    weights: np.ndarray
-    factors: np.ndarray
-
-    @classmethod
-    def of(cls, tests: Backtest, reach: int) -> Self:
-        """Weigh the nodes by their errors. Few origins leave the weights nearly equal, as a plain
-        mean is known to beat weights that are fitted to little (Smith and Wallis, 2009)."""
-        errors = np.abs(tests.nodes - tests.actual[:, None])
-        errors = np.minimum(errors, np.quantile(errors, 0.999)) + np.finfo(np.float32).eps
-        usual = pd.Series(np.median(errors, axis=1)).groupby(tests.series).transform("mean")
-        losses = tests.mean_by_horizon(errors / usual.to_numpy()[:, None], reach)
-        evidence = tests.evidence(reach)
-        sharpness = _SHARPNESS * evidence / (evidence + _HALF_EVIDENCE)
-        weights = (losses.min(axis=1, keepdims=True) / losses) ** sharpness[:, None]
-        blend = cls(weights / weights.sum(axis=1, keepdims=True), np.ones(reach))
-        scores = np.abs(blend.combine(tests.nodes, tests.ahead) - tests.actual) / tests.spreads
-        scores = np.minimum(scores, np.quantile(scores, 0.98))
-        sizes = tests.mean_by_horizon(scores[:, None], reach)[:, 0] / _NORMAL_MEAN_ERROR
-        return cls(blend.weights, (evidence * sizes + _TRUST) / (evidence + _TRUST))
-
-    def combine(self, nodes: np.ndarray, ahead: np.ndarray) -> np.ndarray:
-        return np.asarray((nodes * self.weights[self._places(ahead)]).sum(axis=1))
-
-    def forecasts(
-        self, nodes: np.ndarray, ahead: np.ndarray, spreads: np.ndarray, scales: np.ndarray
-    ) -> np.ndarray:
-        """Return each row's forecast, its error's size and its scale, for `quantiles`."""
-        sizes = _NORMAL_MEAN_ERROR * spreads * self.factors[self._places(ahead)]
-        return np.column_stack([self.combine(nodes, ahead), sizes, scales])
-
-    def _places(self, ahead: np.ndarray) -> np.ndarray:
-        return np.clip(ahead, 1, len(self.factors)) - 1
-
-
-def quantiles(forecasts: np.ndarray, levels: np.ndarray | None = None) -> np.ndarray:
-    """Return forecasts in the target's units (n,), or each followed by its quantiles."""
-    centres, sizes, scales = forecasts[:, :1], forecasts[:, 1:2], forecasts[:, 2:]
-    if levels is None:
-        return in_units(centres, scales)[:, 0]
-    return in_units(centres + sizes * stats.t.ppf([0.5, *levels], _TAILS) / _T_MEAN_ERROR, scales)

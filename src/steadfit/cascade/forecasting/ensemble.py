@@ -20,6 +20,9 @@ from steadfit.cascade.forecasting.smoothing import Smoothing, find_drifts
 # Each form of smoothing has a share of the series' drift, and perhaps a damped trend. Half of the
 # drift and no trend is the Theta method (Hyndman and Billah, 2003).
 _FORMS = {"damped trend": (0.0, True), "theta": (0.5, False), "drift": (1.0, True)}
+# A form of smoothing whose one-step errors exceed the best's by more than this factor keeps only
+# this power of their ratio of its own forecast.
+_AS_GOOD, _YIELDING = 1.05, 10.0
 _THETA = list(_FORMS).index("theta")
 _LEAST_RECENT = 12
 # A spike is so many mean steps high. In more than this share of the steps, spikes are the signal.
@@ -134,17 +137,26 @@ class Ensemble:
         learned = [self.autoregression.predict(self.recent, series, near)]
         if self.trees:
             learned.append(self.trees.predict(self.recent, rows, near, steady))
-        nodes = [*smooth, *(own + onward for own in learned)]
+        nodes = [*self._yielding(smooth, series), *(own + onward for own in learned)]
         if self.shares_trend:
             flat = smooth[_THETA] - ahead * self.smoothings[_THETA].drifts[series]
             given = self.recent, self.scale.powers, self.smoothings[0].periods[0]
-            nodes.append(with_shared_growth(*given, series, ahead, flat))
+            smooth[_THETA] = with_shared_growth(*given, series, ahead, flat)
+            nodes.append(self._yielding(smooth, series)[_THETA])
         return np.column_stack(nodes) + steady[:, None]
 
     def spread(self, rows: Observations) -> np.ndarray:
         """Return the SD that the smoothings expect of each later row's error."""
         ahead = self.ahead(rows)
-        return np.asarray(np.mean([own.spread(rows.series, ahead) for own in self.smoothings], 0))
+        spreads = [own.spread(rows.series, ahead) for own in self.smoothings]
+        return np.asarray(self._yielding(spreads, rows.series).mean(axis=0))
+
+    def _yielding(self, values: list[np.ndarray], series: np.ndarray) -> np.ndarray:
+        """Return the forms' values, where one that fits a series clearly worse takes the best's."""
+        errors, every = np.array([own.errors[series] for own in self.smoothings]), np.array(values)
+        best = every[errors.argmin(axis=0), np.arange(len(series))]
+        kept = np.minimum(_AS_GOOD * errors.min(axis=0) / errors, 1) ** _YIELDING
+        return np.asarray(best + kept * (every - best))
 
 
 def season_lengths(calendar: Calendar, values: np.ndarray) -> list[float]:
@@ -157,7 +169,8 @@ def season_lengths(calendar: Calendar, values: np.ndarray) -> list[float]:
 def _spikes(values: np.ndarray, period: int) -> np.ndarray:
     """Return a mask of the rare values that tower over the steps and the seasons on each side."""
     padded = np.pad(values, ((0, 0), (period, period)), constant_values=np.nan)
-    gaps = [values - padded[:, period + k :][:, : values.shape[1]] for k in (-1, 1, -period, period)]
+    lags = -1, 1, -period, period
+    gaps = [values - padded[:, period + lag :][:, : values.shape[1]] for lag in lags]
     heights = np.maximum(np.fmin.reduce(gaps), -np.fmax.reduce(gaps))
     limits = _SPIKE * known_mean(np.abs(gaps[0]))[:, None]
     found = (heights > limits) & ~np.isnan(gaps[0] + gaps[1])

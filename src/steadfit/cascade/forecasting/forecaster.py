@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from steadfit.cascade.budget import Resources
-from steadfit.cascade.forecasting.backtest import Backtest, Blend, Rival
+from steadfit.cascade.forecasting.backtest import Backtest, Rival
+from steadfit.cascade.forecasting.blend import Blend
 from steadfit.cascade.forecasting.ensemble import Ensemble, season_lengths
 from steadfit.cascade.forecasting.panel import Observations, lengths_of, slid
 from steadfit.cascade.forecasting.scales import in_units
@@ -81,7 +82,7 @@ class Forecaster:
         series, ahead = (own.ravel() for own in np.meshgrid(range(len(self.recent)), horizons))
         X = np.zeros((len(series), len(self.layout.terms)))
         nodes = self.ensemble.predict(Observations(series, self.latest[series] + ahead, X, ahead))
-        weights = self.blend.weights[ahead - 1, : nodes.shape[1]]
+        weights = self.blend.shares(ahead)[:, : nodes.shape[1]]
         centres = np.average(nodes, axis=1, weights=weights, keepdims=True)
         values = in_units(centres, self.ensemble.scale.of_rows(series))
         return np.asarray(values.reshape(len(horizons), -1).mean(axis=0))

@@ -16,7 +16,6 @@ from steadfit.cascade.forecasting.panel import (
     known_mean,
     lengths_of,
     or_typical,
-    shrunk,
     typical,
 )
 from steadfit.core.compute.compiling import inner, kernel
@@ -109,7 +108,15 @@ def _damped(rate: np.ndarray, steps: np.ndarray) -> np.ndarray:
 def find_drifts(values: np.ndarray) -> np.ndarray:
     """Return each series' slope, shrunk toward the slope that all series share."""
     shared = np.nan_to_num(known_mean(np.diff(values), axis=0)).cumsum()[None]
-    return shrunk(*_slopes(values), shrunk(*_slopes(shared)) if len(values) > 2 else 0.0)
+    (common,), (variance,) = _slopes(shared) if len(values) > 2 else np.zeros((2, 1))
+    prior = _weighed(common, variance)
+    slopes, variances = _slopes(values)
+    return np.asarray(prior + _weighed(slopes - prior, variances))
+
+
+def _weighed(slopes: Any, variances: Any) -> Any:
+    """Shrink slopes gently, as the form of smoothing that has no drift already hedges them."""
+    return np.nan_to_num(slopes**3 / (slopes**2 + variances + _LEAST_ERROR**4))
 
 
 def _slopes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -124,7 +131,8 @@ def _slopes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     residuals = values - known_mean(values, 1, weights)[:, None] - slopes[:, None] * steps
     squares, changes = known_mean(residuals**2), known_mean(np.diff(residuals) ** 2)
     # Residuals that are hardly autocorrelated fix a slope far better than a random walk does.
-    about_line = _CAUTION * squares * (4 * squares / or_typical(changes) - 1).clip(1) / spreads.clip(1)
+    alike = np.maximum(4 * squares / or_typical(changes) - 1, 1)
+    about_line = _CAUTION * squares * alike / np.maximum(spreads, 1)
     return slopes, np.where(counts > 2 * lag, np.fmin(walks, about_line), np.nan) / counts.clip(1)
 
 

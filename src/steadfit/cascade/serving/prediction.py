@@ -12,7 +12,7 @@ from steadfit.cascade.data.dataset import require_all
 from steadfit.cascade.data.encoding import Encoding
 from steadfit.cascade.data.ties import NO_TIES, Ties
 from steadfit.cascade.evaluation.out_of_fold import scale_and_clip
-from steadfit.cascade.forecasting.backtest import quantiles
+from steadfit.cascade.forecasting.blend import quantiles
 from steadfit.cascade.forecasting.forecaster import Forecaster
 from steadfit.cascade.nodes.base import Cascade
 from steadfit.cascade.objectives.base import Objective

@@ -1,0 +1,87 @@
+"""Blends the nodes' forecasts, and calibrates their intervals, by the tests at each horizon."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from steadfit.cascade.forecasting.backtest import Backtest
+from steadfit.cascade.forecasting.scales import in_units
+
+# A node's weight is its error, relative to the best node's, to this negative power.
+_SHARPNESS = 16.0
+# The intervals follow the smoothings' own account as if by so many more independent forecasts.
+_TRUST = 8.0
+# Errors above these quantiles are clipped, so that no wild row sets a weight or a width.
+_WEIGHT_QUANTILE, _WIDTH_QUANTILE = 0.999, 0.98
+# Errors have the tails of Student's t with so many degrees of freedom, whose mean size is this.
+_TAILS, _T_MEAN_SIZE = 5, 0.949
+_NORMAL_MEAN_SIZE = np.sqrt(2 / np.pi)
+
+
+@dataclass(frozen=True)
+class Blend:
+    """Holds for each horizon the nodes' weights, and the factor that calibrates the spread.
+
+    Beyond the last horizon, both stay as they are there.
+    """
+
+    weights: np.ndarray
+    factors: np.ndarray
+
+    @classmethod
+    def of(cls, tests: Backtest, reach: int) -> Self:
+        errors = np.abs(tests.nodes - tests.actual[:, None])
+        errors = errors.clip(np.finfo(np.float32).eps, np.quantile(errors, _WEIGHT_QUANTILE) + 1e-6)
+        usual = pd.Series(np.median(errors, axis=1)).groupby(tests.series).transform("mean")
+        errors /= usual.to_numpy()[:, None]
+        weights = _weights(tests, errors, reach)
+        blend = cls(weights / weights.sum(axis=1, keepdims=True), np.ones(reach))
+        predicted = (tests.nodes * blend.shares(tests.ahead)).sum(axis=1)
+        return replace(blend, factors=_factors(tests, np.abs(predicted - tests.actual), reach))
+
+    def shares(self, ahead: np.ndarray) -> np.ndarray:
+        """Return each row's weights, as (rows, nodes)."""
+        return np.asarray(self.weights[np.minimum(ahead, len(self.weights)) - 1])
+
+    def forecasts(
+        self, nodes: np.ndarray, ahead: np.ndarray, spreads: np.ndarray, scales: np.ndarray
+    ) -> np.ndarray:
+        """Return each row's forecast, its error's mean size and its scale, for `quantiles`."""
+        sizes = _NORMAL_MEAN_SIZE * spreads * self.factors[np.minimum(ahead, len(self.factors)) - 1]
+        return np.column_stack([(nodes * self.shares(ahead)).sum(axis=1), sizes, scales])
+
+
+def quantiles(forecasts: np.ndarray, levels: np.ndarray | None = None) -> np.ndarray:
+    """Return forecasts in the target's units (n,), or each followed by its quantiles."""
+    centres, sizes, scales = forecasts[:, :1], forecasts[:, 1:2], forecasts[:, 2:]
+    if levels is None:
+        return in_units(centres, scales)[:, 0]
+    return in_units(centres + sizes * stats.t.ppf([0.5, *levels], _TAILS) / _T_MEAN_SIZE, scales)
+
+
+def _weights(tests: Backtest, errors: np.ndarray, reach: int) -> np.ndarray:
+    """Return weights that are equal for nodes within one standard error of the best.
+
+    A plain mean is known to beat weights that are fitted to few origins (Smith and Wallis, 2009).
+    """
+    losses, mass = tests.means(errors, reach)
+    mean = partial(np.average, axis=0, weights=mass)
+    best = np.take_along_axis(losses, mean(losses).argmin(axis=1)[None, :, None], axis=2)
+    gaps = (losses - best) / mean(losses).min(axis=1, keepdims=True)
+    freedom = np.maximum(tests.stretches(reach) - 1, 0.5)[:, None]
+    doubts = np.sqrt(mean((gaps - mean(gaps)) ** 2) / freedom)
+    return np.asarray((1 + np.maximum(mean(gaps) - doubts, 0)) ** -_SHARPNESS)
+
+
+def _factors(tests: Backtest, errors: np.ndarray, reach: int) -> np.ndarray:
+    """Return how much larger the errors were than expected, allowing for how few stretches show."""
+    scores = errors / tests.spreads / _NORMAL_MEAN_SIZE
+    sizes, mass = tests.means(scores.clip(0, np.quantile(scores, _WIDTH_QUANTILE))[:, None], reach)
+    stretches = tests.stretches(reach)
+    evidence = stretches * np.sqrt(len(np.unique(tests.series)))  # Series share their surprises.
+    factors = (evidence * np.average(sizes, 0, mass)[:, 0] + _TRUST) / (evidence + _TRUST)
+    return np.asarray(factors * np.sqrt(1 + 1 / stretches))
