@@ -171,7 +171,8 @@ def _train_forecaster(
     if layout.others:
         ends = [rows.steps[fold.train].max() for fold in oof.problem.folds]
         rival = Rival(np.array(ends), oof.by_fold())
-    trained = train_forecaster(layout, rows, rival, oof.problem.seed, resources)
+    of_mean = oof.objective.name not in ("absolute", "relative")
+    trained = train_forecaster(layout, rows, rival, oof.problem.seed, resources, of_mean)
     return trained and ForecastErrors(trained, oof)
 
 

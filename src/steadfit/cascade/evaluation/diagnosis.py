@@ -8,6 +8,7 @@ from sklearn.metrics.cluster import contingency_matrix
 from sklearn.tree import DecisionTreeClassifier
 
 from steadfit.cascade.budget import Resources
+from steadfit.cascade.data.dataset import Dataset
 from steadfit.cascade.data.features import rank_by_correlation, sample_positions
 from steadfit.cascade.evaluation.dependent_rows import dependence_findings
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
@@ -101,12 +102,15 @@ def _no_signal(oof: OutOfFold, recipe: str) -> Iterator[Finding]:
 
 
 def _dominant_outlier(oof: OutOfFold) -> Iterator[Finding]:
-    """Warn of one row that holds most of the held-out loss."""
-    data, losses = oof.data, oof.weights * oof.errors**2
-    if len(losses) < _OUTLIER_ROWS or losses.mean() < _OUTLIER_LOSS:
-        return
+    losses = oof.weights * oof.errors**2
+    if len(losses) >= _OUTLIER_ROWS and losses.mean() >= _OUTLIER_LOSS:
+        yield from wild_row(oof.data, oof.problem.held_out, losses)
+
+
+def wild_row(data: Dataset, rows: np.ndarray, losses: np.ndarray) -> Iterator[Finding]:
+    """Warn of one of the held-out `rows` that holds most of their losses."""
     if (share := losses.max() / losses.sum()) >= _OUTLIER_SHARE:
-        row = oof.problem.held_out[losses.argmax()]
+        row = rows[losses.argmax()]
         at = data.frame.index[row]
         message = (
             f"One row holds {share:.0%} of the error, so it rules the score and may bend the "

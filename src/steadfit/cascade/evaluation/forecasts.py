@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from steadfit.cascade.evaluation.diagnosis import wild_row
 from steadfit.cascade.evaluation.out_of_fold import OutOfFold
 from steadfit.cascade.forecasting.blend import quantiles
 from steadfit.cascade.forecasting.forecaster import TrainedForecaster
 from steadfit.cascade.forecasting.future import series_names
-from steadfit.cascade.forecasting.scales import in_units
+from steadfit.cascade.forecasting.scales import in_units, toward_mean
 from steadfit.cascade.training.stacking import average_similarity
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.origin import place
@@ -23,6 +24,10 @@ from steadfit.core.text import counted, listed, quoted
 REPLACED_FINDINGS = ("no_signal", "trend_not_followed", "worse_than_naive", "wild_row")
 # The last season must be better by this factor to be worth a warning, as it often is by luck.
 _WORSE = 1.25
+# An error of this share of the target's standard deviation does not matter.
+_NEGLIGIBLE = 0.01
+# Among fewer rows, one may hold most of the error by chance.
+_OUTLIER_ROWS = 30
 
 
 @dataclass(frozen=True)
@@ -55,7 +60,7 @@ class ForecastErrors:
     def growth(self) -> float:
         """The factor by which errors will exceed the tests', as the series grow or shrink."""
         forecaster, _, tests, _, _ = self.trained
-        sizes, shifts, powers = tests.scales.T
+        sizes, shifts, powers, _ = tests.scales.T
         levels = forecaster.coming_levels()[tests.series]
         before = self.table.forecast.groupby([tests.series, tests.origins]).transform("mean")
         now, then = (np.maximum(own + sizes * shifts, 1e-6 * sizes) for own in (levels, before))
@@ -78,7 +83,7 @@ class ForecastErrors:
         forecaster, _, tests, _, period = self.trained
         key, layout, reach = self.oof.objective.key, forecaster.layout, forecaster.reach
         scores, mean, naive = (self._scores(self.table[c]) for c in ("forecast", "mean", "naive"))
-        forecasts = self.floored(in_units(tests.nodes, tests.scales))
+        forecasts = self.floored(in_units(toward_mean(tests.nodes, tests.scales), tests.scales))
         similarities = average_similarity(tests.nodes - tests.actual[:, None])
         weights = forecaster.blend.shares(tests.ahead).mean(axis=0)
         nodes = [
@@ -117,30 +122,52 @@ class ForecastErrors:
         }
 
     def findings(self) -> Iterator[Finding]:
-        data, (forecaster, _, _, unfinished, period) = self.oof.data, self.trained
-        time, step = forecaster.layout.time, forecaster.layout.calendar.step_name
-        if (keys := forecaster.layout.keys) and not data.keys:
+        layout = self.trained.forecaster.layout
+        if layout.keys and not self.oof.data.keys:
             message = (
-                f"Each {listed(keys)} has one row at each {quoted(time)}, so each was forecast as "
-                "a series of its own. To name the series yourself, give " + setting("group") + "."
-            )
-            yield note("series_found", message, columns=keys)
-        if len(unfinished):
-            rows = data.frame.index[unfinished]
-            where = place(data.frame, rows[0]) + " and others" * (len(rows) > 1)
+                f"Each {listed(layout.keys)} has one row at each {quoted(layout.time)}, so each "
+                "was forecast as a series. To name the series yourself, give "
+            ) + (setting("group") + ".")
+            yield note("series_found", message, columns=layout.keys)
+        yield from self._last_step_left_out()
+        yield from self._wild_row()
+        yield from self._worse_than_naive()
+
+    def _last_step_left_out(self) -> Iterator[Finding]:
+        data, unfinished = self.oof.data, self.trained.unfinished
+        if not len(unfinished):
+            return
+        rows, step = data.frame.index[unfinished], self.trained.forecaster.layout.calendar.step_name
+        where = place(data.frame, rows[0]) + " and others" * (len(rows) > 1)
+        name = f"{quoted(data.target)} in the last {step} ({where})"
+        if np.abs(data.y[unfinished]).max() > np.abs(np.delete(data.y, unfinished)).max():
+            message = f"{name} is many times any before, and was left out. Check it."
+            yield warning("wild_row", message, columns=[data.target], rows=rows)
+            return
+        message = (
+            f"{name} is far below what the earlier ones lead to, so that {step} was taken to be "
+            "unfinished and left out. Complete or remove it. If the drop is real, forecasts are "
+            "too high until new rows show it."
+        )
+        yield warning("unfinished_period", message, columns=[data.target], rows=rows)
+
+    def _wild_row(self) -> Iterator[Finding]:
+        squares = (self._absolute_errors.forecast**2).groupby(self.trained.tests.rows).sum()
+        negligible = len(self.table) * (_NEGLIGIBLE * self.table.actual.std()) ** 2
+        if len(squares) >= _OUTLIER_ROWS and squares.sum() > negligible:
+            yield from wild_row(self.oof.data, squares.index.to_numpy(), squares.to_numpy())
+
+    def _worse_than_naive(self) -> Iterator[Finding]:
+        layout, period = self.trained.forecaster.layout, self.trained.period
+        # Early origins had not yet seen a season recur, as the final fit has.
+        ours, naive = self._absolute_errors[self.trained.tests.origins >= 2 * period].mean()
+        if ours > _WORSE * naive + _NEGLIGIBLE * self.table.actual.std():
+            steps = f"{counted(period, layout.calendar.step_name)} of {quoted(layout.time)}"
             message = (
-                f"{quoted(data.target)} in the last {step} ({where}) is far below what the earlier "
-                f"ones lead to, so that {step} was taken to be unfinished and left out. Complete "
-                "or remove it. If the drop is real, forecasts are too high until new rows show it."
+                f"Repeating the last {steps} forecasts better than the model does, with "
+                f"{naive / ours:.0%} of its error. Use that."
             )
-            yield warning("unfinished_period", message, columns=[data.target], rows=rows)
-        ours, naive = self._absolute_errors.mean()
-        if ours > _WORSE * naive + 0.01 * self.table.actual.std():
-            message = (
-                f"Repeating the last {counted(period, step)} of {quoted(time)} forecasts better "
-                f"than the model does, with {naive / ours:.0%} of its error. Use that."
-            )
-            yield warning("worse_than_naive", message, columns=[time])
+            yield warning("worse_than_naive", message, columns=[layout.time])
 
     @property
     def _absolute_errors(self) -> pd.DataFrame:

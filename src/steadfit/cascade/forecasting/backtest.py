@@ -39,7 +39,7 @@ class Backtest:
     actual: np.ndarray
     nodes: np.ndarray
     spreads: np.ndarray
-    #: That scale's size, shift and power.
+    #: That scale, as `Ensemble.scales` gives it.
     scales: np.ndarray
 
     @classmethod
@@ -107,6 +107,6 @@ def _run(
         if rival:
             nodes = np.column_stack([nodes, scale.apply(rival.at(origin, chosen), later.series)])
         where = chosen, later.series, np.full(len(chosen), origin), ensemble.ahead(later)
-        actual, scales = scale.apply(later.y, later.series), scale.of_rows(later.series)
+        actual, scales = scale.apply(later.y, later.series), ensemble.scales(later.series)
         found.append((*where, actual, nodes, ensemble.spread(later), scales))
     return found

@@ -9,14 +9,14 @@ import pandas as pd
 from scipy import stats
 
 from steadfit.cascade.forecasting.backtest import Backtest
-from steadfit.cascade.forecasting.scales import in_units
+from steadfit.cascade.forecasting.scales import in_units, toward_mean
 
 # A node's weight is its error, relative to the best node's, to this negative power.
 _SHARPNESS = 16.0
 # The intervals follow the smoothings' own account as if by so many more independent forecasts.
 _TRUST = 8.0
-# Errors above these quantiles are clipped, so that no wild row sets a weight or a width.
-_WEIGHT_QUANTILE, _WIDTH_QUANTILE = 0.999, 0.98
+# Errors count as at most so many times the typical one, so that no wild row sets a weight or width.
+_LARGEST_ERROR = 10.0
 # Errors have the tails of Student's t with so many degrees of freedom, whose mean size is this.
 _TAILS, _T_MEAN_SIZE = 5, 0.949
 _NORMAL_MEAN_SIZE = np.sqrt(2 / np.pi)
@@ -35,9 +35,9 @@ class Blend:
     @classmethod
     def of(cls, tests: Backtest, reach: int) -> Self:
         errors = np.abs(tests.nodes - tests.actual[:, None])
-        errors = errors.clip(np.finfo(np.float32).eps, np.quantile(errors, _WEIGHT_QUANTILE) + 1e-6)
+        errors += np.finfo(float).eps
         usual = pd.Series(np.median(errors, axis=1)).groupby(tests.series).transform("mean")
-        errors /= usual.to_numpy()[:, None]
+        errors = np.minimum(errors / usual.to_numpy()[:, None], _LARGEST_ERROR)
         weights = _weights(tests, errors, reach)
         blend = cls(weights / weights.sum(axis=1, keepdims=True), np.ones(reach))
         predicted = (tests.nodes * blend.shares(tests.ahead)).sum(axis=1)
@@ -58,9 +58,9 @@ class Blend:
 def quantiles(forecasts: np.ndarray, levels: np.ndarray | None = None) -> np.ndarray:
     """Return forecasts in the target's units (n,), or each followed by its quantiles."""
     centres, sizes, scales = forecasts[:, :1], forecasts[:, 1:2], forecasts[:, 2:]
-    if levels is None:
-        return in_units(centres, scales)[:, 0]
-    return in_units(centres + sizes * stats.t.ppf([0.5, *levels], _TAILS) / _T_MEAN_SIZE, scales)
+    bounds = [] if levels is None else stats.t.ppf(levels, _TAILS) / _T_MEAN_SIZE
+    values = in_units(np.hstack([toward_mean(centres, scales), centres + sizes * bounds]), scales)
+    return values[:, 0] if levels is None else values
 
 
 def _weights(tests: Backtest, errors: np.ndarray, reach: int) -> np.ndarray:
@@ -78,10 +78,11 @@ def _weights(tests: Backtest, errors: np.ndarray, reach: int) -> np.ndarray:
 
 
 def _factors(tests: Backtest, errors: np.ndarray, reach: int) -> np.ndarray:
-    """Return how much larger the errors were than expected, allowing for how few stretches show."""
+    """Return how much larger the errors were than expected, with one standard error added."""
     scores = errors / tests.spreads / _NORMAL_MEAN_SIZE
-    sizes, mass = tests.means(scores.clip(0, np.quantile(scores, _WIDTH_QUANTILE))[:, None], reach)
-    stretches = tests.stretches(reach)
+    scores = np.minimum(scores, _LARGEST_ERROR * max(np.median(scores), 0.5))
+    sizes, mass = (own[..., 0] for own in tests.means(scores[:, None], reach))
+    mean, stretches = np.average(sizes, 0, mass), tests.stretches(reach)
+    mean += np.sqrt(np.average((sizes - mean) ** 2, 0, mass) / np.maximum(stretches - 1, 0.5))
     evidence = stretches * np.sqrt(len(np.unique(tests.series)))  # Series share their surprises.
-    factors = (evidence * np.average(sizes, 0, mass)[:, 0] + _TRUST) / (evidence + _TRUST)
-    return np.asarray(factors * np.sqrt(1 + 1 / stretches))
+    return np.asarray((evidence * mean + _TRUST) / (evidence + _TRUST))

@@ -41,6 +41,7 @@ class Ensemble:
     autoregression: Autoregression
     trees: LagTrees | None
     shares_trend: bool
+    predicts_mean: bool
     #: The learned nodes forecast so many steps. Beyond those they move as the smoothings do.
     reach: int
     #: What is left of the latest steps, with gaps forecast, and each series' latest step, or −1.
@@ -51,7 +52,13 @@ class Ensemble:
 
     @classmethod
     def of(
-        cls, rows: Observations, n_series: int, calendar: Calendar, reach: int, seed: int | None
+        cls,
+        rows: Observations,
+        n_series: int,
+        calendar: Calendar,
+        reach: int,
+        seed: int | None,
+        predicts_mean: bool = True,
     ) -> Self:
         """Fit every node to rows whose steps start at 0. Without a `seed` there are no trees."""
         values = rows.panel(n_series)
@@ -60,14 +67,12 @@ class Ensemble:
         periods = [
             round(m) for k, m in enumerate(lengths) if 2 * m < values.shape[1] and not (k and m % 1)
         ]
-        period = min(periods or [1])
-        scale = BoxCox.of(values, period)
-        scaled = rows.with_target(scale.apply(rows.y, rows.series))
-        week = max(periods[:2] or [1])
-        effects = Effects.of(scaled, scaled.panel(n_series), calendar, week)
-        left, profiles = scaled.y - effects.at(rows), []
-        kept = ~_spikes(rows.with_target(left).panel(n_series), period)[rows.series, rows.steps]
-        rows, scaled, left = rows.take(kept), scaled.take(kept), left[kept]
+        period, week = min(periods or [1]), max(periods[:2] or [1])
+        scale, effects, left = _without_effects(rows, n_series, calendar, period, week)
+        if (spikes := _spikes(rows.with_target(left).panel(n_series), period)).any():
+            rows = rows.take(~spikes[rows.series, rows.steps])
+            scale, effects, left = _without_effects(rows, n_series, calendar, period, week)
+        profiles = []
         for length in lengths:
             profiles.append(SeasonalProfile.of(rows.with_target(left).panel(n_series), length))
             left = left - profiles[-1].at(rows.series, rows.steps)
@@ -76,7 +81,13 @@ class Ensemble:
         forms = [Smoothing.of(adjusted, periods, k * drifts, trend) for k, trend in _FORMS.values()]
         smoothings, filled = _advanced(forms, adjusted, np.full(n_series, -1))
         filled, ends = _backfilled(filled), lengths_of(values)
-        given = rows.with_target(left), scaled.y - left, filled, periods, reach
+        given = (
+            rows.with_target(left),
+            scale.apply(rows.y, rows.series) - left,
+            filled,
+            periods,
+            reach,
+        )
         width = max(3 * period, 2 * week + 2, _LEAST_RECENT)
         return cls(
             scale,
@@ -86,6 +97,7 @@ class Ensemble:
             Autoregression.of(np.nan_to_num(filled), ~np.isnan(adjusted), periods),
             None if seed is None else LagTrees.of(*given, seed),
             n_series >= LEAST_SERIES,
+            predicts_mean,
             reach,
             _backfilled(slid(np.full((n_series, width), np.nan), filled, ends)),
             ends - 1,
@@ -145,6 +157,12 @@ class Ensemble:
             nodes.append(self._yielding(smooth, series)[_THETA])
         return np.column_stack(nodes) + steady[:, None]
 
+    def scales(self, series: np.ndarray) -> np.ndarray:
+        """Return each row's size, shift and power, and the variance by which a mean is raised."""
+        noise = np.min([own.noise for own in self.smoothings], axis=0) * self.predicts_mean
+        scale = self.scale
+        return np.asarray(np.column_stack([scale.sizes, scale.shifts, scale.powers, noise])[series])
+
     def spread(self, rows: Observations) -> np.ndarray:
         """Return the SD that the smoothings expect of each later row's error."""
         ahead = self.ahead(rows)
@@ -164,6 +182,16 @@ def season_lengths(calendar: Calendar, values: np.ndarray) -> list[float]:
     lengths = find_period(values) if calendar.unit == "number" else []
     lengths = [*calendar.seasons] if calendar.unit != "number" else lengths
     return [length for length in lengths if LEAST_SEASONS * length <= values.shape[1]]
+
+
+def _without_effects(
+    rows: Observations, n_series: int, calendar: Calendar, period: int, week: int
+) -> tuple[BoxCox, Effects, np.ndarray]:
+    """Return the series' scales and effects, and what those leave of each row."""
+    scale = BoxCox.of(rows.panel(n_series), period)
+    scaled = rows.with_target(scale.apply(rows.y, rows.series))
+    effects = Effects.of(scaled, scaled.panel(n_series), calendar, week)
+    return scale, effects, scaled.y - effects.at(rows)
 
 
 def _spikes(values: np.ndarray, period: int) -> np.ndarray:

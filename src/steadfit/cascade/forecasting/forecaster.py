@@ -25,6 +25,7 @@ _ROWS_FOR_TREES = 600
 # The last step is unfinished if it has under this share of its forecast, and falls short by this
 # many times the usual error, and by this many times any shortfall before.
 _FINISHED_SHARE, _SHORTFALL, _BEYOND_EARLIER = 0.85, 5.0, 1.5
+_TOWERING = 5.0
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Forecaster:
         nodes = ensemble.predict(later)
         if "cascade" in self.names:
             nodes = np.column_stack([nodes, ensemble.scale.apply(cascade(chosen), later.series)])
-        given = ensemble.ahead(later), ensemble.spread(later), ensemble.scale.of_rows(later.series)
+        given = ensemble.ahead(later), ensemble.spread(later), ensemble.scales(later.series)
         found = self.blend.forecasts(nodes, *given)
         every = np.full((len(X), found.shape[1]), np.nan)
         every[chosen] = found
@@ -84,7 +85,7 @@ class Forecaster:
         nodes = self.ensemble.predict(Observations(series, self.latest[series] + ahead, X, ahead))
         weights = self.blend.shares(ahead)[:, : nodes.shape[1]]
         centres = np.average(nodes, axis=1, weights=weights, keepdims=True)
-        values = in_units(centres, self.ensemble.scale.of_rows(series))
+        values = in_units(centres, self.ensemble.scales(series))
         return np.asarray(values.reshape(len(horizons), -1).mean(axis=0))
 
     def updated(self, frame: pd.DataFrame, X: np.ndarray, y: np.ndarray) -> tuple[Self, np.ndarray]:
@@ -117,7 +118,12 @@ class TrainedForecaster(NamedTuple):
 
 
 def train_forecaster(
-    layout: SeriesLayout, rows: Observations, rival: Rival | None, seed: int, resources: Resources
+    layout: SeriesLayout,
+    rows: Observations,
+    rival: Rival | None,
+    seed: int,
+    resources: Resources,
+    predicts_mean: bool = True,
 ) -> TrainedForecaster | None:
     """Test the nodes from rolling origins, blend them, and fit them to all rows.
 
@@ -129,12 +135,14 @@ def train_forecaster(
     reach = min(reach, values.shape[1] // 4)
     has_trees = len(rows.y) >= _ROWS_FOR_TREES and not resources.budget.expired()
     given = {"n_series": layout.n_series, "calendar": layout.calendar, "reach": reach}
-    fit = partial(Ensemble.of, **given, seed=seed if has_trees else None)
+    fit = partial(
+        Ensemble.of, **given, seed=seed if has_trees else None, predicts_mean=predicts_mean
+    )
     reach = max(reach, min(values.shape[1] // _SPAN_PARTS, _MOST_FAR_STEPS))
     tests = Backtest.of(rows, reach, fit, rival, resources)
     if not len(tests.rows):
         return None
-    unfinished = (rows.steps == rows.steps.max()) & _falls_short(tests, rows)
+    unfinished = (rows.steps == rows.steps.max()) & (_falls_short(tests, rows) | _towers(values))
     unfinished &= np.bincount(rows.series[~unfinished], minlength=len(values))[rows.series] > 0
     tests, finished = tests.take(~unfinished[tests.rows]), rows.take(~unfinished)
     ensemble = fit(finished)
@@ -142,6 +150,12 @@ def train_forecaster(
     recent = slid(empty, finished.panel(layout.n_series), ensemble.latest + 1)
     forecaster = Forecaster(layout, ensemble, Blend.of(tests, reach), recent)
     return TrainedForecaster(forecaster, rows, tests, np.flatnonzero(unfinished), period)
+
+
+def _towers(values: np.ndarray) -> bool:
+    """Return whether the last step's total is many times any before, as a slip of a digit is."""
+    *earlier, last = np.nansum(np.abs(values), axis=0)
+    return bool(last > _TOWERING * max(earlier) > 0)
 
 
 def _falls_short(tests: Backtest, rows: Observations) -> bool:

@@ -60,14 +60,20 @@ class BoxCox:
         positive = np.where(relative <= 0, self.floors[series], relative)
         return np.where(powers == 1, relative - 1, boxcox(positive, powers))
 
-    def of_rows(self, series: np.ndarray) -> np.ndarray:
-        """Return the size, shift and power of each row's series, as `in_units` takes them."""
-        return np.asarray(np.column_stack([self.sizes, self.shifts, self.powers])[series])
+
+def toward_mean(values: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Return values (rows, k) that undo to the mean of the noise around them, not to its median.
+
+    `scales` has each row's size, shift and power, and the variance of that noise.
+    """
+    powers, variances = scales.T[2:, :, None]
+    roots = np.maximum(1 + powers * values, powers * np.sqrt(variances) + _SMALLEST)
+    return np.asarray(values + (1 - powers) * variances / (2 * roots))
 
 
 def in_units(values: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """Undo the transformation of values (rows, k), given each row's size, shift and power."""
-    sizes, shifts, powers = scales.T[..., None]
+    sizes, shifts, powers = scales.T[:3, :, None]
     lowest, highest = boxcox(_SMALLEST, powers), boxcox(1 / _SMALLEST, powers)
     relative = inv_boxcox(np.clip(values, lowest, highest), powers)
     return np.asarray((np.where(powers == 1, values + 1, relative) - shifts) * sizes)

@@ -36,7 +36,8 @@ _RECENCY = 4.0
 # The usual variance of a slope about a line is so many times too small if the series is a walk.
 _CAUTION = 6.0
 # Errors are taken to be at least this share of a series' size, so that none has zero variance.
-_LEAST_ERROR = 1e-6
+_LEAST_ERROR = 1e-12
+_LEAST_GAIN = 1e-6
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,11 @@ class Smoothing:
     @property
     def drifts(self) -> np.ndarray:
         return self.rates[:, _DRIFT]
+
+    @property
+    def noise(self) -> np.ndarray:
+        """The variance of the part of each series' errors that does not stay in its level."""
+        return np.asarray((1 - self.rates[:, _ALPHA]) * self.errors**2)
 
     def advanced(self, values: np.ndarray, latest: np.ndarray) -> tuple[Self, np.ndarray]:
         """Return the states after the values that follow the steps `latest`, and those values
@@ -116,7 +122,7 @@ def find_drifts(values: np.ndarray) -> np.ndarray:
 
 def _weighed(slopes: Any, variances: Any) -> Any:
     """Shrink slopes gently, as the form of smoothing that has no drift already hedges them."""
-    return np.nan_to_num(slopes**3 / (slopes**2 + variances + _LEAST_ERROR**4))
+    return np.nan_to_num(slopes**3 / (slopes**2 + variances + _LEAST_ERROR**2))
 
 
 def _slopes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -212,7 +218,7 @@ def _fit(values: Any, rates: Any, states: Any, m: int, n: int, is_free: Any, sum
                 if point[k] != kept:
                     penalty, total = _deviance(point, values[s], rates[s], state, m, n)
                     deviance = penalty + (count - 1) * np.log(total + _LEAST_ERROR**2)
-                    if deviance < least - _LEAST_ERROR:
+                    if deviance < least - _LEAST_GAIN:
                         least, kept = deviance, point[k]
                 point[k] = kept
             step /= 1 if least < before else 2
