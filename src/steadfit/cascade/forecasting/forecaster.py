@@ -19,7 +19,7 @@ from steadfit.cascade.forecasting.series import SeriesLayout
 # Forecasts are tested two seasons ahead, or four short ones, or so many steps if there is none.
 _SHORT_SEASON, _STEPS_WITHOUT_SEASON = 12, 10
 # Those of a long table are tested further: this part of its span ahead, up to so many steps.
-_SPAN_PARTS, _MOST_FAR_STEPS = 10, 100
+_SPAN_PARTS, _MOST_FAR_STEPS = 10, 500
 # Trees learn nothing from fewer rows that a line does not.
 _ROWS_FOR_TREES = 600
 # The last step is unfinished if it has under this share of its forecast, and falls short by this
