@@ -34,8 +34,9 @@ class Blend:
 
     @classmethod
     def of(cls, tests: Backtest, reach: int) -> Self:
-        errors = np.abs(tests.nodes - tests.actual[:, None])
-        errors += np.finfo(float).eps
+        forecasts = in_units(toward_mean(tests.nodes, tests.scales), tests.scales)
+        errors = np.abs(forecasts - in_units(tests.actual[:, None], tests.scales))
+        errors = errors / tests.scales[:, :1] + np.finfo(float).eps
         usual = pd.Series(np.median(errors, axis=1)).groupby(tests.series).transform("mean")
         errors = np.minimum(errors / usual.to_numpy()[:, None], _LARGEST_ERROR)
         weights = _weights(tests, errors, reach)
