@@ -3,12 +3,13 @@
 python benchmarks/cascade_forecasts.py --peer-python PYTHON [--tables tuning|kept-back|all|NAME ...]
 python benchmarks/cascade_forecasts.py --peer-python PYTHON --speed
 
-statsforecast needs an older pandas, so it runs in an interpreter of its own. Its forecasts are kept
-in the folder `--cache`, and are made only once.
+statsforecast needs an older pandas, so it runs in an interpreter of its own, which the variable
+STATSFORECAST_PYTHON may also name. Its forecasts are made once, and kept in the folder `--cache`.
 """
 
 import argparse
 import hashlib
+import os
 import subprocess
 import tempfile
 import time
@@ -133,7 +134,7 @@ def speed(options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer-python", required=True, help="an interpreter with statsforecast")
+    parser.add_argument("--peer-python", default=os.environ.get("STATSFORECAST_PYTHON", "python"))
     parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "forecasts")
     parser.add_argument("--tables", nargs="+", default=["all"], choices=[*SETS, *NAMES])
     parser.add_argument("--peers", nargs="*", default=PEERS, choices=PEERS)

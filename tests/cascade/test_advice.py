@@ -57,6 +57,11 @@ FINDINGS = {
         f"{AHEAD} --group shop",
         pd.concat([closed, pd.DataFrame({"day": [120], "shop": [1]})]),
     ),
+    "unfinished_period": (
+        SHOPS[:80:2].assign(y=SHOPS.y.mask(step == 78, 1)),
+        "cascade --target y --time day",
+        SHOPS[:78:2],
+    ),
     "beyond_tests": (SHOPS[:80:2], "cascade --target y --time day --horizon 99", "--horizon 3"),
     "constant_target": (PLAIN.assign(y=1), LINE, "--target x"),
     "identifier_column": (PLAIN.assign(tick=step), LINE, "--time tick"),

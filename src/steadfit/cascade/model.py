@@ -330,7 +330,8 @@ class CascadeModel(Supervised, Estimator):
 
         A loaded model has no pairs, and only their bins.
         """
-        self._fit, self._record = fit, record
+        self._fit = fit
+        self._record: dict[str, Any] = record
         self._cell_warnings: dict[tuple[str, float | None], list[Finding]] = {}
         self._pairs = pairs[sample_positions(len(pairs), _PLOTTED_ROWS)]
         if len(pairs):
@@ -396,6 +397,8 @@ class CascadeModel(Supervised, Estimator):
         # Pieces that do not fit together fail here, and not in the middle of the user's work.
         row = np.zeros((1, len(fit.encoding.levels)), dtype=np.float32)
         self._columns_for(EncodedRows(row, None, np.ones(1) if fit.exposure else None), 0.9)
+        if fit.forecaster:
+            fit.forecaster.coming_levels()
         summarise(self._record, None, [])
 
     def __sklearn_tags__(self) -> Any:

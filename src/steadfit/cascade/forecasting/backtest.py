@@ -96,7 +96,8 @@ def _run(
     origins: np.ndarray,
 ) -> list[tuple[np.ndarray, ...]]:
     """Fit the nodes at the first of the `origins`, and return their forecasts from each."""
-    ensemble, found = fit(rows.take(rows.steps <= origins[0])), []
+    ensemble = fit(rows.take(rows.steps <= origins[0]))
+    found: list[tuple[np.ndarray, ...]] = []
     for origin in map(int, origins):
         is_new = (ensemble.ahead(rows) > 0) & (rows.steps <= origin)
         ensemble = ensemble.advanced(rows.take(is_new))

@@ -22,6 +22,8 @@ _RULES = ("date in year", "nth weekday", "nth last weekday", "days from Easter")
 # It lies so many mean deviations from like days, in this share of its years and at least two.
 _STANDS_OUT, _OF_ITS_YEARS, _MOST_HOLIDAYS = 3.5, 0.75, 30
 _RIDGE = 1e-3
+# A term of the calendar counts as so many rows without effect, as a gap may hide its only change.
+_CALENDAR_RIDGE = 0.05
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Effects:
         parts = np.split(table, np.cumsum(counts)[:-1])
         deviations = (part - part.sum(axis=0) / max(len(part), 1) for part in parts)
         grams = np.array([part.T @ part for part in deviations])
+        of_calendar = np.arange(rows.X.shape[1], own.shape[1])
+        grams[:, of_calendar, of_calendar] += _CALENDAR_RIDGE
         grams /= or_typical(grams[:, -1, -1] / np.maximum(counts, 1))[:, None, None]
         pooled = shrunk(*_least_squares(grams.sum(axis=0)[None], counts.sum(keepdims=True)))
         return replace(effects, coefficients=shrunk(*_least_squares(grams, counts, pooled), pooled))

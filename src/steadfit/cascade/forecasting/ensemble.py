@@ -111,9 +111,7 @@ class Ensemble:
     def advanced(self, rows: Observations) -> Self:
         """Return the ensemble after rows that follow their series' latest. It learns no rate."""
         values = rows.since(self.latest)
-        sizes, ends = known_mean(np.abs(values)), lengths_of(values)
-        is_new = (self.latest < 0) & (sizes > 0)
-        scale = replace(self.scale, sizes=np.where(is_new, sizes, self.scale.sizes))
+        scale, ends = self.scale.with_first_values(values, self.latest < 0), lengths_of(values)
         left = rows.with_target(scale.apply(rows.y, rows.series) - self.steady(rows))
         smoothings, filled = _advanced(self.smoothings, left.since(self.latest), self.latest)
         recent, latest = _backfilled(slid(self.recent, filled, ends)), self.latest + ends
@@ -122,11 +120,11 @@ class Ensemble:
     def with_new_series(self, count: int) -> Self:
         """Return the ensemble with more series, which have typical rates and no level as yet."""
         wider, old = _with_typical_series(self, count), len(self.latest)
-        wider.latest[old:], wider.recent[old:], wider.scale.powers[old:] = -1, np.nan, 1
+        wider.latest[old:], wider.recent[old:] = -1, np.nan
         wider.autoregression.coefficients[old:, -2:] = 0
         for own in wider.smoothings:
             own.states[old:], own.states[old:, 0] = 0, np.nan
-        return wider  # type: ignore[no-any-return]
+        return wider
 
     def ahead(self, rows: Observations) -> np.ndarray:
         """Return how many steps each row lies after its series' latest."""

@@ -134,9 +134,13 @@ def train_forecaster(
     reach = period * (4 if period < _SHORT_SEASON else 2) if lengths else _STEPS_WITHOUT_SEASON
     reach = min(reach, values.shape[1] // 4)
     has_trees = len(rows.y) >= _ROWS_FOR_TREES and not resources.budget.expired()
-    given = {"n_series": layout.n_series, "calendar": layout.calendar, "reach": reach}
     fit = partial(
-        Ensemble.of, **given, seed=seed if has_trees else None, predicts_mean=predicts_mean
+        Ensemble.of,
+        n_series=layout.n_series,
+        calendar=layout.calendar,
+        reach=reach,
+        seed=seed if has_trees else None,
+        predicts_mean=predicts_mean,
     )
     reach = max(reach, min(values.shape[1] // _SPAN_PARTS, _MOST_FAR_STEPS))
     tests = Backtest.of(rows, reach, fit, rival, resources)

@@ -1,6 +1,6 @@
 """Puts each series on its own scale, on which its changes are alike at every level."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -54,6 +54,12 @@ class BoxCox:
         costs += _BORROWED * costs.sum(axis=0) / max(counts.sum(), 1)
         powers = _POWERS[::-1][costs[:, ::-1].argmin(axis=1)]
         return cls(sizes, floors, shifts, np.where(is_amount, powers, 1.0))
+
+    def with_first_values(self, values: np.ndarray, is_new: np.ndarray) -> Self:
+        """Return the scale with the sizes of new series. Positive ones keep the typical power."""
+        sizes = known_mean(np.abs(values))
+        powers = np.where(is_new & (values <= 0).any(axis=1), 1.0, self.powers)
+        return replace(self, sizes=np.where(is_new & (sizes > 0), sizes, self.sizes), powers=powers)
 
     def apply(self, values: np.ndarray, series: Any) -> np.ndarray:
         relative, powers = values / self.sizes[series] + self.shifts[series], self.powers[series]

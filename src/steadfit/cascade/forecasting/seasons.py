@@ -31,7 +31,7 @@ def find_period(values: np.ndarray) -> list[float]:
     changes = centred(differences(values, 1))
     changes /= or_typical(np.sqrt(known_mean(changes**2)))[:, None]
     count, total = np.count_nonzero(~np.isnan(changes)), np.nansum(changes**2)
-    penalty = _LEAST_PENALTY + np.log(max(count, 1)) / np.sqrt(len(values)) / 2
+    penalty = _LEAST_PENALTY + np.log1p(count) / np.sqrt(len(values)) / 2
     costs = {0: 0.0}
     for period in (own for own in _PERIODS if 3 * own <= values.shape[1] and total):
         cycles = _by_season(changes, period)

@@ -18,6 +18,7 @@ from steadfit.cascade.forecasting.panel import (
     or_typical,
     typical,
 )
+from steadfit.core.archive import checked_array
 from steadfit.core.compute.compiling import inner, kernel
 
 # The columns of the rates, and the first columns of a state, after which its seasons follow.
@@ -51,6 +52,13 @@ class Smoothing:
 
     by_series: ClassVar = ("rates", "states", "errors")
 
+    def __post_init__(self) -> None:
+        """Refuse a damaged file's arrays, as the kernels check no bounds."""
+        count = len(checked_array(self.rates, (None, _DRIFT + 1)))
+        checked_array(self.states, (count, _SEASONS + sum(self.periods)))
+        if len(self.periods) != 2 or min(self.periods) < 1:
+            raise ValueError("a season has no steps")
+
     @classmethod
     def of(cls, values: np.ndarray, periods: Sequence[int], drifts: Any, trend: bool) -> Self:
         """Fit the rates by penalised likelihood, and return the states before the first step.
@@ -82,6 +90,7 @@ class Smoothing:
         """Return the states after the values that follow the steps `latest`, and those values
         with their gaps forecast."""
         states, filled = self.states.copy(), values.copy()
+        checked_array(filled, (len(states), None))
         _advance(filled, self.rates, states, *self.periods, latest + 1, lengths_of(values))
         return replace(self, states=states), filled
 
