@@ -128,7 +128,7 @@ def test_smoothing_is_the_recursion_of_holt_and_winters():
         before, level = level, alpha * (value - season) + (1 - alpha) * expected
         trend = beta / alpha * (level - before) + (1 - beta / alpha) * phi * trend
         seasons.append(gamma * (value - expected) + (1 - gamma) * season)
-    rates, states = np.array([[alpha, beta, phi, 0, gamma, 0, 0]]), np.eye(1, 8)
+    rates, states = np.array([[alpha, beta, phi, 0, gamma, 0, 0]]), np.eye(1, 10)
     model = Smoothing([4, 1], rates, states, np.ones(1)).advanced(y[None], np.array([-1]))[0]
     ahead = np.arange(1, 5)
     expected = level + np.cumsum(phi**ahead) * trend + seasons

@@ -1,7 +1,7 @@
 """A linear autoregression of each series' changes, which borrows its coefficients from the rest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -43,6 +43,12 @@ class Autoregression:
         persistence = fitted[:, :-2].sum(axis=1, keepdims=True)
         fitted[:, :-2] /= np.maximum(persistence / _MOST_PERSISTENCE, 1)
         return cls(lags, fitted)
+
+    def as_walks(self, chosen: np.ndarray) -> Self:
+        """Return the model in which the masked series neither return to a mean nor drift."""
+        coefficients = self.coefficients.copy()
+        coefficients[chosen, -2:] = 0
+        return replace(self, coefficients=coefficients)
 
     def predict(self, recent: np.ndarray, series: np.ndarray, ahead: np.ndarray) -> np.ndarray:
         chosen, places = np.unique(series, return_inverse=True)

@@ -79,7 +79,7 @@ class Ensemble:
         adjusted = rows.with_target(left).panel(n_series)
         drifts = find_drifts(adjusted)
         forms = [Smoothing.of(adjusted, periods, k * drifts, trend) for k, trend in _FORMS.values()]
-        smoothings, filled = _advanced(forms, adjusted, np.full(n_series, -1))
+        smoothings, filled = _advanced(forms, adjusted, np.full(n_series, -1), jumps=False)
         filled, ends = _backfilled(filled), lengths_of(values)
         given = (
             rows.with_target(left),
@@ -110,18 +110,19 @@ class Ensemble:
 
     def advanced(self, rows: Observations) -> Self:
         """Return the ensemble after rows that follow their series' latest. It learns no rate."""
-        values = rows.since(self.latest)
-        scale, ends = self.scale.with_first_values(values, self.latest < 0), lengths_of(values)
+        values, is_new = rows.since(self.latest), self.latest < 0
+        scale, ends = self.scale.with_first_values(values, is_new), lengths_of(values)
         left = rows.with_target(scale.apply(rows.y, rows.series) - self.steady(rows))
-        smoothings, filled = _advanced(self.smoothings, left.since(self.latest), self.latest)
+        smoothings, filled = _advanced(self.smoothings, left.since(self.latest), self.latest, True)
         recent, latest = _backfilled(slid(self.recent, filled, ends)), self.latest + ends
-        return replace(self, scale=scale, smoothings=smoothings, recent=recent, latest=latest)
+        lost_mean = (smoothings[0].jumped & (self.autoregression.coefficients[:, -1] < 0)) | is_new
+        moved = replace(self, scale=scale, smoothings=smoothings, recent=recent, latest=latest)
+        return replace(moved, autoregression=self.autoregression.as_walks(lost_mean))
 
     def with_new_series(self, count: int) -> Self:
         """Return the ensemble with more series, which have typical rates and no level as yet."""
         wider, old = _with_typical_series(self, count), len(self.latest)
         wider.latest[old:], wider.recent[old:] = -1, np.nan
-        wider.autoregression.coefficients[old:, -2:] = 0
         for own in wider.smoothings:
             own.states[old:], own.states[old:, 0] = 0, np.nan
         return wider
@@ -204,10 +205,10 @@ def _spikes(values: np.ndarray, period: int) -> np.ndarray:
 
 
 def _advanced(
-    smoothings: Sequence[Smoothing], values: np.ndarray, latest: np.ndarray
+    smoothings: Sequence[Smoothing], values: np.ndarray, latest: np.ndarray, jumps: bool
 ) -> tuple[list[Smoothing], np.ndarray]:
     """Return the smoothings after some values, and the values with the first one's in the gaps."""
-    pairs = [own.advanced(values, latest) for own in smoothings]
+    pairs = [own.advanced(values, latest, jumps) for own in smoothings]
     return [own for own, _ in pairs], pairs[0][1]
 
 

@@ -23,7 +23,7 @@ from steadfit.core.compute.compiling import inner, kernel
 
 # The columns of the rates, and the first columns of a state, after which its seasons follow.
 _ALPHA, _BETA, _PHI, _RHO, _GAMMA, _SECOND_GAMMA, _DRIFT = range(7)
-_LEVEL, _TREND, _TRANSIENT, _SEASONS = range(4)
+_LEVEL, _TREND, _TRANSIENT, _ERROR, _JUMPED, _SEASONS = range(6)
 # The search moves in a unit cube. These give each rate's range, its start, and what it costs in
 # deviance to take it to the top, which keeps a short series from using what it cannot show.
 _LOWEST = np.array([0.0, 0.0, 0.8, 0.0, 0.0, 0.0])
@@ -32,6 +32,8 @@ _START = np.array([0.6, 0.2, 0.8, 0.3, 0.3, 0.3])
 _COSTS = np.array([0.0, 3.0, 0.0, 6.0, 2.0, 2.0])
 _ALPHA_PRIOR = 4.0
 _FIRST_STEP, _LAST_STEP = 0.2, 0.01
+# After the fit, two errors in a row of so many SDs, and of one sign, are a jump in the level.
+_JUMP = 4.0
 # In a slope, the last step counts e to this power times as much as the first.
 _RECENCY = 4.0
 # The usual variance of a slope about a line is so many times too small if the series is a walk.
@@ -86,12 +88,22 @@ class Smoothing:
         """The variance of the part of each series' errors that does not stay in its level."""
         return np.asarray((1 - self.rates[:, _ALPHA]) * self.errors**2)
 
-    def advanced(self, values: np.ndarray, latest: np.ndarray) -> tuple[Self, np.ndarray]:
+    @property
+    def jumped(self) -> np.ndarray:
+        """A mask of the series whose level has jumped since the fit."""
+        return np.asarray(self.states[:, _JUMPED] > 0)
+
+    def advanced(
+        self, values: np.ndarray, latest: np.ndarray, jumps: bool = False
+    ) -> tuple[Self, np.ndarray]:
         """Return the states after the values that follow the steps `latest`, and those values
-        with their gaps forecast."""
+        with their gaps forecast. Rates that suit a steady past need `jumps` to follow a break."""
         states, filled = self.states.copy(), values.copy()
-        checked_array(filled, (len(states), None))
-        _advance(filled, self.rates, states, *self.periods, latest + 1, lengths_of(values))
+        limits = checked_array(self.errors, (len(states),)) * (_JUMP if jumps else np.inf)
+        spans = np.column_stack(
+            [latest + 1, lengths_of(checked_array(filled, (len(states), None)))]
+        )
+        _advance(filled, self.rates, states, *self.periods, spans, limits)
         return replace(self, states=states), filled
 
     def predict(self, series: np.ndarray, steps: np.ndarray, ahead: np.ndarray) -> np.ndarray:
@@ -152,8 +164,11 @@ def _slopes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @inner
-def _filter(values: Any, rates: Any, state: Any, m: int, n: int, start: int, fill: bool) -> float:
-    """Run one series' state through its values, and return the sum of squared one-step errors."""
+def _filter(values: Any, rates: Any, state: Any, m: int, n: int, start: int, limit: float) -> float:
+    """Run one series' state through its values, and return the sum of squared one-step errors.
+
+    Unless the `limit` for a jump is NaN, as it is in a search, gaps are filled with forecasts.
+    """
     alpha, beta, phi, rho = rates[_ALPHA], rates[_BETA], rates[_PHI], rates[_RHO]
     level, trend, transient = state[_LEVEL], state[_TREND], state[_TRANSIENT]
     first, second, total = _SEASONS + start % m, _SEASONS + m + start % n, 0.0
@@ -162,13 +177,16 @@ def _filter(values: Any, rates: Any, state: Any, m: int, n: int, start: int, fil
         level += trend + rates[_DRIFT]
         predicted = level + transient + state[first] + state[second]
         if np.isnan(values[t]):
-            if fill:
+            if not np.isnan(limit):
                 values[t] = predicted
         elif np.isnan(level):
             level = _first_level(values[t:], alpha, rates[_DRIFT])
         else:
             error = values[t] - predicted
             total += error * error
+            if min(abs(error), abs(state[_ERROR])) > limit and error * state[_ERROR] > 0:
+                level, transient, error, state[_JUMPED] = level + transient + error, 0.0, 0.0, 1.0
+            state[_ERROR] = error
             level, trend = level + alpha * error, trend + beta * error
             transient += (1 - alpha) * error
             state[first] += rates[_GAMMA] * error
@@ -205,7 +223,7 @@ def _deviance(point: Any, values: Any, rates: Any, state: Any, m: int, n: int) -
         rates[k] *= 1 - rates[_ALPHA]
     for k in range(len(state)):
         state[k] = np.nan if k == _LEVEL else 0.0
-    return penalty, _filter(values, rates, state, m, n, 0, False)
+    return penalty, _filter(values, rates, state, m, n, 0, np.nan)
 
 
 @kernel
@@ -235,6 +253,7 @@ def _fit(values: Any, rates: Any, states: Any, m: int, n: int, is_free: Any, sum
 
 
 @kernel
-def _advance(values: Any, rates: Any, states: Any, m: int, n: int, starts: Any, ends: Any) -> None:
+def _advance(values: Any, rates: Any, states: Any, m: int, n: int, spans: Any, limits: Any) -> None:
+    """Filter each series, whose span is the step of its first value and its number of values."""
     for s in range(len(values)):
-        _filter(values[s, : ends[s]], rates[s], states[s], m, n, starts[s], True)
+        _filter(values[s, : spans[s, 1]], rates[s], states[s], m, n, spans[s, 0], limits[s])
