@@ -82,7 +82,7 @@ class Population:
         params = np.where(own, np.median(at_fit.params, axis=0), roles.params(modes.mean))
         root = roles.slopes(params)[:, None] * root[0] * np.sqrt(fit.variance)
         covariance = design @ modes.variance_ratios @ design.T * fit.variance
-        between = np.where(own, at_fit.params.std(axis=0), np.sqrt(np.diag(covariance)))
+        between = np.where(own, at_fit.params.std(axis=0), np.sqrt(np.diag(covariance).clip(0)))
         count, n_rows = len(at_fit.params), at_fit.problem.batch.n_rows
         within = max(n_rows - count * modes.scale.shape[1], count - 1)
         dof = np.where(between > 0, count - 1.0, within)

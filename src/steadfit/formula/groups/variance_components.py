@@ -5,8 +5,8 @@ import numpy as np
 from steadfit.core.types import Array
 from steadfit.formula.solvers.least_squares import covariance_roots
 
-_MOST_GROWTH = 11  # A variance that is not zero grows by at most this factor in one step.
-_RIDGE = 1e-9  # This keeps the information positive definite where two effects act alike.
+_MOST_GROWTH = 10  # A step adds at most so many times the variance of one group's estimate.
+_RIDGE = 1e-13  # This keeps the information positive definite where two effects act alike.
 _PROJECTIONS, _SETTLED = 200, 1e-6
 
 
@@ -19,14 +19,14 @@ def congruent(matrices: Array, basis: Array) -> Array:
 
 def square_root(covariance: Array) -> Array:
     """Return L with L·Lᵀ the covariance, which may be singular, and of any mixture of units."""
-    spreads = np.sqrt(np.diag(covariance))
+    spreads = np.sqrt(np.diag(covariance).clip(0))
     values, vectors = np.linalg.eigh(correlations(covariance))
     return np.asarray(spreads[:, None] * vectors * np.sqrt(np.maximum(values, 0)))
 
 
 def correlations(covariance: Array) -> Array:
     """Return the correlation matrix. An effect that has no spread is correlated with no other."""
-    spreads = np.sqrt(np.diag(covariance))
+    spreads = np.sqrt(np.diag(covariance).clip(0))
     spreads = np.where(spreads > 0, spreads, 1)
     found = np.clip(covariance / spreads / spreads[:, None], -1, 1)
     return np.where(np.eye(len(found), dtype=bool), 1.0, found)
@@ -45,19 +45,19 @@ def scoring_step(
     pattern = np.ones((size, size)) if is_correlated else np.eye(size)
     total = information.sum(axis=0) * (pattern + _RIDGE * np.eye(size))
     unit = np.nan_to_num(covariance_roots(total[None])[0][0])
-    current, slope = unit.T @ total @ ratios @ total @ unit, unit.T @ gradient @ unit * pattern
+    inverse = unit.T @ total
+    current, slope = inverse @ ratios @ inverse.T, unit.T @ gradient @ unit * pattern
     each = congruent(information, unit).reshape(-1, size**2)
     fisher = (each.T @ each).reshape((size,) * 4).swapaxes(1, 2).reshape(size**2, -1)
     fisher -= np.outer(each.sum(axis=0), each.sum(axis=0)) / n_rows
     fisher *= np.outer(pattern, pattern)
     if not np.isfinite(fisher + slope.ravel()).all():
         return 0 * ratios, np.inf
-    target = unit @ _least_in_cone(current, slope, fisher) @ unit.T * pattern
-    before, after = np.diag(ratios), np.diag(target)
-    is_leap = (before > 0) & (after > _MOST_GROWTH * before)
-    shrink = np.sqrt(np.where(is_leap, _MOST_GROWTH * before / after, 1))
-    step = target * shrink * shrink[:, None] - ratios
-    return step, abs(float((step * gradient).sum())) / 2
+    step = _least_in_cone(current, slope, fisher) - current
+    # In these units, the number of groups is the variance of one group's estimate.
+    step /= max(1, np.linalg.eigvalsh(step).max() / (_MOST_GROWTH * len(information)))
+    target = unit @ (current + step) @ unit.T * pattern
+    return target - ratios, abs(float((step * slope).sum())) / 2
 
 
 def _least_in_cone(current: Array, slope: Array, hessian: Array) -> Array:
