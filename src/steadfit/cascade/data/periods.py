@@ -164,7 +164,7 @@ def _are_days_of_months(labels: list[re.Match[str]]) -> bool:
         return False
     numbers, months = (np.array([own[name] for own in labels]) for name in ("year", "part"))
     changes = [np.count_nonzero(own[1:] != own[:-1]) for own in (numbers, months)]
-    return changes[0] > changes[1] and max(map(int, numbers)) <= 31
+    return bool(changes[0] > changes[1]) and max(map(int, numbers)) <= 31
 
 
 def _century(labels: list[re.Match[str]]) -> int:

@@ -19,7 +19,7 @@ _LEAST_ON_GRID, _LEAST_SINGLE_STEPS = 0.95, 0.25
 _CLOSED_SHARE = 0.1
 # So many weeks or days must be seen before a missing weekday or hour counts as closed.
 _LEAST_CYCLES = 3
-_NAMES = {
+_NAMES: dict[str, dict[float, str]] = {
     "second": {1: "second", 60: "minute", _HOUR: "hour", _DAY: "day", _WEEK: "week"},
     "month": {1: "month", 3: "quarter", 12: "year"},
     "year": {1 / 12: "month", 1 / 4: "quarter", 1: "year"},
@@ -149,8 +149,8 @@ def find_calendar(column: pd.Series) -> Calendar | None:
         utc = replace(local, in_utc=True)
         found = _clock_grid(utc, _distinct(utc._positions(column)))
         # Days and opening hours follow the local clock, and unbroken hours follow UTC.
-        unbroken = found and found.stride <= _HOUR and found.cycle == 1
-        grids.insert(0 if unbroken and (grids[1] or found).cycle == 1 else 2, found)
+        unbroken = all(grid.cycle == 1 for grid in filter(None, [grids[1], found]))
+        grids.insert(0 if found and found.stride <= _HOUR and unbroken else 2, found)
     times = as_dates(column.dropna().drop_duplicates(), order)
     return max(filter(None, grids), key=lambda grid: _exact_share(grid, times), default=None)
 

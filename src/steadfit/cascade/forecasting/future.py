@@ -183,7 +183,7 @@ class Future:
         """Yield warnings of rows that share a step, and of the series that `rows` left out."""
         if self.rows_a_step > _ONE_ROW:
             step, target = self.calendar.step_name, quoted(self.target)
-            message = (
+            message: str = (
                 f"The table has about {number(self.rows_a_step, 2)} rows for each {step}"
                 f"{' of a series' * bool(self.keys)}, so the forecast is of one row's {target}, "
                 f"and not of their total. For totals, sum the rows of each {step} first. If a "
@@ -206,7 +206,7 @@ class Future:
         return rows.assign(**{self.time: self.calendar.times(rows[self.time]).array})
 
     def to_state(self) -> State:
-        state = dict(vars(self), rules=[asdict(rule) for rule in self.rules])
+        state: State = dict(vars(self), rules=[asdict(rule) for rule in self.rules])
         for name in ("series", "planned"):
             state[name] = {key: column.to_numpy() for key, column in state[name].items()}
         return state | {"calendar": self.calendar.to_state(), "spelling": asdict(self.spelling)}
@@ -216,7 +216,8 @@ class Future:
         parts: State = {name: pd.DataFrame(state[name]) for name in ("series", "planned")}
         parts["rules"] = [TimeRule(**rule) for rule in state["rules"]]
         parts["calendar"] = Calendar.from_state(state["calendar"])
-        return cls(**state | parts | {"spelling": Spelling(**state["spelling"])})
+        parts["spelling"] = Spelling(**state["spelling"])
+        return cls(**state | parts)
 
 
 def series_names(rows: pd.DataFrame, keys: Sequence[str]) -> list[str]:

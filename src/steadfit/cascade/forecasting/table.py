@@ -10,7 +10,7 @@ from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.cells import labels
 from steadfit.core.findings import Finding, note
 from steadfit.core.messages import setting
-from steadfit.core.summary import Facts, Grid, Summary
+from steadfit.core.summary import Facts, Grid, Section, Summary
 from steadfit.core.text import counted
 
 # More rows on a page would push the plot out of sight.
@@ -55,7 +55,7 @@ class ForecastTable:
         }
         facts = Facts("Columns filled in", {how: ", ".join(n) for how, n in filled.items() if n})
         data = {**own, "rows": table.to_dict("records")}
-        sections = [grid, *([facts] if facts.items else []), *own.sections]
+        sections: list[Section] = [grid, *([facts] if facts.items else []), *own.sections]
         findings = [*own.findings, *self.findings]
         if (reach := own.get("forecast", {}).get("reach", self.horizon)) < self.horizon:
             tested = counted(reach, known.calendar.step_name)
