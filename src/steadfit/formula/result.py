@@ -147,12 +147,12 @@ class FormulaFit:
         With `profiled`, they are profile-likelihood intervals where there are any. The others are
         Wald intervals.
         """
+        # A quantity that holds the noise's scale, as B10 does, has no profile.
+        if node.varies and is_positive(node):
+            return self.fits.life_interval(self.spec.curve, node, level)
         found = self.fits.estimates(self.spec.curve, node)
         logarithmic = node in doses(self.spec) and (profiled or node.op != "parameter")
-        # A quantity that holds the noise's scale, as B10 does, has no profile.
-        ends = self.fits.wald_interval(
-            found, level, is_positive(node) if node.varies else logarithmic
-        )
+        ends = self.fits.wald_interval(found, level, logarithmic)
         if node.varies or not profiled:
             return ends
         if (known := found.stderr > 0).any():

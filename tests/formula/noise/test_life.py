@@ -146,6 +146,16 @@ def test_a_factor_that_spans_decades_has_the_interval_of_its_logarithm():
     assert fit.intervals()["b"] == pytest.approx(plain["b"], 1e-3)
 
 
+def test_a_few_lognormal_lives_have_nearly_the_exact_intervals():
+    logs = NORMAL[:8]
+    fit = FormulaRegressor("hours = m", loss="lognormal").fit(pd.DataFrame({"hours": np.exp(logs)}))
+    sd, tails = logs.std(ddof=1), [0.975, 0.025]
+    assert fit.derived_["sigma"][2:] == pytest.approx(sd * np.sqrt(7 / stats.chi2.ppf(tails, 7)))
+    tolerance = stats.nct.ppf(tails, 7, stats.norm.ppf(0.9) * 8**0.5) / 8**0.5
+    ends = np.log(fit.derived_["B10"][2:])
+    assert ends == pytest.approx(logs.mean() - sd * tolerance, abs=0.3 * sd)
+
+
 def test_the_prediction_band_is_that_of_the_lives():
     lives = 50 * np.random.default_rng(0).weibull(1.5, 3000)
     fit = FormulaRegressor("hours = scale", loss="weibull").fit(pd.DataFrame({"hours": lives}))

@@ -91,8 +91,9 @@ class Prediction:
         quality, z = self.fits.quality, self.spec.loss.distribution.quantile(special.ndtri(share))
         z = z / self._of_rows(quality.usual_weight)
         error = self.fits.with_scale_error(error, with_scale, z, self.groups)
-        reach = self._of_rows(self.fits.uncertainty.quantile(level)) * error
-        return np.exp(fitted + z * self._of_rows(quality.noise) + np.outer([0, -1, 1], reach))
+        factors = self.fits.life_factors([error, with_scale, z], self.groups, level)
+        life = np.exp(fitted + z * self._of_rows(quality.noise))
+        return np.vstack([life, life * factors])
 
     def beyond_range(self) -> dict[str, Array]:
         """Return for each column the rows outside the range that their group was fitted on."""

@@ -106,6 +106,36 @@ class Fits:
         return np.sqrt(stderr**2 + 2 * slope * covariance + slope**2 * variance)
 
     @np.errstate(all="ignore")
+    def life_interval(self, curve: Curve, node: Node, level: float) -> Array:
+        """Return the intervals (groups, 2) of a positive quantity that holds the noise's scale."""
+        value, stderr, slopes = self.estimates(curve, node)
+        scale = {NOISE_SCALE.name: self.quality.noise}
+        slope = evaluate(gradient(node, [NOISE_SCALE])[0], curve.by_name(self.params), scale)
+        parts = stderr, np.vecdot(slopes, self.scale_covariance[:, :-1]), slope
+        of_log = [part / value for part in parts]
+        return (value * self.life_factors(of_log, slice(None), level, not node.parameters)).T
+
+    def life_factors(
+        self, of_log: list[Array], groups: Array | slice, level: float, is_shape: bool = False
+    ) -> Array:
+        """Return the factors (2, n) that turn a life or a shape into the ends of its interval.
+
+        `of_log` holds its logarithm's whole error, and then the `covariance` and `slope` of
+        `with_scale_error`. The scale has a χ² interval, as it is skewed and too small with few
+        failures. That is joined to the error at a known scale, as in Zou and Donner (2008).
+        """
+        (error, covariance, slope), variance = of_log, self.scale_covariance[:, -1]
+        slope = slope * self.quality.noise[groups] + covariance / variance[groups]
+        dof, spent = self.uncertainty.dof, self.quality.n_rows - self.quality.residual_dof
+        size, kept = 1 / (2 * variance), dof / (dof + spent)
+        tails = np.array([[1 - level], [1 + level]]) / 2
+        ratios = np.sqrt(size / special.chdtri(size * kept, tails))[:, groups]
+        moves = np.sort(slope * (np.log(ratios) if is_shape else ratios - 1), axis=0)
+        rest = np.sqrt(np.maximum(error**2 - slope**2 * variance[groups], 0) / kept[groups])
+        reach = np.hypot(moves, self.uncertainty.quantile(level)[groups] * rest)
+        return np.exp(reach * [[-1], [1]])
+
+    @np.errstate(all="ignore")
     def wald_interval(self, found: Estimates, level: float, logarithmic: bool = False) -> Array:
         """Return the Wald interval value ± t·stderr, (groups, 2), on a linear or a log scale."""
         half = np.where(found.stderr == 0, 0, self.uncertainty.quantile(level) * found.stderr)
