@@ -156,10 +156,13 @@ def _test(first: _Scored, second: _Scored) -> NestedTest | str:
         or large.spec.priors
     ):
         return "different noise or priors"
+    if loss.is_plain or loss.is_known:  # Groups that each have their own noise are pooled.
+        dofs = [np.nansum(one.fits.quality.residual_dof) for one in (small, large)]
+        df = df if adds_drift or _is_population(large) else round(dofs[0] - dofs[1])
     added = _added_effects(small, large)
-    if df == 0 or added is None or (held := restrictions(small, large)) is None:
+    if df <= 0 or added is None or (held := restrictions(small, large)) is None:
         return "not nested"
-    if loss.is_robust and not (isinstance(large, GroupedFit) and large.population):
+    if loss.is_robust and not _is_population(large):
         is_single = not (isinstance(large, GroupedFit) or adds_drift)
         return wald_test(large.fits, *held) if is_single else "none for this robust loss"
     if (rise := smaller.deviance - larger.deviance) < -_CONVERGED:
@@ -167,12 +170,13 @@ def _test(first: _Scored, second: _Scored) -> NestedTest | str:
     if added:  # A variance is tested at its bound of zero (Stram and Lee, 1994).
         test, fewer = NestedTest.of(rise, df), NestedTest.of(rise, df - 1).p if df > 1 else 0
         return test._replace(p=(test.p + fewer) / 2 if rise > _CONVERGED else 1.0)
-    if adds_drift or (isinstance(large, GroupedFit) and large.population):
+    if adds_drift or _is_population(large):
         return NestedTest.of(rise, df)
-    # Groups that each have their own noise are pooled for an F-test.
-    gained = np.nansum(small.fits.quality.residual_dof) - np.nansum(large.fits.quality.residual_dof)
-    df = round(gained) if loss.is_plain or loss.is_known else df
     return nested_test(large.spec, small.fits, large.fits, held.contrasts, df)
+
+
+def _is_population(fit: FormulaFit) -> bool:
+    return isinstance(fit, GroupedFit) and fit.population is not None
 
 
 def _noise_model(fit: FormulaFit, without_drift: bool = False) -> tuple[Any, ...]:
@@ -200,6 +204,7 @@ def _added_effects(smaller: FormulaFit, larger: FormulaFit) -> int | None:
         return len(larger.between)
     is_alike = all((f"log({n})" in small) == (f"log({n})" in large) for n in smaller.between)
     is_alike &= not smaller.roles.own.any() and larger.is_correlated >= smaller.is_correlated
+    is_alike &= not small or {*smaller.keys.by} == {*larger.keys.by}
     return len(larger.between) - len(smaller.between) if is_alike else None
 
 

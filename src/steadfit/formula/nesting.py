@@ -39,6 +39,9 @@ def restrictions(smaller: FormulaFit, larger: FormulaFit) -> Restrictions | None
         return None
     if not {*smaller.spec.curve.columns} <= {*larger.spec.curve.columns, *_by(larger)}:
         return None
+    first, second = _spans(smaller), _spans(larger)
+    if any(first[name] != second[name] for name in first.keys() & second.keys()):
+        return None  # A column was changed between the fits, and kept its name.
     try:
         with np.errstate(all="ignore"):
             return _restrictions(smaller, larger)
@@ -112,6 +115,14 @@ def _batch(fit: FormulaFit, frame: pd.DataFrame) -> Batch:
     count = len(fit.spec.each)
     rows = Batch.at(np.tile(fit.spec.inputs(frame).T, count))
     return replace(rows, responses=np.arange(count * 1.0).repeat(len(frame)) if count > 1 else None)
+
+
+def _spans(fit: FormulaFit) -> dict[str, set[float]]:
+    """Return the least and the greatest fitted value of each column that is not a treatment."""
+    ranges = fit.fits.ranges[fit.fits.fitted].transpose(1, 2, 0)
+    pairs = zip(fit.spec.curve.columns, ranges, strict=True)
+    variables = () if fit.spec.equation.processes else fit.spec.equation.variables
+    return {name: {low.min(), high.max()} for name, (low, high) in pairs if name in variables}
 
 
 def _by(fit: FormulaFit) -> list[str]:
