@@ -59,7 +59,15 @@ def decays(rates, seed=0, times=(0, 0.5, 1, 1.5, 2, 3, 4, 6)):
 
 
 @pytest.mark.parametrize(
-    "levels", [("A", "B; 10% = (x) #"), (2.5, -10), (True, False), ("007", "7"), ("a]", "it's")]
+    "levels",
+    [
+        ("A", "B; 10% = (x) #"),
+        (2.5, -10),
+        (True, False),
+        ("007", "7"),
+        ("1.1", "1.10"),
+        ("a]", "it's"),
+    ],
 )
 def test_levels_of_any_kind_give_the_fit_of_an_indicator_column(levels):
     rows = decays(dict(zip(levels, (0.4, 0.9), strict=True)))
@@ -129,13 +137,58 @@ def test_each_level_is_a_run_of_the_rate_equations(by):
     )
 
 
-def test_levels_that_follow_each_other_switch_within_a_run():
-    t = np.arange(20.0)
-    y = 5 * np.exp(-0.05 * np.minimum(t, 10) - 0.3 * np.maximum(t - 10, 0))
-    rows = pd.DataFrame({"t": t, "lamp": np.where(t < 10, "off", "on"), "y": y})
-    model = FormulaRegressor("dy/dt = -k[lamp]*y").fit(rows)
+@pytest.mark.parametrize(
+    ("t", "is_on", "is_read"),
+    [
+        (range(20), [0] * 10 + [1] * 10, 1),
+        (range(20), [0, 0, 1, 1] * 5, 1),
+        (range(12), [0] * 5 + [1] * 2 + [0] * 5, [1] * 5 + [0] * 2 + [1] * 5),
+    ],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_levels_that_follow_each_other_switch_within_a_run(t, is_on, is_read, order):
+    y = 5 * np.exp(-np.append(0, np.cumsum(np.where(is_on, 0.3, 0.05)[:-1] * np.diff(t))))
+    rows = pd.DataFrame(
+        {"t": t, "lamp": np.where(is_on, "on", "off"), "y": np.where(is_read, y, None)}
+    )
+    model = FormulaRegressor("dy/dt = -k[lamp]*y").fit(rows[::order])
     assert model.params_ == pytest.approx({"k[off]": 0.05, "k[on]": 0.3, "y0": 5}, rel=1e-5)
     assert "level_switches" in [finding.code for finding in model.findings_]
+
+
+def test_phases_that_share_the_time_of_their_switch_are_not_taken_for_runs():
+    rows = pd.concat([decays({"off": 0.1}), decays({"on": 0.3}, times=(6, 7, 8))])
+    with pytest.raises(SteadfitError, match="two values where 't' is 6"):
+        FormulaRegressor("dy/dt = -k[drug]*y").fit(rows)
+
+
+@pytest.mark.parametrize("times", [(0.2, 0.3, 0.4, 2.1, 2.2, 2.3, 2.4), (7, 8, 9)])
+def test_experiments_at_other_times_are_separate_runs(times):
+    rows = pd.concat([decays({"A": 0.9}), decays({"B": 0.1}, times=times)])
+    model = FormulaRegressor(text := "dy/dt = -k[drug]*y").fit(rows)
+    closed = FormulaRegressor("y = y0*exp(-k[drug]*t)").fit(rows)
+    assert model.params_ == pytest.approx(closed.params_, rel=1e-4)
+    assert "level_runs" in [finding.code for finding in model.findings_]
+    told = FormulaRegressor(text + "; interpolation(drug) = previous").fit(rows)
+    assert told.loglik_ < model.loglik_ - 10
+
+
+def test_a_placebo_gets_no_other_levels_dose():
+    rows = decays({"active": 0.4, "placebo": 0.4})
+    is_active = rows["drug"] == "active"
+    rows["y"] -= 5 * np.exp(-0.4 * rows["t"]) * ~is_active
+    rows["dose"] = 5.0 * (is_active & (rows["t"] == 0))
+    model = FormulaRegressor("dA/dt = -k*A; A(0) = 0; A += dose; y = base[drug] + A").fit(rows)
+    assert model.params_ == pytest.approx(
+        {"k": 0.4, "base[active]": 0, "base[placebo]": 0}, abs=0.06
+    )
+
+
+def test_the_runs_of_many_groups_keep_their_own_inputs():
+    rows = pd.concat(decays({"A": 0.4, "B": 0.8}, n).assign(id=n) for n in range(66))
+    rows["u"] = np.where(rows["t"] == 0, 1.0, np.nan)
+    model = fit_groups("dy/dt = -k[drug]*u*y; y(0) = 5", rows, "id")
+    np.testing.assert_allclose(model.table["k[B]"], np.full(66, 0.8), atol=0.06)
 
 
 def test_a_level_that_first_comes_late_in_a_stream_is_fitted():
@@ -169,9 +222,16 @@ def test_a_fit_by_groups_tests_each_shared_parameter_by_itself(alba):
     assert "b (p = 0.0095)" in model.summary().answer
 
 
-def test_a_level_with_no_reading_has_no_parameter_and_no_prediction():
+@pytest.mark.parametrize("how", ["empty", "weight", "leave_out", "fit_range"])
+def test_a_level_with_no_reading_has_no_parameter_and_no_prediction(how):
     rows = decays({"A": 0.4, "B": 0.9})
-    model = FormulaRegressor("y = a*exp(-k[drug]*t)").fit(rows.assign(y=rows["y"][:8]))
+    rows.loc[8:, "t"] += 10
+    settings = {"leave_out": ['drug == "B"'], "fit_range": {"t": (0, 7)}}
+    model = FormulaRegressor(
+        "y = a*exp(-k[drug]*t)", **{n: v for n, v in settings.items() if n == how}
+    )
+    weights = 1.0 * (rows.index < 8) if how == "weight" else None
+    model.fit(rows.assign(y=rows["y"][:8]) if how == "empty" else rows, sample_weight=weights)
     assert list(model.params_) == ["a", "k[A]"]
     with pytest.warns(UserWarning, match="8 rows have no prediction"):
         assert np.isnan(model.predict(rows)).tolist() == [False] * 8 + [True] * 8

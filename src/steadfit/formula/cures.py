@@ -4,8 +4,13 @@ A missing term is only suggested, as the formula is the user's own.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
+import numpy as np
+
+from steadfit.core.budget import OutOfTime
+from steadfit.core.errors import SteadfitError
 from steadfit.formula.attempt import Attempt, deviance_of, solve, solve_again
 from steadfit.formula.checks.context import Flag
 from steadfit.formula.checks.convergence import fit_budget
@@ -24,12 +29,28 @@ from steadfit.formula.inference.screening import FEW_ROWS
 from steadfit.formula.noise.values import NoiseValues
 from steadfit.formula.problem.events import ASSUMED_WEIBULL, FOUND_LOGNORMAL
 from steadfit.formula.problem.inputs import FitInputs
+from steadfit.formula.problem.levels import layout_findings
 from steadfit.formula.problem.roles import ParameterRoles
+from steadfit.formula.problem.specify import specify
 
 
-def solve_with_interpolations(
-    inputs: FitInputs, roles: ParameterRoles | None, seed: int
-) -> Attempt:
+def solve_with_layouts(inputs: FitInputs, roles: ParameterRoles | None, seed: int) -> Attempt:
+    """Fit with the levels as runs or as phases, as their times suggest or fit clearly better."""
+    best, spec = _with_interpolations(inputs, roles, seed), inputs.spec
+    for equation in inputs.other_layouts:
+        with suppress(SteadfitError, OutOfTime):
+            own = specify(equation, spec.observed, spec.settings, spec.noise.weight)
+            other = _with_interpolations(inputs._replace(spec=own), roles, seed)
+            gain = deviance_of(best.solution) - deviance_of(other.solution)
+            if np.array_equal(other.rows.sizes, best.rows.sizes) and is_clear_gain(
+                gain, other.found
+            ):
+                best = other
+    notes = layout_findings(best.spec.equation, [spec.equation, *inputs.other_layouts])
+    return best._replace(inputs=best.inputs._replace(findings=[*best.inputs.findings, *notes]))
+
+
+def _with_interpolations(inputs: FitInputs, roles: ParameterRoles | None, seed: int) -> Attempt:
     """Fit with each input read as its shape suggests, unless another way fits clearly better."""
     methods = interpolations_by_shape(inputs)
     best = solve(with_interpolations(inputs, methods), roles, seed)

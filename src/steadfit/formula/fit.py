@@ -21,7 +21,7 @@ from steadfit.formula.checks.context import Flag
 from steadfit.formula.checks.convergence import check_time_limit, fit_budget
 from steadfit.formula.checks.goodness_of_fit import outlier_findings
 from steadfit.formula.checks.misspelling import EULERS_NUMBER, check_names, is_eulers_number
-from steadfit.formula.cures import solve_with_interpolations, with_faults_cured
+from steadfit.formula.cures import solve_with_layouts, with_faults_cured
 from steadfit.formula.grouped_result import GroupedFit
 from steadfit.formula.groups.findings import locate_finding, warned_groups
 from steadfit.formula.groups.separate import Solution
@@ -43,7 +43,7 @@ def fit_formula(inputs: FitInputs) -> tuple[FormulaFit, list[Finding], Array]:
     seed = seed_of(inputs.spec.settings.random_state)
     roles = assign_roles(inputs.spec) if inputs.by else None
     try:
-        attempt = solve_with_interpolations(inputs, roles, seed)
+        attempt = solve_with_layouts(inputs, roles, seed)
     except SteadfitError as error:
         # Only a stream's first rows were searched for limits, and a later reading may be one.
         is_reading = error.cell is not None and error.cell.column == inputs.spec.observed

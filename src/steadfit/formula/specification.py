@@ -253,9 +253,8 @@ class Specification:
         for one in self.equation.treatments:
             if one.has_own_runs:
                 levels = one.positions(frame[one.column])
-                groups = np.where(
-                    np.minimum(groups, levels) < 0, -1, groups * len(one.levels) + levels
-                )
+                runs = groups.astype(np.intp) * len(one.levels) + levels  # They may be narrow.
+                groups = np.where(np.minimum(groups, levels) < 0, -1, runs)
         return groups
 
     def matrix(self, frame: pd.DataFrame, names: Sequence[str]) -> Array:
@@ -284,10 +283,7 @@ class Specification:
 
     def in_range(self, frame: pd.DataFrame) -> Array:
         """Return which rows lie within the setting `fit_range`."""
-        inside = np.ones(len(frame), bool)
-        for name, (low, high) in (self.settings.fit_range or {}).items():
-            inside &= ~((numbers(frame[name]) < low) | (numbers(frame[name]) > high))
-        return inside
+        return within(frame, self.settings.fit_range or {})
 
     def prepare(self, frame: pd.DataFrame, by_position: bool = False) -> Observations:
         """Return the rows that can be fitted, as arrays of inputs, readings and weights.
@@ -459,6 +455,14 @@ def known_parameters(
     levels = [n for n in (*equation.parameters, *others) if n.startswith(f"{name}[")]
     is_plain = levels and name not in (*equation.parameters, *others)
     return levels if is_plain else [known_parameter(name, equation, source, others)]
+
+
+def within(frame: pd.DataFrame, ranges: Mapping[str, Sequence[float]]) -> Array:
+    """Return which rows have no value outside these ranges of some columns."""
+    inside = np.ones(len(frame), bool)
+    for name, (low, high) in ranges.items():
+        inside &= ~((numbers(frame[name]) < low) | (numbers(frame[name]) > high))
+    return inside
 
 
 def group_name(key: Any) -> str:

@@ -237,6 +237,12 @@ def labels(column: pd.Series) -> pd.Series:
     return pd.Series(texts.take(codes, allow_fill=True), index=column.index, name=column.name)
 
 
+def is_empty(column: pd.Series) -> np.ndarray:
+    """Return which cells are missing, blank or a lone full stop."""
+    blank = column.dtype.kind == "O" and column.astype(str).str.strip().isin(["", "."])
+    return (column.isna() | blank).to_numpy()
+
+
 def distinct_labels(column: pd.Series) -> tuple[np.ndarray, list[str]]:
     """Factorise a column: return each cell's integer code (−1 if empty) and each code's label."""
     _refuse_unsupported_cells(column)

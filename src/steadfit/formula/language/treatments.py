@@ -5,6 +5,7 @@ A treatment is lowered as it is parsed. Its column is read as numbers, a code fo
 """
 
 import ast
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.compute.caching import cached_property
-from steadfit.core.data.cells import distinct_labels, label
+from steadfit.core.data.cells import distinct_labels, is_empty, label
 from steadfit.core.errors import SteadfitError
 from steadfit.core.text import listed, nearest, quoted
 from steadfit.core.types import Array
@@ -33,6 +34,7 @@ _QUOTED = r"`(?:[^`]|``)+`"
 _LEVEL = rf"""\s*(?:"[^"]*"|'[^']*'|{_QUOTED})\s*|[^\]]*"""
 _INDEXED = re.compile(rf"{_QUOTED}|(?P<name>[^\W\d]\w*)\s*\[(?P<level>{_LEVEL})\]")
 _TRUTH = {"true": 1.0, "false": 0.0}
+_MOST_CELLS = 2000  # Each is a quantity with its own interval, and they multiply by treatment.
 
 
 @dataclass(frozen=True)
@@ -55,14 +57,15 @@ class Treatment:
         """Return a column's levels: numbers and categories in order, text as it first appears."""
         if isinstance(cells.dtype, pd.CategoricalDtype):
             cells = cells.drop_duplicates().sort_values()
-        levels = list(dict.fromkeys(filter(None, map(str.strip, distinct_labels(cells)[1]))))
-        if not np.isnan(values := _as_numbers(levels)).any():
-            levels = [levels[i] for i in np.unique(values, return_index=True)[1]]
-        return cls(name, tuple(levels))
+        labels = distinct_labels(cells[~is_empty(cells)])[1]
+        found = cls(name, tuple(dict.fromkeys(map(str.strip, labels))))
+        return cls(name, tuple(found.levels[i] for i in found.codes.argsort()))
 
     @cached_property
     def is_numeric(self) -> bool:
-        return not np.isnan(_as_numbers(self.levels)).any()
+        """Return whether each level is a number of its own, as 1.1 beside 1.10 is not."""
+        values = _as_numbers(self.levels)
+        return len(np.unique(values[np.isfinite(values)])) == len(values)
 
     @cached_property
     def codes(self) -> Array:
@@ -97,9 +100,8 @@ class Treatment:
 
     def require_known(self, cells: pd.Series) -> None:
         """Refuse cells that have a level which the fitted table did not."""
-        other = cells[(self.positions(cells) < 0) & cells.notna().to_numpy()]
-        other = other[~self.is_unfitted(other)]
-        if len(other := other[other.astype(str).str.strip() != ""]):
+        other = cells[self.positions(cells) < 0]
+        if len(other := other[~(self.is_unfitted(other) | is_empty(other))]):
             raise self._no_level(label(other.iloc[0]), other.index)
 
     def choice(self, name: str) -> Node:
@@ -216,6 +218,12 @@ def cells_of(roots: Iterable[Node], treatments: Sequence[Treatment]) -> dict[str
     """
     nodes = set(walk(roots)) if treatments else ()
     read = [one for one in treatments if column(one.column) in nodes]
+    if (count := math.prod(len(one.levels) for one in read)) > _MOST_CELLS:
+        raise SteadfitError(
+            f"A definition, shape or constraint would have a value for each of {count:,} sets of "
+            f"levels of {listed(one.column for one in read)}, and the limit is {_MOST_CELLS:,}. "
+            "Write that part out in the formula itself."
+        )
     cells = {}
     for cell in product(*(zip(one.levels, one.codes, strict=True) for one in read)):
         suffix = f"[{', '.join(level for level, _ in cell)}]" if cell else ""

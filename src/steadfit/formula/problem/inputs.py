@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from numbers import Real
 from os import PathLike
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from steadfit.core.data.cells import kind_of, numbers
+from steadfit.core.data.cells import is_empty, kind_of, numbers
 from steadfit.core.data.censoring import bounds_in, parse_limits
 from steadfit.core.data.columns import find_column, unused_name
 from steadfit.core.data.inputs import open_table, with_role
@@ -21,6 +22,7 @@ from steadfit.core.findings import Finding, note
 from steadfit.core.messages import setting
 from steadfit.core.settings import check_number
 from steadfit.core.text import listed, quoted
+from steadfit.core.types import Array
 from steadfit.formula.checks.misspelling import require_a_column
 from steadfit.formula.curves.python_functions import Signature
 from steadfit.formula.language.equation import Equation, linear_equation, parse_equation
@@ -28,11 +30,11 @@ from steadfit.formula.language.statements import MAX_TEXT
 from steadfit.formula.problem.dose_rows import without_placeholders
 from steadfit.formula.problem.events import resolve_event
 from steadfit.formula.problem.left_out import LeftOut
-from steadfit.formula.problem.levels import read_levels, switch_findings
+from steadfit.formula.problem.levels import read_levels
 from steadfit.formula.problem.proportions import find_proportion
-from steadfit.formula.problem.specify import specify
+from steadfit.formula.problem.specify import fit_ranges, specify
 from steadfit.formula.settings import FormulaSettings, name_list, ordering_column, split_event
-from steadfit.formula.specification import KnownNoise, Specification
+from steadfit.formula.specification import KnownNoise, Specification, within
 
 
 class FitInputs(NamedTuple):
@@ -48,6 +50,8 @@ class FitInputs(NamedTuple):
     findings: Sequence[Finding]
     #: The positions of rows that stay in the table, but whose readings are not to be fitted.
     emptied: Sequence[int]
+    #: The equation as it would be if one treatment's levels were, or were not, separate runs.
+    other_layouts: Sequence[Equation] = ()
 
 
 def read_inputs(settings: FormulaSettings, X: Any, y: Any, sample_weight: Any) -> FitInputs:
@@ -100,10 +104,11 @@ def read_inputs(settings: FormulaSettings, X: Any, y: Any, sample_weight: Any) -
     # Every array must be a column before any row is left out.
     table, x_sigma = _add_sigma(table, settings.x_sigma, "x_sigma")
     findings, entries, emptied = list(_idle_setting_notes(settings)), None, []
+    dropped = []
     if settings.leave_out is not None:
         left_out = LeftOut.of(settings.leave_out, table, formula, None if y is None else observed)
         table, entries = left_out.rest(table), left_out.entries
-        findings += left_out.findings()
+        findings, dropped = findings + left_out.findings(), [left_out.rows]
         emptied = np.flatnonzero(left_out.positions >= 0).tolist() if left_out.emptied else []
     readings = equation.targets if equation and equation.responses else [observed]
     if equation is not None:
@@ -112,12 +117,17 @@ def read_inputs(settings: FormulaSettings, X: Any, y: Any, sample_weight: Any) -
     else:
         equation, notes = _linear_model(table, target, variables, settings.intercept)
         findings += notes
+    layouts = [equation]
     if equation.treatments:
-        treatments = read_levels(table, equation, readings, by)
-        equation = parse_equation(formula, head, None if y is None else target, treatments)
-        findings += switch_findings(equation)
+        is_usable = partial(_is_usable, equation, readings, weight, settings)
+        layouts = [
+            parse_equation(formula, head, None if y is None else target, treatments)
+            for treatments in read_levels(table, equation, by, is_usable, dropped)
+        ]
     if equation.processes:
-        equation = equation.with_anchors(table.head.rename(columns={observed: equation.target}))
+        anchors = table.head.rename(columns={observed: equation.target})
+        layouts = [one.with_anchors(anchors) for one in layouts]
+    equation = layouts[0]
     noise = _resolve_noise(settings, sigma, x_sigma, table, equation, observed)
     settings = settings.resolved(formula=formula, leave_out=entries, **noise)
     settings, notes = resolve_event(settings, table)
@@ -128,7 +138,23 @@ def read_inputs(settings: FormulaSettings, X: Any, y: Any, sample_weight: Any) -
         findings.append(proportion)
     predicted = equation.targets if y is None else [named]
     given = [name for name in names if name not in predicted]
-    return FitInputs(table, spec, by, given, findings, emptied)
+    return FitInputs(table, spec, by, given, findings, emptied, layouts[1:])
+
+
+def _is_usable(
+    equation: Equation,
+    readings: Sequence[str],
+    weight: str | None,
+    settings: FormulaSettings,
+    frame: pd.DataFrame,
+) -> Array:
+    """Return which rows will be fitted, as far as that shows before the levels are known."""
+    usable = ~np.all([is_empty(frame[name]) for name in readings], axis=0)
+    for name in () if equation.processes or equation.responses else equation.columns:
+        usable &= ~is_empty(frame[name])
+    if weight is not None:
+        usable &= numbers(frame[weight]) != 0
+    return usable & within(frame, fit_ranges(settings.fit_range, equation))
 
 
 def model_text(formula: Any) -> Any:

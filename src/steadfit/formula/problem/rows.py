@@ -12,7 +12,7 @@ import pandas as pd
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.compute.threads import Workers, threads
-from steadfit.core.data.cells import as_dates, label, labels
+from steadfit.core.data.cells import as_dates, is_empty, label, labels
 from steadfit.core.data.sources import FrameTable, Table
 from steadfit.core.data.targets import require_weight, rows_left_out
 from steadfit.core.errors import SteadfitError
@@ -333,7 +333,7 @@ def _count_lost_rows(inputs: FitInputs, frame: pd.DataFrame, n_usable: int) -> l
         raise SteadfitError(message, columns=ranged)
     wanted[inputs.emptied] = False
     empty = {name: frame[name].isna().to_numpy() for name in inputs.by}
-    empty |= {name: _is_empty(frame[name]) for name in spec.needed_columns}
+    empty |= {name: is_empty(frame[name]) for name in spec.needed_columns}
     may_hold_only_inputs = spec.equation.processes and len(spec.curve.columns) > 1
     lost, complete, has_reading = np.zeros((3, len(frame)), bool)
     for one in spec.each:
@@ -353,8 +353,3 @@ def _count_lost_rows(inputs: FitInputs, frame: pd.DataFrame, n_usable: int) -> l
     findings = rows_left_out(len(frame), int((~lost).sum()) if complete.any() else 0, columns)
     require_weight(n_usable)
     return findings
-
-
-def _is_empty(column: pd.Series) -> Array:
-    blank = column.dtype.kind == "O" and column.astype(str).str.strip().isin(["", "."])
-    return (column.isna() | blank).to_numpy()

@@ -254,7 +254,7 @@ class ParameterSpecification:
             "bounds": _as_plain(self.limits),
             "constraints": list(texts),
             "priors": priors or None,
-            "fit_range": _as_plain(_fit_ranges(settings.fit_range, equation)),
+            "fit_range": _as_plain(fit_ranges(settings.fit_range, equation)),
         }
         for text in texts:
             self._add_constraint(text)
@@ -384,7 +384,7 @@ def _number(value: Any, name: str, source: str) -> float:
     return float(value)
 
 
-def _fit_ranges(given: Any, equation: Equation) -> dict[str, Limits]:
+def fit_ranges(given: Any, equation: Equation) -> dict[str, Limits]:
     if not (given is None or isinstance(given, Mapping)):
         raise SteadfitError(_FIT_RANGE + " must be a dict by column, such as {'t': (2, 40)}.")
     return {
