@@ -140,7 +140,8 @@ def test_a_column_of_words_is_classified(context, examples, run_copied):
 
 def test_priors_reach_the_fit_and_the_draws_can_be_taken_away(context):
     request = request_of(context, "assay.csv", text=RATE, priors="K = normal(0.2, 0.001)")
-    formula.posterior(request | {"format": "csv"}, context)
+    (quantiles,) = formula.posterior(request | {"format": "csv"}, context)["sections"]
+    assert float(quantiles["rows"][1][2]) == pytest.approx(0.2, 0.02)
     assert pd.read_csv(context.file("csv")).K.median() == pytest.approx(0.2, 0.02)
 
 

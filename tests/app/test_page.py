@@ -158,6 +158,8 @@ def test_a_formula_from_a_file_to_a_paper(page, examples, run_copied):
     assert "Substrate (µM)" in download(page, "assay-figure.svg").read_text()
     assert "You left out 9 rows" in download(page, "assay-report.html").read_text()
     assert r"\toprule" in download(page, "assay-table.tex").read_text()
+    download(page, "assay-posterior.csv")
+    expect(page.locator("dialog .result")).to_contain_text("median")
     press(page, "Copy for Word")
     expect(page.locator("#toast")).to_contain_text("Paste it")
     assert page.evaluate("navigator.clipboard.read().then(([one]) => one.types)") == ["text/html"]

@@ -232,7 +232,9 @@ def _can_share_axes(panels: Collection[Chart]) -> list[bool]:
     return list(map(bool, np.median(reaches, axis=0) > _LEAST_REACH))
 
 
-def paper_table(model: Any, format: str = "latex", table: Any = None) -> str:
+def paper_table(
+    model: Any, format: str = "latex", table: Any = None, more: Sequence[Grid] = ()
+) -> str:
     """Return a formula's estimates, intervals and tests, rounded to their standard errors.
 
     A population has its spreads, correlations and noise, in place of each group's values.
@@ -245,6 +247,8 @@ def paper_table(model: Any, format: str = "latex", table: Any = None) -> str:
         LaTeX, which needs the package booktabs, or a page that a word processor opens or pastes.
     table : DataFrame, optional
         The rows that it was fitted to. Life data then has B10 and B50 under each condition.
+    more : list of Grid, optional
+        Tables to add, as the command adds the quantiles of a posterior.
 
     Returns
     -------
@@ -256,7 +260,7 @@ def paper_table(model: Any, format: str = "latex", table: Any = None) -> str:
     if not contents.is_formula:
         raise SteadfitError("A table of parameters needs a fitted formula.")
     response = FitView.of(model, contents.table, None).responses[0]
-    tables = _tables(paper_sections(model.fitted, contents.summary, response))
+    tables = _tables([*paper_sections(model.fitted, contents.summary, response), *more])
     if format == "latex":
         return "\n".join(map(_latex_table, tables))
     return '<!DOCTYPE html>\n<meta charset="utf-8">\n' + "".join(map(_html_table, tables))
@@ -272,9 +276,11 @@ def table_format(path: PathLike) -> str:
     return format
 
 
-def write_paper_table(path: PathLike, model: Any, table: Any = None) -> None:
+def write_paper_table(
+    path: PathLike, model: Any, table: Any = None, more: Sequence[Grid] = ()
+) -> None:
     with atomic_write(path) as draft:
-        draft.write_text(paper_table(model, table_format(path), table), encoding="utf-8")
+        draft.write_text(paper_table(model, table_format(path), table, more), encoding="utf-8")
 
 
 def _tables(sections: Sequence[Section]) -> list[Grid]:

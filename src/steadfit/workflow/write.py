@@ -32,8 +32,11 @@ def write_outputs(outcome: Outcome, outputs: Outputs) -> Summary:
         model.save(outputs.save)
     if outputs.params_out:
         write_table(outputs.params_out, model.parameter_table(**level))
+    quantiles = []
     if outputs.posterior or outputs.pairs:
-        summary = _write_posterior(outputs, model, summary)
+        found = write_posterior(model, outputs)
+        quantiles = [found.grid()]
+        summary = summary.extended(found.findings, {"posterior": found.data()}, quantiles)
     if outputs.draw_out:
         write_table(outputs.draw_out, _draw_rows(model, outputs.n_samples))
     if outputs.out and outcome.forecast is not None:
@@ -49,7 +52,7 @@ def write_outputs(outcome: Outcome, outputs: Outputs) -> Summary:
     needs_rows = outputs.figure or outputs.report or outputs.plots or outputs.params_table
     rows = data.rows_to_plot(model.row_dependence) if data and needs_rows else None
     if outputs.params_table:
-        report.write_paper_table(outputs.params_table, model, rows)
+        report.write_paper_table(outputs.params_table, model, rows, quantiles)
     if outputs.figure:
         left_out = outcome.left_out and outcome.left_out.rows
         report.paper_figure(
@@ -95,8 +98,8 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
         writer.write(table)
 
 
-def _write_posterior(outputs: Outputs, model: Any, summary: Summary) -> Summary:
-    """Write the draws or their pairs, and return the summary with their quantiles and warnings."""
+def write_posterior(model: Any, outputs: Outputs) -> Any:
+    """Write a formula's draws or their pairs, and return the `Posterior`."""
     from steadfit.formula.posterior.draws import draw_posterior  # Other models never need it.
 
     found = draw_posterior(model.fitted, outputs.draws)
@@ -104,7 +107,7 @@ def _write_posterior(outputs: Outputs, model: Any, summary: Summary) -> Summary:
         write_table(outputs.posterior, found.draws)
     if outputs.pairs:
         report.pairs_figure(found.draws, outputs.pairs)
-    return summary.extended(found.findings, {"posterior": found.data()}, [found.grid()])
+    return found
 
 
 def _predict_rows(

@@ -125,6 +125,26 @@ def test_the_posterior_allows_for_drift_that_the_default_found():
     assert 0.9 * error < fit.posterior(1000).b.std() < 1.5 * error
 
 
+def test_errors_in_x_do_not_shrink_the_slope():
+    x = np.linspace(0, 10, 120)
+    table = pd.DataFrame({"x": x + 1.5 * NOISE[:120], "y": 2 * x + NOISE[120:]})
+    fit = FormulaRegressor("y = a + b*x", loss="squared", sigma=1, x_sigma=1.5).fit(table)
+    assert fit.posterior(500).b.median() == pytest.approx(2, abs=1.5 * fit.stderr_["b"])
+
+
+@pytest.mark.parametrize(
+    ("table", "settings", "draws", "words"),
+    [
+        (DECAY.assign(y=np.exp(-X)), {}, 10, "too exact"),
+        (DECAY, {"fixed": {"a": 5, "k": 0.5}, "sigma": 0.6}, 10, "nothing to draw"),
+        (DECAY, {}, 10**9, "from 1 to"),
+    ],
+)
+def test_what_cannot_be_drawn_is_refused(table, settings, draws, words):
+    with pytest.raises(SteadfitError, match=words):
+        FormulaRegressor(FORMULA, **settings).fit(table).posterior(draws)
+
+
 @pytest.mark.parametrize("formula", ["y = a*b*exp(-k*x)", "y = a*x/(k + x) - 2*x"])
 @pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
 def test_an_improper_posterior_is_warned_of(formula):
@@ -168,11 +188,13 @@ def test_the_diagnostics_know_an_autoregression_and_a_stray_chain():
 def test_the_command_writes_the_draws_and_their_quantiles(steadfit_command, tmp_path):
     DECAY.to_csv(path := tmp_path / "decay.csv", index=False)
     flags = "--prior", "a=normal(6, 3), k=lognormal(0.3, 1)", "--draws", "500", "--json"
+    flags += "--params-table", str(paper := tmp_path / "table.tex")
     _, out, _ = steadfit_command(
         "formula", str(path), FORMULA, *flags, "--posterior", str(tmp_path / "draws.csv")
     )
     expected = FormulaRegressor(FORMULA, priors=PRIORS).fit(DECAY).posterior(500)
     assert pd.read_csv(tmp_path / "draws.csv").k.to_numpy() == pytest.approx(expected.k, 1e-4)
+    assert "median" in paper.read_text()
     assert json.loads(out)["posterior"]["quantiles"]["k"][1] == pytest.approx(
         expected.k.median(), 1e-4
     )

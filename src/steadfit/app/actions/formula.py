@@ -8,9 +8,8 @@ from steadfit.app.actions.context import Context
 from steadfit.app.actions.formula_page import FormulaPage
 from steadfit.app.actions.outcomes import Request, outcome_actions
 from steadfit.app.actions.scripts import Script, filled_in
-from steadfit.app.actions.views import summary_view
+from steadfit.app.actions.views import finding_view, section_view, summary_view
 from steadfit.core.compute.threads import thread_count
-from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import quietly
 from steadfit.formula.language.equation import parse_equation
 from steadfit.formula.language.shapes import SHAPES
@@ -21,7 +20,7 @@ from steadfit.workflow.fit import Outcome, fit_formula
 from steadfit.workflow.flags import command_words
 from steadfit.workflow.precompile import fit_small_decay
 from steadfit.workflow.settings import FIGURE_OPTIONS, Outputs
-from steadfit.workflow.write import write_outputs
+from steadfit.workflow.write import write_outputs, write_posterior
 
 
 @dataclass(frozen=True)
@@ -99,14 +98,17 @@ def parameters(request: Request, context: Context) -> dict[str, Any]:
 
 
 def posterior(request: Request, context: Context) -> dict[str, Any]:
-    """Write the draws or their pairs. A download cannot carry a warning, so one refuses it."""
+    """Write the draws or their pairs. Return their quantiles and any warning, for the page."""
     outcome, path = _fit_once(request, context).outcome, context.file(request["format"])
     is_table = request["format"] in ("csv", "xlsx")
-    summary = write_outputs(outcome, Outputs(posterior=path) if is_table else Outputs(pairs=path))
-    for finding in summary.findings:
-        if finding.code in ("improper_posterior", "chains_not_mixed"):
-            raise SteadfitError(finding.message)
-    return {}
+    found = write_posterior(
+        outcome.model, Outputs(posterior=path) if is_table else Outputs(pairs=path)
+    )
+    return {
+        "findings": [*map(finding_view, found.findings)],
+        "sections": [section_view(found.grid())],
+        "workings": [],
+    }
 
 
 def shapes(request: Request, context: Context) -> dict[str, Any]:

@@ -31,12 +31,12 @@ def summary_view(summary: Summary) -> dict[str, Any]:
         "answer": printable(summary.opening),
         "title": summary.title,
         "findings": [*map(finding_view, summary.findings)],
-        "sections": [_section_view(one) for one in sections if not one.workings],
-        "workings": [_section_view(one) for one in sections if one.workings],
+        "sections": [section_view(one) for one in sections if not one.workings],
+        "workings": [section_view(one) for one in sections if one.workings],
     }
 
 
-def _section_view(section: Section) -> dict[str, Any]:
+def section_view(section: Section) -> dict[str, Any]:
     if not isinstance(section, Grid):
         facts = [[cell_text(name), cell_text(value)] for name, value in section.items.items()]
         return {"title": cell_text(section.title), "facts": facts}

@@ -99,10 +99,11 @@ export class Slot {
 
 export const fileAddress = (report) => `api/jobs/${report.key}/file`;
 
-/** Run a job to its end, and give the file that it wrote. */
-export async function makeFile(worker, request) {
+/** Run a job to its end, and give the file that it wrote. `show` gets what else the job returned. */
+export async function makeFile(worker, request, show) {
   let last;
   for await (last of reports(crypto.randomUUID(), worker, request));
   if (last.error) throw new Error(last.error.parts.map((part) => part.text ?? part).join(""));
+  show?.(last.result);
   return (await call(`jobs/${last.key}/file`)).blob();
 }

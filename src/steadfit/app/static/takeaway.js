@@ -5,9 +5,11 @@ import { field, textBox } from "./controls.js";
 import { button, h, paint, telling, toast } from "./dom.js";
 import { message } from "./messages.js";
 import { work } from "./store.js";
+import { sections } from "./tables.js";
 
 export const FIGURES = ["png", "svg", "pdf"];
 const NAMES = { xlsx: "Excel", tex: "LaTeX", steadfit: "Model" };
+const formatName = (format) => NAMES[format] ?? format.toUpperCase();
 const preview = new Slot("figure");
 let updateDialog = () => {};
 
@@ -35,8 +37,8 @@ function working(text, work, attributes) {
   return element;
 }
 
-function download(text, worker, request, name) {
-  return working(text, async () => save(await makeFile(worker, request()), name), {
+function download(text, worker, request, name, show) {
+  return working(text, async () => save(await makeFile(worker, request(), show), name), {
     "aria-label": `Download ${name}`,
     title: name,
   });
@@ -46,7 +48,7 @@ function download(text, worker, request, name) {
 export function downloads(title, worker, request, name, formats, ...more) {
   const asked = (format) => () => ({ ...(typeof request === "function" ? request() : request), format });
   const buttons = formats.map((format) =>
-    download(NAMES[format] ?? format.toUpperCase(), worker, asked(format), `${name}.${format}`),
+    download(formatName(format), worker, asked(format), `${name}.${format}`),
   );
   return h(".downloads", h("span", title), h(".joined", buttons, more));
 }
@@ -84,8 +86,7 @@ export function takeAway({ worker, request, result, axes }) {
     downloads("The rows with their results", worker, asking("results"), `${name}-results`, ["csv", "xlsx"]),
     paper &&
       downloads("The parameters in full", worker, asking("parameters"), `${name}-parameters`, ["csv", "xlsx"]),
-    paper && downloads("Draws from the posterior", worker, asking("posterior"), `${name}-posterior`, ["csv", "xlsx"]),
-    paper && downloads("The posterior's pairs", worker, asking("posterior"), `${name}-pairs`, FIGURES),
+    paper && posterior(asking("posterior"), name),
     downloads("The model, to use again", worker, asking("model"), "model", ["steadfit"]),
     h(
       ".downloads",
@@ -120,6 +121,23 @@ export function takeAway({ worker, request, result, axes }) {
   dialog.showModal();
   updateDialog = paper?.update ?? (() => {});
   updateDialog();
+}
+
+/** The draws and their pairs. A file cannot hold their quantiles and warnings, which appear below. */
+function posterior(request, name) {
+  const told = h("div");
+  const warning = (finding) => message(finding.severity, finding, { tab: "formula" });
+  const show = (result) => told.replaceChildren(h("div", result.findings.map(warning), sections(result)));
+  const row = (title, file, formats) => {
+    const one = (format) =>
+      download(formatName(format), "formula", () => ({ ...request, format }), `${file}.${format}`, show);
+    return h(".downloads", h("span", title), h(".joined", formats.map(one)));
+  };
+  return [
+    row("Draws from the posterior", `${name}-posterior`, ["csv", "xlsx"]),
+    row("The posterior's pairs", `${name}-pairs`, FIGURES),
+    told,
+  ];
 }
 
 function forPaper(request, { chart }, axes, name) {

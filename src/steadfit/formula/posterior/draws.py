@@ -13,8 +13,7 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, warning
 from steadfit.core.messages import setting
 from steadfit.core.progress import task
-from steadfit.core.settings import seed_of
-from steadfit.core.settings.kinds import Count
+from steadfit.core.settings import check_count, seed_of
 from steadfit.core.summary import Grid
 from steadfit.core.text import listed, number
 from steadfit.core.types import Array
@@ -31,13 +30,16 @@ from steadfit.formula.noise.life import NOISE_SCALE
 from steadfit.formula.posterior.chains import CHAINS, MIXED, Chains, run_chains
 from steadfit.formula.posterior.likelihoods import Likelihood, likelihood_of
 from steadfit.formula.result import FormulaFit, table_of, with_noise_levels
+from steadfit.formula.search.samples import SAMPLE_ROWS
+from steadfit.formula.solvers.least_squares import LeastSquares
 from steadfit.formula.solvers.records import select_groups
 from steadfit.formula.specification import Specification
 
 _ENOUGH = 400  # Fewer effective draws leave a 95% interval's ends rough (Vehtari and others, 2021).
 # A round's most steps, and its most steps times the work of one chain's step: about half a minute.
 _MOST_STEPS, _MOST_WORK = 20_000, 2e7
-_MOST_UNKNOWNS = 100
+_MOST_UNKNOWNS, _MOST_CELLS = 100, 20_000_000
+_EXACT = 1e3  # A variance below so many times the rounding error's is no noise.
 _QUANTILES = (0.025, 0.5, 0.975)
 
 
@@ -66,7 +68,8 @@ class Posterior(NamedTuple):
 @np.errstate(all="ignore")
 def draw_posterior(fit: FormulaFit, draws: int) -> Posterior:
     """Return draws of every quantity that is not fixed. A group's own are named as in `k[A]`."""
-    Count().check(setting("draws"), draws)
+    most_draws = _MOST_CELLS // (len(fit.fits) * (len(fit.nodes) + 1))
+    check_count(setting("draws"), draws, 1, max(most_draws, 1))
     rng = np.random.default_rng(seed_of(fit.spec.settings.random_state))
     columns, names, found = list[tuple[str, Array]](), list[str](), list[Chains]()
     with task("Drawing from the posterior"):
@@ -120,18 +123,19 @@ def _densities(fit: FormulaFit) -> Iterator["_Density"]:
             "from that fit."
         )
     fits = select_groups(fit.fits, groups)
-    if rows.n_rows < fits.quality.n_rows.sum():
+    n_rows = fits.quality.n_rows
+    if (n_rows.sum() if shared.any() else n_rows.max()) > SAMPLE_ROWS:
         raise SteadfitError(
-            "A posterior is not offered for a table that is long enough to be streamed. With so "
-            "many rows it is all but normal, with the fit's own errors."
-        )
-    if np.isnan(fits.uncertainty.variance).any():
-        raise SteadfitError(
-            "A fit has too few rows to show its noise, so it has no posterior. Add rows, or give "
-            + setting("sigma")
-            + "."
+            f"A posterior is offered for up to {SAMPLE_ROWS:,} rows that are fitted together. With "
+            "more it is usually all but normal, with the fit's own errors."
         )
     rows = with_noise_levels(spec, fits, rows, bool(shared.any()))
+    rounding = LeastSquares(spec.curve, rows).rounding_cost
+    if not (fits.uncertainty.variance > _EXACT * rounding * (not spec.variance_known)).all():
+        raise SteadfitError(
+            "The rows are too few or too exact to show their noise, so there is no posterior. Add "
+            + ("failures." if spec.loss.is_life else "rows, or give " + setting("sigma") + ".")
+        )
     rates = fit.nonnegative[groups] | positive_rates(spec, fits.params)
     for own in [np.arange(len(groups))] if shared.any() else np.arange(len(groups))[:, None]:
         bounded = bound_at_zero(spec, np.all(rates[own], axis=0))
@@ -201,6 +205,8 @@ class _Density:
                 f"together, and this fit has {len(own):,}."
             )
         centre, noise = self.fits.params[groups, own], self._likelihood.unknowns.values()
+        if not (len(own) or noise):
+            raise SteadfitError("Every value is fixed, so there is nothing to draw.")
         root = np.nan_to_num(block_diag(*errors.root)[groups * len(self.shared) + own])
         # A parameter that is at a bound or undetermined has no error, and must still be moved.
         guess = np.fmin(

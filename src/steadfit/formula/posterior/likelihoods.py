@@ -111,11 +111,15 @@ class LossLikelihood:
         if "autocorrelation" in noise:
             values = values._replace(correlation=noise["autocorrelation"].repeat(count))
         loss = replace(self.loss, values=values)
-        if not loss.is_gaussian:
-            return -2 * loss.log_factors(trial, batch) / self.temperature
-        found = loss.standardise(trial)
-        logs = np.log(found.rows.weighted(1 / values.scale))
-        return batch.group_sum(found.z**2 - 2 * logs) / self.temperature
+        if not loss.x_errors:
+            return _deviance(loss, trial) / self.temperature
+        # Errors in x make a steep curve noisier. If that counted against it, slopes would shrink.
+        held = replace(trial, params=np.tile(self.fits.params, (CHAINS, 1)))
+        loss = replace(loss, adapted=held)
+        rise = batch.group_sum((loss.cost(trial) - loss.cost(held)) / values.scale**2)
+        # They may explain all the scatter, so the size needs a prior that is flat in itself.
+        sizes = sum((one for name, one in noise.items() if "size" in name), np.zeros(CHAINS))
+        return (_deviance(loss, held) + rise) / self.temperature - 2 * sizes.repeat(count) / count
 
     def named(self, noise: dict[str, Array]) -> dict[str, Array]:
         fitted = named_noise(self.spec, self.fits)
@@ -128,6 +132,14 @@ class LossLikelihood:
         if "excess" in noise:
             found["theta"] = noise["excess"] ** -2
         return found | {name: noise[name] for name in noise.keys() & {"autocorrelation"}}
+
+
+def _deviance(loss: Loss, trial: Evaluation) -> Array:
+    if not loss.is_gaussian:
+        return -2 * loss.log_factors(trial, trial.batch)
+    found = loss.standardise(trial)
+    logs = np.log(found.rows.weighted(1 / found.values.scale))
+    return trial.batch.group_sum(found.z**2 - 2 * logs)
 
 
 @dataclass(frozen=True)
