@@ -266,8 +266,8 @@ def test_each_response_has_its_own_share_of_the_curve(single):
     assert [model.noise_["sigma_A"], model.noise_["sigma_B"]] == pytest.approx([0.024, 0.032], 0.02)
 
 
-@pytest.mark.parametrize("shared", [None, ["k"]])
-def test_a_chosen_noise_does_not_depend_on_the_units_of_a_response(shared, rng, tmp_path):
+@pytest.mark.parametrize("roles", [{}, {"shared": ["k"]}, {"shared": ["k"], "random": ["a"]}])
+def test_a_chosen_noise_does_not_depend_on_the_units_of_a_response(roles, rng, tmp_path):
     t = np.tile(np.linspace(0.2, 12, 60), 2)
     curves = {"A": 10 * np.exp(-0.5 * t), "B": 3 * t**2}
     table = pd.DataFrame({"t": t, "run": np.repeat([1, 2], 60)})
@@ -276,7 +276,7 @@ def test_a_chosen_noise_does_not_depend_on_the_units_of_a_response(shared, rng, 
     formula, fits = "A = a*exp(-k*t); B = b*t^(4*k)", []
     for unit in (1, 1000):
         own = table.assign(B=table.B * unit)
-        fit_groups(formula, own, "run", shared=shared, loss="auto").save(tmp_path / "fit")
+        fit_groups(formula, own, "run", loss="auto", **roles).save(tmp_path / "fit")
         fits.append(load(tmp_path / "fit"))
     first, second = fits
     assert np.allclose(first.table.k_stderr, second.table.k_stderr, rtol=1e-3)

@@ -159,7 +159,8 @@ def _maximise_likelihood(
         else:
             is_done = max(gain, promised) < CONVERGED_GAIN or abs(gain - promised) < 0.1 * gain
             is_done &= modes is before
-            is_done &= np.allclose(loss.values.table(1), held.table(1), _SETTLED_NOISE, 0, True)
+            for now, then in zip(loss.values, held, strict=True):
+                is_done &= np.allclose(now, then, _SETTLED_NOISE, 0, True)
         if is_done:
             break
     converged = gain < ACCEPTABLE_GAIN or (is_done and modes is not before)
