@@ -114,6 +114,12 @@ def test_a_mistaken_treatment_is_explained(text, message):
         FormulaRegressor(text).fit(decays({"A": 0.4, "B": 0.9}))
 
 
+def test_a_definition_of_too_many_sets_of_levels_is_refused():
+    rows = pd.DataFrame({name: np.arange(100) % 20 for name in "uvwy"})
+    with pytest.raises(SteadfitError, match="8,000 sets of levels"):
+        FormulaRegressor("r = a[u] + b[v] + c[w]; y = exp(r)").fit(rows)
+
+
 def test_each_of_many_levels_finds_its_own_peak():
     rng = np.random.default_rng(0)
     centres = rng.uniform(410, 490, 24)

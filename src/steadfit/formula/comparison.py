@@ -17,6 +17,7 @@ from steadfit.formula.grouped_result import GroupedFit
 from steadfit.formula.inference.nested_tests import NestedTest, nested_test, wald_test
 from steadfit.formula.model import FormulaModel
 from steadfit.formula.nesting import restrictions
+from steadfit.formula.noise.counts import Poisson
 from steadfit.formula.result import FormulaFit
 from steadfit.formula.summary.build import fit_title
 
@@ -81,14 +82,14 @@ def summarise_fits(models: Sequence[Any]) -> Summary:
     for place, one in enumerate(fits, 1):
         _require_comparable(fits[0].fit, one.fit, place)
     aic = np.array([one.aic for one in fits])
-    weights = special.softmax(np.nan_to_num(-aic / 2, nan=-np.inf)) + 0 * aic
+    weights = np.where(np.isnan(aic), np.nan, special.softmax(np.nan_to_num(-aic / 2, nan=-np.inf)))
     records, rows = [], list[list[Cell]]()
     for at, (one, weight) in enumerate(zip(fits, weights.tolist(), strict=True)):
         tried = [(other, _test(fits[other], one)) for other in reversed(range(at))] or [(0, "")]
-        against, test = min(tried, key=lambda pair: not _is_test(pair[1]))
+        against, test = min(tried, key=lambda pair: isinstance(pair[1], str))
         values = test if isinstance(test, NestedTest) else (test, *[np.nan] * 4)
         scores = _label(one.fit), one.n_parameters, -one.deviance / 2, one.aic, weight
-        cells = *scores, against if _is_test(test) else None, *values
+        cells = *scores, None if isinstance(test, str) else against, *values
         records.append(dict(zip(_COLUMNS, cells, strict=True)))
         verdict = test if isinstance(test, str) else f"against {against + 1}: {test.text()}"
         figures: list[Cell] = [
@@ -104,10 +105,6 @@ def summarise_fits(models: Sequence[Any]) -> Summary:
     answer = f"Fit {best + 1} has the lowest AIC, and a weight of {number(weights[best], 3)}."
     data = {"model": "fit_comparison", "fits": records}
     return Summary("Fits of the same rows", _noise_findings(fits), data, [names, grid], answer)
-
-
-def _is_test(found: NestedTest | str) -> bool:
-    return isinstance(found, NestedTest)
 
 
 def _label(fit: FormulaFit) -> str:
@@ -210,13 +207,18 @@ def _added_effects(smaller: FormulaFit, larger: FormulaFit) -> int | None:
 
 def _noise_findings(fits: list[_Scored]) -> list[Finding]:
     """Return a warning if the best fit's likelihood takes the noise for simpler than it is."""
-    noise = min(fits, key=lambda one: np.nan_to_num(one.aic, nan=np.inf)).fit.fits.noise
+    best = min(fits, key=lambda one: np.nan_to_num(one.aic, nan=np.inf)).fit
+    noise, counts = best.fits.noise, best.spec.loss.counts
+    cause = "The p-values allow for the noise that was found, but the likelihoods and AIC do not. "
     cures = {
         setting("loss", "auto"): noise.power,
         setting("correlation", "ar1"): noise.share,
         setting("absolute_sigma", False): noise.excess,
     }
+    if counts and (best.fits.uncertainty.variance > 1).any():
+        if not isinstance(counts, Poisson):
+            return [warning("plain_likelihood", cause + "Go by the p-values.")]
+        cures = {setting("loss", "negative_binomial"): best.fits.uncertainty.variance}
     if not (found := [cure for cure, values in cures.items() if (values > 0).any()]):
         return []
-    cause = "The p-values allow for the noise that was found, but the likelihoods and AIC do not. "
     return [warning("plain_likelihood", cause + "For those, make each fit with " + found[0] + ".")]

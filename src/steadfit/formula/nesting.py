@@ -117,12 +117,13 @@ def _batch(fit: FormulaFit, frame: pd.DataFrame) -> Batch:
     return replace(rows, responses=np.arange(count * 1.0).repeat(len(frame)) if count > 1 else None)
 
 
-def _spans(fit: FormulaFit) -> dict[str, set[float]]:
-    """Return the least and the greatest fitted value of each column that is not a treatment."""
+def _spans(fit: FormulaFit) -> dict[str, set[float | str]]:
+    """Return each treatment's levels, and each other column's least and greatest fitted value."""
     ranges = fit.fits.ranges[fit.fits.fitted].transpose(1, 2, 0)
     pairs = zip(fit.spec.curve.columns, ranges, strict=True)
     variables = () if fit.spec.equation.processes else fit.spec.equation.variables
-    return {name: {low.min(), high.max()} for name, (low, high) in pairs if name in variables}
+    spans = {name: {low.min(), high.max()} for name, (low, high) in pairs if name in variables}
+    return spans | {one.column: {*one.levels} for one in fit.spec.equation.treatments}
 
 
 def _by(fit: FormulaFit) -> list[str]:

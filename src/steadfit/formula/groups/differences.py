@@ -108,15 +108,14 @@ def tests_of_each(
         )
         if (found := examine(minima, checks=())) and len(found.fits) == len(joint):
             df = round(np.sum(joint.quality.residual_dof - found.fits.quality.residual_dof))
-            tests[name] = nested_test(spec, joint, found.fits, own[None] * 1.0, df)
             if spec.loss.is_robust:  # Its costs compare only at one scale.
-                rise, dof = (
-                    at_fit.moved(joint.params).cost - at_fit.cost,
-                    found.fits.quality.residual_dof.sum(),
-                )
+                rise = np.sum(at_fit.moved(joint.params).cost - at_fit.cost)
+                dof = found.fits.quality.residual_dof.sum()
                 tests[name] = NestedTest.of(
-                    rise.sum() * dof / robust_squares(spec, at_fit), df, round(dof)
+                    rise * dof / robust_squares(spec, at_fit), df, round(dof)
                 )
+            else:
+                tests[name] = nested_test(spec, joint, found.fits, own[None] * 1.0, df)
     return {} if problem.is_late else {name: test for name, test in tests.items() if test.p >= 0}
 
 
