@@ -112,6 +112,12 @@ def test_an_empty_event_is_unknown_where_survivors_have_a_code(event):
     assert fit.loglik_ == pytest.approx(fit_motors(MOTORS[1:]).loglik_)
 
 
+def test_a_forgotten_event_is_warned_of():
+    assert "unused_event" in warnings_of(fit_motors(loss="weibull", event=None))
+    limits = MOTORS.assign(hours=np.where(MOTORS.failed, "", ">") + MOTORS.hours.astype(str))
+    assert not warnings_of(fit_motors(limits, loss="weibull", event=None))
+
+
 @pytest.mark.parametrize("term", ["a[lot]", "a + c*(lot == 'A')"])
 def test_a_level_with_no_failure_has_no_limit(term):
     table = life_test(48)

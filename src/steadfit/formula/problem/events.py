@@ -8,7 +8,7 @@ import pandas as pd
 from steadfit.core.data.columns import find_column
 from steadfit.core.data.sources import Table
 from steadfit.core.errors import SteadfitError
-from steadfit.core.findings import Finding, note
+from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import setting
 from steadfit.core.text import listed, quoted
 from steadfit.formula.noise.censored import FAILED, SURVIVED, event_codes, failures
@@ -31,12 +31,15 @@ _EITHER_WAY = re.compile(
     r"|(?<![a-z])(no[nt]?|ok)(?![a-z])|no[nt]?fail"
 )
 _BARE = {"0", "1", "2", "true", "false", "yes", "no", "y", "n", "t"}
+_LIKE_EVENT = re.compile("fail|event|stat[eu]|dead|died|cens|susp|surviv|alive", re.IGNORECASE)
+_KNOWN = FAILED | SURVIVED | {"2", ""}
 
 
 def resolve_event(settings: FormulaSettings, table: Table) -> tuple[FormulaSettings, list[Finding]]:
     """Return the settings with `event` checked against the table, and notes on how it was read."""
     if settings.event is None:
-        return settings, []
+        is_life = settings.loss in ("weibull", "lognormal") and settings.censored is None
+        return settings, _unused_events(table.head) if is_life else []
     name, relation, value = split_event(settings.event, table.head.columns)
     name, findings = find_column(name, table.head, _EVENT), []
     seen = {*table.map_parts(partial(_distinct_codes, name)).collect()[name]}
@@ -77,6 +80,17 @@ def resolve_event(settings: FormulaSettings, table: Table) -> tuple[FormulaSetti
         findings.append(ASSUMED_WEIBULL)
     event = f"{name} {relation} {value or repr(value)}" if relation else name
     return settings.resolved(event=event, loss=settings.loss or "weibull"), findings
+
+
+def _unused_events(head: pd.DataFrame) -> list[Finding]:
+    """Return a warning if a column seems to say that some units did not fail."""
+    for name in filter(_LIKE_EVENT.search, head.columns):
+        if len(codes := {*event_codes(head[name])}) == 2 and codes <= _KNOWN:
+            message = (
+                f"Every unit was taken to have failed. If {quoted(name)} says which did, give "
+            )
+            return [warning("unused_event", message + setting("event", name) + ".", columns=[name])]
+    return []
 
 
 def _with_empty_cells(codes: list[str], relation: str, value: str) -> tuple[str, str]:
