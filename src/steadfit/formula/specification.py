@@ -457,7 +457,7 @@ def known_parameters(
     return levels if is_plain else [known_parameter(name, equation, source, others)]
 
 
-def within(frame: pd.DataFrame, ranges: Mapping[str, Sequence[float]]) -> Array:
+def within(frame: pd.DataFrame, ranges: Mapping[str, Any]) -> Array:
     """Return which rows have no value outside these ranges of some columns."""
     inside = np.ones(len(frame), bool)
     for name, (low, high) in ranges.items():
