@@ -128,6 +128,7 @@ NO_REMEDY = {
     "placeholder_readings",  # Its advice is followed in the tests of populations.
     "equivalent_solutions", "mirror_fit", "correlated_parameters", "threshold", "columns_left_out",
     "linear_interval",  # Its advice is followed in the tests of derived intervals.
+    "plain_likelihood",  # Its advice is followed in the tests of comparisons.
     "chance_alarms", "empty_readings", "censored_readings", "noise_chosen", "correlated_noise",
 }
 REFUSALS = [
