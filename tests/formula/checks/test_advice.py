@@ -24,6 +24,8 @@ HUMP = np.exp(-4 * (X - 6) ** 2) + np.exp(-((X - 5) ** 2) / 8) + 0.01 * NOISE
 EDGE = np.sqrt(np.maximum(9 - X, 0)) * (X < 9) + 0.01 * NOISE
 LONG = np.linspace(0, 10, 200)
 DRIFT = lfilter([1], [1, -0.7], np.random.default_rng(2).normal(0, 0.2, 200))
+SCATTER = np.random.default_rng(0).normal(size=200)
+WEAR = np.log(np.random.default_rng(0).exponential(size=200)) / 4
 TWICE = np.repeat(X[::2], 2)
 
 
@@ -40,9 +42,18 @@ def two(second, **more):
     return case(x=np.r_[X, X[: len(second)]], y=np.r_[FALLING, second], g=groups, **more)
 
 
-def fitted(formula, x, y, g=None, then=None, **settings):
+def lives(logs=WEAR, **more):
+    return case("y = exp(a + b*x)", np.exp(logs), LONG, **{"loss": "weibull"} | more)
+
+
+def draws(model):
+    return model.posterior(200)
+
+
+def fitted(formula, x, y, g=None, then=None, failed=None, **settings):
     """The codes of the fit's findings, or of those that `then` emits when it is given the fit."""
     table = pd.DataFrame({"x": x, "y": y, "conc": x, "word": "a"})
+    table = table if failed is None else table.assign(failed=failed)
     with quietly():
         if g is None:
             model = FormulaRegressor(formula, **settings).fit(table, None if formula else "y")
@@ -121,6 +132,15 @@ FINDINGS = [
     ("never_reached", case("y = hill(x)", hill(DOSES), DOSES, then=inverts(120)), {"then": inverts(60)}),
     ("reached_twice", case("y = a*(x-m)^2", (X - 5) ** 2 + 0.1 * NOISE, then=inverts(9)), {"x": X[20:], "y": (X[20:] - 5) ** 2}),
     ("beyond_standards", case(LINE, RISING, then=inverts(40)), {"then": inverts(20)}),
+    ("life_data", lives(loss=None, failed=1, event="failed"), {"loss": "lognormal"}),
+    ("unused_event", lives(failed=WEAR < 0), {"event": "failed"}),
+    ("event_coding", lives(failed=2 - (WEAR < 0), event="failed"), {"event": "failed == 1"}),
+    ("other_distribution", lives(SCATTER), {"loss": "lognormal"}),
+    ("changing_shape", lives(WEAR * (1 + 3 * (LONG > 5)) - LONG), {"g": LONG > 5}),
+    ("life_misfit", lives(SCATTER + 9 * (np.arange(200) % 2)), {"g": np.arange(200) % 2}),
+    ("prior_conflict", case(priors={"tau": "normal(2, 0.01)"}), {"priors": {"tau": "normal(2, 1)"}}),
+    ("two_modes", case("y = a^2*exp(-x/3)", priors={"a": "normal(0.5, 3)"}), {"priors": {"a": "normal(1.5, 0.5)"}}),
+    ("improper_posterior", case("y = a*b*x + c", RISING, then=draws), {"priors": {"b": "lognormal(1, 0.1)"}}),
     ("open_interval", case("y = hill(x)", hill(DOSES), DOSES, then=inverts(98.7)), {"then": inverts(50)}),
 ]
 # These say that nothing need be done, or advise something that leaves the fit as it is.
@@ -129,6 +149,7 @@ NO_REMEDY = {
     "equivalent_solutions", "mirror_fit", "correlated_parameters", "threshold", "columns_left_out",
     "linear_interval",  # Its advice is followed in the tests of derived intervals.
     "plain_likelihood",  # Its advice is followed in the tests of comparisons.
+    "chains_not_mixed",  # It takes long to earn, and its advice is that of an improper posterior.
     "chance_alarms", "empty_readings", "censored_readings", "noise_chosen", "correlated_noise",
 }
 REFUSALS = [
