@@ -223,13 +223,16 @@ class CascadeRegressor(RegressionEstimator, CascadeModel):
         known = self.future
         check_count(setting("horizon"), horizon)
         check_level(level)
-        rows, ended = known.rows(horizon, None if future is None else known.read(future))
+        forecaster = self._fit.forecaster
+        needed = forecaster.layout.others if forecaster else known.unknown
+        rows, ended = known.rows(horizon, None if future is None else known.read(future), needed)
         with quietly():
             results = self._prediction_columns(self.select_inputs(rows), level)
         table = rows[known.keys].assign(**{known.time: known.spelling.write(rows[known.time])})
         for name in ("prediction", "lower", "upper"):
             table[unused_name(name, table)] = results[name]
-        findings = [*known.warnings(ended), *self._warnings(rows[list(known.unknown)])]
+        asked = rows[[name for name in known.unknown if name in needed]]
+        findings = [*known.warnings(ended), *self._warnings(asked)]
         return ForecastTable(self, horizon, level, rows, table, findings)
 
     @property

@@ -125,7 +125,10 @@ class CascadeModel(Supervised, Estimator):
         owners = result.repeats.owners if result.repeats else None
         self._learn_inputs(RangeDetector.of(judged, settled.categories), judged, owners)
         self._labels, self._spelling = data.classes, data.spelling
-        self._future = Future.of(data, used) if data.time and data.classes is None else None
+        traits = (
+            fit.encoding.names_at(np.flatnonzero(result.repeats.fixed)) if result.repeats else []
+        )
+        self._future = Future.of(data, used, traits) if data.time and data.classes is None else None
         # Neither a model file nor a pickle holds these rows.
         some = sample_positions(len(data.y), MATCHED_ROWS)
         sample, repeats = data.frame[used].take(some), result.repeats and result.repeats.take(some)

@@ -93,13 +93,15 @@ class CascadeResult:
 def train(data: Dataset, settings: CascadeSettings, resources: Resources) -> CascadeResult:
     """Train a cascade for each way in which rows are held out, and evaluate it on those rows."""
     encoding, schemes, findings = _plan(data, settings, resources.share(_PROBE_TIME))
-    layout = SeriesLayout.of(data, encoding) if _may_forecast(data, settings) else None
-    if layout and not layout.others:
+    unseen = encoding.names_at(schemes[0].problem.unseen_traits)
+    layout = SeriesLayout.of(data, encoding, unseen) if _may_forecast(data, settings) else None
+    plan = settings
+    if layout and {*encoding.names} <= {layout.time, *layout.keys}:
         # The cascade is then only for past times and new series, and so needs little effort.
         quick = replace(schemes[0].data, folds=data.folds[-FORWARD_FOLDS:])
         schemes = [schemes[0].refolded(schemes[0].rows, quick, "forward", encoding)]
+        plan = replace(settings, effort="fast")
     share = _CASCADE_TIME if layout else 1.0
-    plan = settings if not layout or layout.others else replace(settings, effort="fast")
     oofs = [
         _train_case(scheme, schemes, encoding, plan, resources.share(share / (len(schemes) - done)))
         for done, scheme in enumerate(schemes)
@@ -166,9 +168,11 @@ def _may_forecast(data: Dataset, settings: CascadeSettings) -> bool:
 def _train_forecaster(
     layout: SeriesLayout, oof: OutOfFold, resources: Resources
 ) -> ForecastErrors | None:
-    """Train the nodes that know the present. With other columns, the cascade joins their blend."""
+    """Train the nodes that know the present. With other columns, the cascade joins their blend,
+    unless it reads a series' traits, which a model's file must not hold."""
     rows, rival = layout.observations(oof.data.frame, oof.problem.X, oof.data.y), None
-    if layout.others:
+    read = {*oof.encoding.names} - {*oof.encoding.names_at(oof.problem.unseen_traits)}
+    if layout.others and read <= {layout.time, *layout.keys, *layout.others}:
         ends = [rows.steps[fold.train].max() for fold in oof.problem.folds]
         rival = Rival(np.array(ends), oof.by_fold())
     of_mean = oof.objective.name not in ("absolute", "relative")

@@ -38,13 +38,13 @@ def priced(fit, sales):
 
 def test_a_forecast_is_the_prediction_of_the_true_later_rows(priced, sales, tmp_path):
     later = sales[sales.year == 2023].reset_index(drop=True)
-    prices = later[[*KEYS, "month", "price"]].sample(frac=1, random_state=0)
+    prices = later[[*KEYS, "month", "price", "area"]].sample(frac=1, random_state=0)
     priced.save(tmp_path / "m")
     for model in (priced, load(tmp_path / "m"), pickle.loads(pickle.dumps(priced))):
         table = model.forecast(12, prices, level=0.8)
         assert table.columns.tolist() == [*KEYS, "month", "prediction", "lower", "upper"]
         pd.testing.assert_frame_equal(table.iloc[:, :3], later.iloc[:, :3])
-        made = model.future.rows(12, model.future.read(prices))[0].drop(columns="month")
+        made = model.future.rows(12, model.future.read(prices), [])[0].drop(columns="month")
         pd.testing.assert_frame_equal(made, later[made.columns], check_dtype=False)
     np.testing.assert_allclose(table.prediction, priced.predict(later))
     np.testing.assert_allclose(table[["lower", "upper"]], priced.predict_interval(later, 0.8))

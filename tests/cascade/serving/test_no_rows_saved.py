@@ -18,7 +18,14 @@ import pytest
 from scipy.spatial import KDTree
 from scipy.stats import ortho_group
 
-from steadfit import CascadeClassifier, CascadeRegressor, FormulaRegressor, load, read_table
+from steadfit import (
+    CascadeClassifier,
+    CascadeRegressor,
+    FormulaRegressor,
+    SteadfitError,
+    load,
+    read_table,
+)
 from steadfit.cascade.serving import distillation
 from steadfit.cascade.serving.prediction import EncodedRows
 from steadfit.core.findings import quietly
@@ -454,6 +461,26 @@ def test_no_model_of_known_subjects_holds_their_traits(kind, settings):
     assert "patient" in assert_no_case_links_a_label_to_a_trait(model, X)[0]
     assert model.summary()["traits"] == ["ill", "age", "town"]
     assert model.summary()["new_rows"].startswith("known") == bool({"cv", "time"} & {*settings})
+
+
+@pytest.mark.parametrize("group", ["patient", None, ["patient", "eye"]])
+def test_a_forecast_holds_names_but_no_trait_and_needs_none(group, tmp_path):
+    X, y = patients(spread=3.0)
+    X = X.assign(town="town_" + X.town, age=X.age + 0.123, y=np.where(X.t < 18, y, np.nan))
+    if isinstance(group, list):
+        X = pd.concat([X.assign(eye=eye) for eye in "LR"], ignore_index=True)
+    model = fitted_to(CascadeRegressor, X.drop(columns="address"), "y", group=group, time="t")
+    contents = Contents(model, tmp_path / "model")
+    assert "p13" in contents.text and "town_a" not in contents.text
+    assert not any(is_among(X.age, [own]).all() for own in contents.arrays if own.size >= 14)
+    assert "cascade" in model.fitted.forecaster.names
+    assert_no_case_links_a_label_to_a_trait(model, X)
+    loaded, new = load(tmp_path / "model"), X[X.t >= 18][:2].assign(patient="new")
+    with quietly():
+        assert loaded.forecast(2).prediction.tolist() == model.predict(X[X.t >= 18]).tolist()
+        assert loaded.forecast(2, new).prediction[-2:].tolist() == model.predict(new).tolist()
+    with pytest.raises(SteadfitError, match="values of 'ill', 'age' and 'town'"):
+        loaded.forecast(2, new[["patient", "t", "dose", *["eye"] * ("eye" in X)]])
 
 
 def test_nor_does_a_compact_model_or_one_with_numbers_for_labels(monkeypatch):

@@ -16,9 +16,11 @@ from steadfit.cascade.settings import CascadeSettings
 from steadfit.cascade.training.cross_validation import LearningProblem
 from steadfit.cascade.training.dependence import (
     LEAST_ROWS,
+    LEAST_SUBJECTS,
     Dependence,
     find_batches,
     find_needed_label,
+    find_repeats,
     find_subject,
     find_time,
     subject_numbers,
@@ -132,6 +134,11 @@ def subject_with_traits(
         return None
     if data.group in encoding.categories:  # A forecast continues each series.
         return data.group
+    for key in (key for key in data.keys if key in encoding.categories):
+        if data.frame[key].nunique() >= LEAST_SUBJECTS:
+            own = find_repeats(data, encoding, problem, key).traits
+            if {*encoding.names_at(own)} - {*data.keys}:
+                return key
     subject = find_subject(data, encoding, problem, resources)
     subject = subject or find_needed_label(encoding, problem, resources)
     if subject and {*traits} - {subject.column} and _splits(data.folds[0], data, subject.column):

@@ -1,6 +1,6 @@
 """Makes the rows of a forecast: each series at each later time, with the columns that are known."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from numbers import Real
 from typing import Any, Self
@@ -8,9 +8,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from steadfit.cascade.data.dataset import Dataset, group_codes
+from steadfit.cascade.data.dataset import Dataset
 from steadfit.cascade.data.periods import Spelling
 from steadfit.cascade.forecasting.calendar import Calendar, find_calendar
+from steadfit.cascade.forecasting.series import is_fixed_by, series_codes
 from steadfit.cascade.forecasting.time_rules import TimeRule, find_rule, time_fields
 from steadfit.core.archive import State
 from steadfit.core.data.cells import label
@@ -48,10 +49,15 @@ class Future:
     planned: pd.DataFrame
     #: The mean number of rows at a step of a series, where it has any.
     rows_a_step: float
+    #: The columns that describe a series, which a model's file must not hold beside its name.
+    traits: list[str]
 
     @classmethod
-    def of(cls, data: Dataset, used: Sequence[str]) -> Self | None:
-        """Learn the future of the `used` columns. Return None if the times lie on no grid."""
+    def of(cls, data: Dataset, used: Sequence[str], traits: Collection[str]) -> Self | None:
+        """Learn the future of the `used` columns. Return None if the times lie on no grid.
+
+        The `traits` seldom or never change within a subject.
+        """
         time = str(data.time)
         calendar = find_calendar(data.frame[time])
         # A base or a constraint may have kept 202212 as a number, after which no step is 202301.
@@ -59,22 +65,25 @@ class Future:
             return None
         others = [name for name in used if name not in (time, *data.keys)]
         rows = _stepped(data.frame[[*data.keys, time, *others]], time, calendar)
-        codes = _codes(rows, data.keys)
+        codes = series_codes(rows, data.keys)
         steps, first, places = np.unique(rows[time], return_index=True, return_inverse=True)
         fields = time_fields(calendar, steps) if others else {}
         constant, rules, unknown = [], [], {}
         for name in others:
             cells = rows[name].to_numpy()
-            if _is_fixed_by(codes, cells):
+            if is_fixed_by(codes, cells):
                 constant.append(name)
-            elif rule := _is_fixed_by(places, cells) and find_rule(name, cells[first], fields):
+            elif rule := is_fixed_by(places, cells) and find_rule(name, cells[first], fields):
                 rules.append(rule)
             else:
                 unknown[name] = bool(rows[name].isna().any())
         series, gaps = _last_rows(rows[[*data.keys, time, *constant]], data.keys, time)
         roles = calendar, data.spelling, time, data.keys, data.target
         crowd = len(rows) / len(pd.unique(codes * len(steps) + places))
-        future = cls(*roles, series, gaps, rules, unknown, rows[:0], crowd)
+        private = [name for name in (*constant, *unknown) if name in (*constant, *traits)]
+        future = cls(
+            *roles, series, gaps, rules, unknown, rows[:0], crowd, private * bool(data.keys)
+        )
         return future.updated(data.frame[:0], data.later)
 
     def updated(self, seen: pd.DataFrame, later: pd.DataFrame | None) -> Self:
@@ -95,22 +104,29 @@ class Future:
         return int(self.series[self.time].max())
 
     @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys([*self.planned, *self.unknown]))
+
+    @property
     def _clock(self) -> tuple[str, Calendar]:
         return self.time, self.calendar
 
     def read(self, table: Any) -> pd.DataFrame:
         """Return those columns of a user's table that are the model's, under the model's names."""
         frame = as_frame(table)
-        names = list(matched_names([*self.planned, self.target], frame.columns))
+        names = list(matched_names([*self.columns, self.target], frame.columns))
         if not {*names} - {self.target}:
-            fault = f"The table has none of the model's columns, which are {listed(self.planned)}."
+            fault = f"The table has none of the model's columns, which are {listed(self.columns)}."
             raise SteadfitError(fault)
         return self.spelling.with_dates(select(frame, names), self.time)
 
-    def rows(self, horizon: int, given: pd.DataFrame | None) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def rows(
+        self, horizon: int, given: pd.DataFrame | None, needed: Collection[str]
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Return the rows of the next `horizon` steps, and the last row of each series that ended.
 
         `given` has later values of some columns, for whichever of the keys and the time it has.
+        Of the unknown columns, a known series takes only the `needed` ones.
         """
         plans = [self.planned] + ([] if given is None else [_stepped(given, *self._clock)])
         series, ended = self._live_series(plans)
@@ -118,9 +134,9 @@ class Future:
             fault = f" asks for {len(series) * horizon:,} rows, and the most is {_MOST_ROWS:,}."
             raise SteadfitError(setting("horizon") + fault)
         steps = np.tile(self.last_step + np.arange(1.0, horizon + 1), len(series))
-        rows = series.loc[series.index.repeat(horizon)].reset_index(drop=True)
-        rows[self.time] = steps
-        known = {name: np.zeros(len(rows), dtype=bool) for name in self.unknown}
+        rows = series.loc[places := series.index.repeat(horizon)].reset_index(drop=True)
+        rows = rows.assign(**{self.time: steps}, **dict.fromkeys(self.unknown, np.nan))
+        known = {name: (places < len(self.series)) & (name not in needed) for name in self.unknown}
         fields = time_fields(self.calendar, steps) if self.rules else {}
         for rule in self.rules:
             rows[rule.name], known[rule.name] = rule.apply(fields)
@@ -134,7 +150,7 @@ class Future:
         """Split the series into those that go on and those that ended. Any in a plan goes on."""
         named = [plan for plan in plans if {*self.keys} <= {*plan}] if self.keys else []
         every = _joined([self.series, *named])[self.series.columns]
-        codes = _codes(every, self.keys)
+        codes = series_codes(every, self.keys)
         series = every.iloc[np.unique(codes, return_index=True)[1]].reset_index(drop=True)
         week = self.calendar.seasons[-2:-1]
         patience = np.maximum(self.gaps, max(_LATE_STEPS, *week, 0))
@@ -145,9 +161,9 @@ class Future:
     def _fill(self, rows: pd.DataFrame, known: dict[str, np.ndarray], plan: pd.DataFrame) -> None:
         """Write the cells of a plan into the `rows` that it is about, and mark them as `known`."""
         on = [name for name in (*self.keys, self.time) if name in plan]
-        names = [name for name in self.planned if name in plan and name not in on]
+        names = [name for name in self.columns if name in plan and name not in on]
         plan = plan[[*on, *names]].drop_duplicates()
-        theirs, ours = np.split(_codes(_joined([plan[on], rows[on]]), on), [len(plan)])
+        theirs, ours = np.split(series_codes(_joined([plan[on], rows[on]]), on), [len(plan)])
         if len(np.unique(theirs)) < len(theirs):
             lacking = [name for name in (*self.keys, self.time) if name not in on]
             raise SteadfitError(
@@ -206,9 +222,12 @@ class Future:
         return rows.assign(**{self.time: self.calendar.times(rows[self.time]).array})
 
     def to_state(self) -> State:
+        """Return the state without the `traits`, which so become unknown."""
         state: State = dict(vars(self), rules=[asdict(rule) for rule in self.rules])
+        state["unknown"] = dict.fromkeys(self.traits, True) | self.unknown
         for name in ("series", "planned"):
-            state[name] = {key: column.to_numpy() for key, column in state[name].items()}
+            kept = state[name].drop(columns=self.traits, errors="ignore")
+            state[name] = {key: column.to_numpy() for key, column in kept.items()}
         return state | {"calendar": self.calendar.to_state(), "spelling": asdict(self.spelling)}
 
     @classmethod
@@ -251,20 +270,9 @@ def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
     return pd.concat([own for own in tables if len(own.index)] or tables[:1], ignore_index=True)
 
 
-def _codes(rows: pd.DataFrame, keys: Sequence[str]) -> np.ndarray:
-    codes = group_codes(rows, keys)
-    return np.zeros(len(rows), dtype=int) if codes is None else codes
-
-
-def _is_fixed_by(codes: np.ndarray, cells: np.ndarray) -> bool:
-    """Return whether all rows with one of the codes 0, 1, 2... have the same cell."""
-    own = pd.factorize(cells, use_na_sentinel=False)[0]
-    return bool((own == own[np.unique(codes, return_index=True)[1]][codes]).all())
-
-
 def _last_rows(rows: pd.DataFrame, keys: list[str], time: str) -> tuple[pd.DataFrame, np.ndarray]:
     """Return each series' latest row and its longest gap, in the order of their first rows."""
-    codes = _codes(rows, keys)
+    codes = series_codes(rows, keys)
     order = np.lexsort((rows[time], codes))
     by_series = rows[time].iloc[order].reset_index(drop=True).groupby(codes[order])
     gaps = by_series.diff().fillna(0).groupby(codes[order]).max().to_numpy(copy=True)

@@ -1,8 +1,8 @@
 """Reads a table's rows as series: which series each belongs to, at which step, with what else."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -34,23 +34,26 @@ class SeriesLayout:
     keys: list[str]
     #: For each of the `keys`, its cell in each series.
     cells: list[np.ndarray]
-    #: The other columns, whose future values a forecast needs.
+    #: The other columns that change within a series, whose future values a forecast needs.
     others: list[str]
     #: Pairs of a feature of the encoded matrix, and the code that it is compared with, or −1.
     terms: np.ndarray
 
     @classmethod
-    def of(cls, data: Dataset, encoding: Encoding) -> Self | None:
+    def of(cls, data: Dataset, encoding: Encoding, unseen: Collection[str]) -> Self | None:
         """Return the layout of a table of series, or None for any other table, such as one of
-        sales or flights. Without `group`, the categories that tell series apart are found."""
+        sales or flights. Without `group`, the categories that tell series apart are found.
+
+        `unseen` are the traits that the cascade of known subjects does not read.
+        """
         if (calendar := find_calendar(column := data.frame[data.time])) is None:
             return None
         steps = calendar.steps(column).astype(int)
         keys = data.keys or _find_keys(data.frame, steps, encoding.categories)
-        codes = group_codes(data.frame, keys) if keys else np.zeros(len(steps), dtype=int)
-        if not _are_series(np.asarray(codes), steps):
+        if not _are_series(codes := series_codes(data.frame, keys), steps):
             return None
-        others = encoding.only({*encoding.names} - {data.time, *keys}).names
+        others = encoding.only({*encoding.names} - {data.time, *keys, *unseen}).names
+        others = [name for name in others if not is_fixed_by(codes, data.frame[name])]
         layout = cls(str(data.time), calendar, keys, [], others, _terms(encoding, others))
         return layout._with_cells(data.frame[keys])
 
@@ -78,7 +81,7 @@ class SeriesLayout:
     def _with_cells(self, keyed: pd.DataFrame, sort: bool = True) -> Self:
         if not self.keys:
             return self
-        firsts = keyed[~pd.Series(group_codes(keyed, self.keys)).duplicated().to_numpy()]
+        firsts = keyed[~pd.Series(series_codes(keyed, self.keys)).duplicated().to_numpy()]
         cells = [
             own.to_numpy() if own.to_numpy().dtype.kind in "biuf" else _texts(own)
             for _, own in firsts.items()
@@ -98,6 +101,18 @@ class SeriesLayout:
         return np.asarray(self._index.get_indexer(pd.MultiIndex.from_arrays(found)))
 
 
+def series_codes(rows: pd.DataFrame, keys: Sequence[str]) -> np.ndarray:
+    """Number the series in the order of their first rows. Without keys, all rows are one."""
+    codes = group_codes(rows, keys)
+    return np.zeros(len(rows), dtype=int) if codes is None else codes
+
+
+def is_fixed_by(codes: np.ndarray, cells: Any) -> bool:
+    """Return whether all rows with one of the codes 0, 1, 2... have the same cell."""
+    own = pd.factorize(cells, use_na_sentinel=False)[0]
+    return bool((own == own[np.unique(codes, return_index=True)[1]][codes]).all())
+
+
 def _texts(column: pd.Series) -> np.ndarray:
     return np.asarray(labels(column).fillna("").to_numpy(object))
 
@@ -111,7 +126,7 @@ def _find_keys(frame: pd.DataFrame, steps: np.ndarray, categories: Sequence[str]
     keys: list[str] = []
     share = _distinct_share(np.zeros_like(steps), steps)
     while share < _LEAST_DISTINCT and len(keys) < min(len(categories), _MOST_FOUND_KEYS):
-        codes = {c: np.asarray(group_codes(frame, [*keys, c])) for c in categories if c not in keys}
+        codes = {c: series_codes(frame, [*keys, c]) for c in categories if c not in keys}
         ranks = {c: (_distinct_share(own, steps), -own.max()) for c, own in codes.items()}
         keys.append(max(ranks, key=ranks.__getitem__))
         share = ranks[keys[-1]][0]

@@ -113,7 +113,7 @@ class FittedCascade:
         if not self.forecaster:
             return rows
         forecasts = self.forecaster.forecasts(
-            frame, rows.X, lambda k: self.predict(rows.take(k), 1)
+            frame, rows.X, lambda k: self.by_case[0].predict(rows.take(k), 1)
         )
         return rows._replace(forecasts=forecasts)
 

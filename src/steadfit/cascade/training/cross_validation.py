@@ -182,6 +182,13 @@ class LearningProblem:
         subject = None if self.subject in list(places) else self.subject
         return replace(self, X=X, levels=levels, text_scores=scores, subject=subject)
 
+    @property
+    def unseen_traits(self) -> list[int]:
+        """The features that `unlinked` hides as the subjects' labels stand in for them."""
+        if not ((repeats := self.repeats) and repeats.traits) or self.subject is None:
+            return []
+        return [*(() if self.by_traits else repeats.traits), *repeats.aliases]
+
     def unlinked(self) -> "LearningProblem":
         """Return the problem as a stored model may see it: with known subjects' labels or with
         their traits. A tree or a mean of rows that held both would tell whose traits they are."""

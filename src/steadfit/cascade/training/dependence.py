@@ -41,7 +41,7 @@ _OCCASION_NAME = re.compile(
     r"|wave|session|trial)s?($|[\s_.-])"
 )
 # A key has at least this many values, and this many rows for each.
-_LEAST_SUBJECTS, _LEAST_REPEATS = 10, 1.5
+LEAST_SUBJECTS, _LEAST_REPEATS = 10, 1.5
 # Without a telling name or a panel's layout, a key determines this many other columns. A column
 # that differs from its commonest value in fewer than `_VARIED` of the rows is fixed by any key.
 _FIXED_COLUMNS, _VARIED = 2, 0.05
@@ -146,7 +146,7 @@ def known_subjects(data: Dataset, name: str | None) -> np.ndarray | None:
     """Return each row's subject by the column `name`, or else by the groups if they are many."""
     if name:
         return subject_numbers(data.frame[name])
-    return None if data.groups is None or data.groups.max() + 1 < _LEAST_SUBJECTS else data.groups
+    return None if data.groups is None or data.groups.max() + 1 < LEAST_SUBJECTS else data.groups
 
 
 def find_repeats(
@@ -201,7 +201,7 @@ def _candidate_keys(
 
 
 def _repeated_labels(
-    column: pd.Series, fractions: bool, least: int = _LEAST_SUBJECTS
+    column: pd.Series, fractions: bool, least: int = LEAST_SUBJECTS
 ) -> np.ndarray | None:
     """Return each row's subject, if the column holds many labels or numbers that repeat."""
     first = column.iloc[:PROBE_ROWS]
