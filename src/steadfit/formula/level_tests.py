@@ -66,8 +66,9 @@ def _test(attempt: Attempt, name: str, seed: int) -> NestedTest | None:
         # Only the groups' scatter bears on it. For balanced groups, this is the exact F-test.
         dof = (count := fits.fitted.sum()) - len(levels)
         return NestedTest.of(np.expm1(rise / count) * dof, df, dof)
+    # A level without effect, as at a control's dose of zero, gives up no degree of freedom.
     gained = np.nansum(smaller.quality.residual_dof - fits.quality.residual_dof)
-    return nested_test(spec, smaller, fits, slopes[1:] - slopes[0], max(round(gained), df))
+    return nested_test(spec, smaller, fits, slopes[1:] - slopes[0], max(round(gained), 0) or df)
 
 
 def _nearest_fit(

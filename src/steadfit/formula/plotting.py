@@ -27,6 +27,7 @@ from steadfit.formula.language.expression import evaluate
 from steadfit.formula.language.processes import ImplicitRoot, columns_in
 from steadfit.formula.language.statements import statement_texts
 from steadfit.formula.model import FormulaModel
+from steadfit.formula.noise.life import unit_counts
 from steadfit.formula.noise.values import NoiseValues
 from steadfit.formula.problem.rows import Keys
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit
@@ -123,14 +124,20 @@ def _fitted_readings(
             noise = counts.relative_sd(readings.fitted, _noise_values(fit, readings))
             readings = replace(readings, sigma=readings.sigma * noise)
         residuals, name, detail = _scaled_residuals(fit, readings)
-        if spec.noise.weight in table.columns:
+        if spec.loss.is_chosen and model.fitted.spec.has_own_levels:
+            residuals = residuals * fit.curves.quality.usual_weight[fit.groups_of(inputs)]
+        is_weighted = spec.noise.weight in table.columns
+        if is_weighted and not spec.loss.is_life:
             residuals = residuals * np.sqrt(numbers(table[spec.noise.weight]))
             name = f"weighted {name}"
     # A sigma known only up to a factor scales the residuals, but is not drawn as an error bar.
     sigma = np.where(spec.noise.absolute, readings.sigma, np.nan)
     complete = ~np.isnan(curve.x).any(axis=0) & spec.in_range(inputs)
     readings = replace(readings, residuals=residuals, sigma=sigma, short_residual_name=name)
-    return readings.take(complete & np.isfinite(readings.y + readings.sides)), name + detail
+    shown = complete & np.isfinite(readings.y + readings.sides)
+    if is_weighted and spec.loss.is_life:  # Each unit is a reading, as it is in the fit.
+        shown = np.arange(len(table)).repeat(unit_counts(table[spec.noise.weight]) * shown)
+    return readings.take(shown), name + detail
 
 
 def _scaled_residuals(fit: FormulaFit, readings: Readings) -> tuple[Array, str, str]:

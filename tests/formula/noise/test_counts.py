@@ -266,6 +266,14 @@ def test_each_response_has_its_own_share_of_the_curve(single):
     assert [model.noise_["sigma_A"], model.noise_["sigma_B"]] == pytest.approx([0.024, 0.032], 0.02)
 
 
+def test_each_responses_residuals_are_drawn_in_its_own_noise(single):
+    table = pd.read_csv(CASES / "noise-share.csv").assign(B=lambda rows: 1000 * rows.B)
+    model = single("dA/dt = -k*A; dB/dt = 1000*k*A", table, loss="auto")
+    for response in FitView.of(model, table, None).responses:
+        assert np.nanstd(response.readings.residuals) == pytest.approx(1, abs=0.15)
+    assert model.summary()["responses"]["B"]["noise"] == pytest.approx(0.032, 0.02)
+
+
 @pytest.mark.parametrize("roles", [{}, {"shared": ["k"]}, {"shared": ["k"], "random": ["a"]}])
 def test_a_chosen_noise_does_not_depend_on_the_units_of_a_response(roles, rng, tmp_path):
     t = np.tile(np.linspace(0.2, 12, 60), 2)

@@ -7,6 +7,7 @@ from scipy import optimize, special, stats
 
 import steadfit
 from steadfit import FormulaRegressor, SteadfitError, fit_groups
+from steadfit.report.chart import Chart
 
 pytestmark = pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
 
@@ -143,6 +144,45 @@ def test_limits_on_both_sides_and_counted_rows_agree_with_scipy():
         stats.weibull_min.ppf(0.1, shape, 0, scale), 1e-4
     )
     assert fit.summary().answer.startswith("B10 is")
+
+
+def test_inspections_alone_give_a_shape_and_a_plot_of_every_unit():
+    hours, failed, sound = np.array([[10, 20, 30, 40], [2, 9, 21, 30], [48, 41, 29, 20]])
+    lives = [f"{sign}{time}" for sign in "<>" for time in hours]
+    table = pd.DataFrame({"life": lives, "n": [*failed, *sound]})
+    fit = FormulaRegressor("life = scale", loss="weibull").fit(table, sample_weight="n")
+    data = stats.CensoredData(left=hours.repeat(failed), right=hours.repeat(sound))
+    shape, _, scale = stats.weibull_min.fit(data, 2, floc=0, scale=30)
+    assert [fit.noise_["shape"], fit.params_["scale"]] == pytest.approx([shape, scale], rel=1e-3)
+    assert 0 < fit.stderr_["scale"] < 0.1 * scale
+    assert not [one for one in fit.findings_ if one.severity == "warning"]
+    chart = Chart.of(fit, table)
+    assert "62/200 failed" in chart.series[0].name
+
+
+@pytest.mark.filterwarnings("ignore::steadfit.FitWarning")
+@pytest.mark.parametrize(
+    ("lives", "formula"),
+    [
+        (["<10", ">10", "<10", ">10"], "life = s"),
+        ([">10", "<20", ">10", "<20"], "life = s"),
+        (["<10", ">5", ">30", "<60"], "life = exp(a + b*load)"),
+    ],
+)
+def test_inspections_that_show_no_spread_are_warned_of(lives, formula):
+    table = pd.DataFrame({"life": lives, "load": [2, 2, 1, 1], "n": 9})
+    fit = FormulaRegressor(formula, loss="weibull").fit(table, sample_weight="n")
+    assert "mostly_censored" in {one.code for one in fit.findings_}
+
+
+def test_a_forgotten_event_makes_other_readings():
+    table = pd.DataFrame({"life": [3.0, 5, 6, 8, 9, 9, 9], "failed": [1, 1, 1, 1, 1, 0, 0]})
+    fits = [
+        FormulaRegressor("life = s", loss="weibull", event=event).fit(table[columns])
+        for event, columns in [("failed", ["life", "failed"]), (None, ["life"])]
+    ]
+    with pytest.raises(SteadfitError, match="different readings"):
+        steadfit.compare_fits(*fits)
 
 
 def test_a_factor_that_spans_decades_has_the_interval_of_its_logarithm():

@@ -131,6 +131,17 @@ def test_rates_that_the_readings_cannot_tell_apart_are_named(single, chain):
     assert (finding.code, "'k1' and 'k2'" in finding.message) == ("confounded_parameters", True)
 
 
+def test_two_occasions_in_one_group_are_not_silently_added(single, warned, rng):
+    once = pd.DataFrame({"t": T, "amt": 10.0 * (T[0] == T), "y": 5 * np.exp(-0.1 * (T - T[0]))})
+    table = pd.concat([once, once], ignore_index=True)
+    table["y"] += rng.normal(0, 0.02, len(table))
+    text = "dA/dt = -k*A; A(0) = 0; A += amt; y = A/V"
+    assert warned(single(text, table)) == {"repeated_doses"}
+    fit = single(text, table.assign(amt=table.amt.where(table.index == 0, 0)))
+    assert not warned(fit)
+    assert fit.params_["V"] == pytest.approx(2, rel=0.01)
+
+
 def test_a_solution_that_blows_up(single, codes, rng):
     table = pd.DataFrame({"t": T, "y": 1 / (1 - T / 40) + rng.normal(0, 0.01, len(T))})
     fit = single("dy/dt = k*y^2; y(0) = 1", table, start={"k": 1})

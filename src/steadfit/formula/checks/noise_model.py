@@ -154,7 +154,10 @@ def _censoring(context: CheckContext) -> Iterator[Flag]:
         "No more readings are exact than there are parameters, so the limits alone hold the "
         "curve, and the errors are unknown. Add readings within range, or use "
     )
-    too_few = (batch.sizes - censored <= len(context.spec.start)) & (not loss.is_pooled)
+    informative = batch.group_sum(~loss.is_uninformative(batch))
+    too_few = (informative <= len(context.spec.start)) & (not loss.is_pooled)
+    # A formula may also part the failed units from the sound ones, and leave no spread.
+    too_few |= np.isnan(context.fits.scale_covariance[:, -1:]).any(axis=1)
     yield from flag_groups(
         (censored > 0) & too_few, warning("mostly_censored", message + setting("fixed") + ".")
     )

@@ -20,12 +20,19 @@ _MATERIAL_SHIFT = 0.1  # A parameter that moves by this share of its standard er
 _VISIBLE_CHANGE = 1e6  # Less than this multiple of the rounding cost matters only to exact data.
 _ACTIVE_MARGIN = 0.05  # A constraint is active if its margin is within this many standard errors.
 _LOOSEN = "Loosen " + setting("constraints") + " or " + setting("bounds")
+_REPEATED = warning(
+    "repeated_doses",
+    "Rows give the same dose at the same time, and their amounts were added. If they are separate "
+    "occasions, add their column to " + setting("by") + ". If they are replicates of one dose, or "
+    "were meant to be added, give the amount in one row.",
+)
 
 
 def check_system(context: CheckContext) -> Iterator[Flag]:
-    """Flag inexact integration, sliding, a blow-up, several roots and active inequalities."""
+    """Flag repeated doses, faults of the integration, several roots and active inequalities."""
     spec = context.spec
     if spec.equation.rates:
+        yield from flag_groups(spec.curve.repeats_doses(context.residuals.problem.batch), _REPEATED)
         yield from _check_integration_error(context)
         yield from _check_sliding(context)
         with suppress(SteadfitError):  # Its doses may not go on so long.

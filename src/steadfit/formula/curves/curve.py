@@ -170,6 +170,10 @@ class Curve(ABC):
         """Return whether a row's value depends on earlier rows, as in a rate equation."""
         return False
 
+    def repeats_doses(self, batch: Batch) -> Array:
+        """Return a mask of the groups that list one dose twice."""
+        return np.zeros(len(batch), bool)
+
     def has_several_roots(self, params: Array, batch: Batch) -> Array:
         """Return a mask of the rows at which an implicit equation has another root too."""
         return np.zeros(batch.n_rows, bool)

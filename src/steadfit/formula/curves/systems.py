@@ -203,6 +203,10 @@ class SystemCurve(CompiledCurve):
     def fill_inputs(self, x: Array, groups: Array) -> Array:
         return self.trajectories.schedule.fill_inputs(x, groups) if self.trajectories else x
 
+    def repeats_doses(self, batch: Batch) -> Array:
+        stage = self.trajectories
+        return stage.schedule.repeats_doses(batch) if stage else super().repeats_doses(batch)
+
     def has_several_roots(self, params: Array, batch: Batch) -> Array:
         roots = (stage for stage in self.stages if isinstance(stage, Roots))
         each = (stage.has_several_roots(params, batch) for stage in roots)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from steadfit.formula.inference.fits import Fits
+from steadfit.formula.inference.shape_measures import doses
 from steadfit.formula.language.expression import Node, parameter, walk
 from steadfit.formula.language.processes import process_nodes
 from steadfit.formula.language.treatments import contrast_name, is_uniform
@@ -21,18 +22,22 @@ def level_contrasts(spec: Specification, fits: Fits) -> dict[str, Node]:
     """
     contrasts = {name: parameter(name) for name in spec.contrasts}
     for name, treatment in spec.equation.indexed.items():
-        first, *others = names = treatment.names(name)
-        is_settled = set(names) <= spec.fixed.keys() or first in spec.contrasts.values()
+        names = treatment.names(name)
+        is_settled = set(names) <= spec.fixed.keys() or names[0] in spec.contrasts.values()
         if is_settled or len(names) > _MOST_LEVELS:
             continue
-        nodes = [spec.resolved(parameter(own)) for own in names]
-        found = [fits.estimates(spec.curve, node) for node in nodes]
-        values, errors = np.nan_to_num([[one.value, one.stderr] for one in found]).swapaxes(0, 1)
+        nodes = {own: spec.resolved(parameter(own)) for own in names}
+        found = {own: fits.estimates(spec.curve, node) for own, node in nodes.items()}
+        values, errors = np.nan_to_num([one[:2] for one in found.values()]).swapaxes(0, 1)
         is_clear = values * np.sign(np.median(values)) > _CLEAR * errors
+        is_clear |= nodes[names[0]] in doses(spec)  # However vague a dose is, it is above zero.
         is_ratio = is_clear.all(axis=0).mean() > 0.5 and not _is_on_an_interval_scale(spec, names)
-        for other, node in zip(others, nodes[1:], strict=True):
+        # A level that the rows do not determine is no reference for the others.
+        first = min(names, key=lambda own: np.isnan(found[own].stderr).all())
+        for other in (own for own in names if own != first):
+            above, below = nodes[other], nodes[first]
             key = contrast_name(other, first, is_ratio)
-            contrasts[key] = node / nodes[0] if is_ratio else node - nodes[0]
+            contrasts[key] = above / below if is_ratio else above - below
     return contrasts
 
 

@@ -51,7 +51,10 @@ class Totals(NamedTuple):
         if stream:
             return stream.sum(partial(_sum_chunk, spec, fit.loss, fit.params), _merge)
         readings = spec.in_target_units(fit.problem.batch.y, fit.problem.batch.x)
-        checksum = fit.problem.batch.group_sum(readings**2)
+        # A limit is another reading than an exact one of the same value.
+        checksum = fit.problem.batch.group_sum(
+            readings**2 * (2 - fit.loss.is_exact(fit.problem.batch))
+        )
         if np.count_nonzero(fit.is_certain):  # They say nothing of the parameters or the noise.
             problem = fit.problem.on(fit.problem.batch.select(~fit.is_certain))
             fit = Residuals(problem, fit.loss, problem.trial(fit.params))

@@ -54,7 +54,7 @@ def noise_sums(spec: Specification, fit: Residuals) -> Array:
         )
     found = loss.standardise(fit.trial)
     score, weight, curvature = loss.influence(found)
-    censored = np.ones(batch.n_rows) - loss.is_exact(batch)
+    censored = 1.0 * loss.is_uninformative(batch)
     terms = _InfluenceSums((score * found.values.scale) ** 2, weight, curvature, censored)
     return batch.group_sum(np.array(terms))
 

@@ -12,6 +12,7 @@ import pandas as pd
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.cells import numbers
+from steadfit.core.data.censoring import ABOVE, BELOW
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.noise.censored import Censoring
@@ -125,6 +126,16 @@ class NoiseModel:
     def sides(self, batch: Batch) -> Array | None:
         """Return the side on which each reading is censored, or None if none can be."""
         return self.censoring.sides(batch) if self.censoring else None
+
+    def is_uninformative(self, batch: Batch) -> Array:
+        """Return the rows that add no degree of freedom, which are the limits.
+
+        But a unit that was found failed tells of the lives' spread, if another has outlived it.
+        """
+        if (sides := self.sides(batch)) is None:
+            return np.zeros(batch.n_rows, bool)
+        longest = batch.per_row(batch.group_max(np.where(sides == ABOVE, batch.y, -np.inf)))
+        return (sides != 0) & ~(self.is_life & (sides == BELOW) & (batch.y < longest))
 
     def is_exact(self, batch: Batch) -> Array:
         """Return a mask of the readings that are not censored."""

@@ -12,6 +12,7 @@ from steadfit.core.summary import Cell, Estimate, Facts, Grid, Section, Summary
 from steadfit.core.text import counted, listed, number, printable
 from steadfit.formula.grouped_result import GroupedFit
 from steadfit.formula.inference.fits import Quantity
+from steadfit.formula.inference.noise_values import sizes_by_response
 from steadfit.formula.inference.replicates import FTest
 from steadfit.formula.inference.shape_measures import shape_quantities
 from steadfit.formula.language.statements import statement_texts
@@ -145,7 +146,7 @@ def _response_measures(fit: FormulaFit) -> dict[str, Any]:
     """Return one response's row count, noise, RSS and median R², over the groups that have it."""
     quality = fit.fits.quality
     own = quality.n_rows > 0
-    noise = (quality.noise / quality.usual_weight)[own]
+    noise = sizes_by_response(fit.spec, fit.fits)[fit.spec.observed][0][own]
     return {
         "n_rows": int(quality.n_rows[own].sum()),
         "noise": math.sqrt((noise**2).mean()) if own.any() else math.nan,

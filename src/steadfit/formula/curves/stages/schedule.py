@@ -75,6 +75,14 @@ class Schedule:
         """Return which rows of `x` (columns, rows) give a dose."""
         return np.any([(np.abs(x[own]) > 0).all(axis=0) for own in self._markers[dose]], axis=0)
 
+    def repeats_doses(self, batch: Batch) -> Array:
+        """Return which groups have a dose's row twice, alike in its time and all other columns."""
+        table, _ = whole_table(batch)
+        gives = [np.zeros(table.n_rows, bool), *(self._gives(d, table.x) for d in self._markers)]
+        rows = np.vstack([table.row_groups, table.x])[:, np.any(gives, axis=0)]
+        distinct, counts = np.unique(rows, axis=1, return_counts=True)
+        return np.isin(np.arange(len(batch)), distinct[0, counts > 1])
+
     def fill_inputs(self, x: Array, groups: Array) -> Array:
         """Return `x` with each input's empty cells interpolated, and each empty dose as zero."""
         x, time = x.copy(), x[:, self.clock]
