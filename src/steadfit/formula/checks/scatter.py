@@ -109,6 +109,8 @@ def check_heteroscedasticity(context: CheckContext, eligible: Array) -> Iterator
     # A reading that is only a limit has a small residual, and so passes for small noise.
     p_values = np.where(eligible & (not context.spec.loss.censoring), p_values, 1)
     excess = np.fmax.reduce(sandwich.widen(errors).stderr / errors.stderr, axis=1, initial=0)
+    if (context.shared | context.random).any():  # The groups have one noise, and so one finding.
+        excess[:] = excess.max()
     material, seen = excess > _MATERIAL, "The residuals grow with the curve"
     advice = "Use " + setting("loss", "auto") + ", which weights the rows for that."
 
