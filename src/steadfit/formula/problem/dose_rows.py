@@ -16,21 +16,22 @@ from steadfit.formula.language.processes import row_dependence
 
 # The codes that each of these columns may hold. A row is a reading if they are 0.
 _FLAGS = {"evid": (0, 1, 2, 3, 4), "mdv": (0, 1)}
-# The codes from which a column asks for an event that would be missed, and how to write it.
+# The values above which a column asks for an event that would be missed, and how to write it.
 _UNREAD = {
-    "evid": (3, "resets the system. Fit each occasion as a group of its own"),
-    "addl": (1, "repeats a dose. Give each dose a row of its own"),
-    "ss": (1, "puts a dose at steady state. Give the earlier doses rows of their own"),
+    "evid": (2, "resets the system. Fit each occasion as a group of its own"),
+    "addl": (0, "repeats a dose. Give each dose a row of its own"),
+    "ss": (0, "puts a dose at steady state. Give the earlier doses rows of their own"),
+    "rate": (0, "makes a dose an infusion. Write that as a rate, such as where(t < 2, R, 0)"),
 }
 
 
 def without_placeholders(
-    table: Table, equation: Equation, readings: Sequence[str]
+    table: Table, equation: Equation, readings: Sequence[str], by: list[str]
 ) -> tuple[Table, Array, list[Finding]]:
     """Return the table with its placeholders emptied, the positions of their rows, and a note.
 
-    Columns named EVID and MDV say which rows hold no reading. Without them, the readings of the
-    rows that give a dose are placeholders if all of them are 0.
+    Columns named EVID and MDV say which rows hold no reading. Without them, the zeros in the rows
+    that give a dose may be placeholders.
     """
     used = [*equation.mentioned, *equation.columns, *readings]
     spare = {str(name).lower(): name for name in table.head if name not in used}
@@ -44,16 +45,17 @@ def without_placeholders(
         return table, np.empty(0, int), []
     frame = table.collect()
     if dependence and dependence.doses:
-        _refuse_unread_events(frame, spare)
         amounts = {name: numbers(frame[name]) for own in dependence.doses for name in own}
         is_event = dependence.gives_dose(amounts)
+        _refuse_unread_events(frame, spare, is_event)
     if flags:
         is_event = np.any([_numbers(frame[name]) > 0 for name in flags], axis=0)
     emptied = np.zeros(len(frame), bool)
     for name in readings:
         filled = is_event & ~frame[name].isna() & ~frame[name].isin(["", "."])
-        if flags or (_numbers(frame[name][filled]) == 0).all():
-            frame, emptied = frame.assign(**{name: frame[name].mask(filled)}), emptied | filled
+        if not flags:
+            filled &= _placeholder_zeros(_numbers(frame[name]) == 0, filled, frame[by])
+        frame, emptied = frame.assign(**{name: frame[name].mask(filled)}), emptied | filled
     count = counted(int(emptied.sum()), "row")
     message = (
         f"{listed(flags)} marks {count} as holding no reading, so what stands there is not fitted."
@@ -65,11 +67,23 @@ def without_placeholders(
     return FrameTable(frame, table.named), np.flatnonzero(is_event if flags else emptied), notes
 
 
-def _refuse_unread_events(frame: pd.DataFrame, spare: dict[str, str]) -> None:
+def _placeholder_zeros(is_zero: pd.Series, is_dosed: pd.Series, keys: pd.DataFrame) -> pd.Series:
+    """Return the zeros if all readings beside a dose are 0, or most are and a group has several.
+
+    One 0 in each group may well be a true reading, taken before the first dose.
+    """
+    share, owners = is_zero[is_dosed].mean(), keys[is_zero & is_dosed].assign(_=0)
+    return is_zero & (share == 1 or (share > 0.5 and owners.duplicated().any()))
+
+
+def _refuse_unread_events(frame: pd.DataFrame, spare: dict[str, str], is_dose: Array) -> None:
     """Refuse the events of NONMEM's layout that the formula would pass over in silence."""
-    for key, (least, meaning) in _UNREAD.items():
-        is_layout = key in spare and (key != "ss" or "ii" in spare)
-        if is_layout and (rows := _numbers(frame[spare[key]]) >= least).any():
+    for key in filter(spare.__contains__, _UNREAD):
+        most, meaning = _UNREAD[key]
+        rows = _numbers(frame[spare[key]]) > most
+        # A column such as a heart's rate also fills the rows without a dose.
+        is_other = key in ("ss", "rate") and (is_dose.all() or rows[~is_dose].any())
+        if rows.any() and not is_other:
             raise SteadfitError(
                 f"In {counted(int(rows.sum()), 'row')}, {quoted(spare[key])} {meaning}, and drop "
                 "that column.",

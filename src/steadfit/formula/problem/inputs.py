@@ -112,7 +112,7 @@ def read_inputs(settings: FormulaSettings, X: Any, y: Any, sample_weight: Any) -
         emptied = np.flatnonzero(left_out.positions >= 0).tolist() if left_out.emptied else []
     readings = equation.targets if equation and equation.responses else [observed]
     if equation is not None:
-        table, placeholders, notes = without_placeholders(table, equation, readings)
+        table, placeholders, notes = without_placeholders(table, equation, readings, by)
         findings, emptied = findings + notes, [*emptied, *placeholders]
     else:
         equation, notes = _linear_model(table, target, variables, settings.intercept)
