@@ -93,7 +93,8 @@ class Modes:
     def information(self) -> Array:
         """Return each group's Fisher information (groups, p, p) about the means."""
         hessian = self.quadratics.hessian
-        return hessian - hessian @ self.covariance @ hessian
+        # By way of the covariance, rounding error would grow as the square of the condition number.
+        return hessian - _squared(hessian @ (self.scale @ self.root))
 
 
 class Step(NamedTuple):

@@ -1,6 +1,7 @@
 """Fitting a nonlinear mixed-effects model by maximum likelihood, with no starting values."""
 
 from dataclasses import replace
+from itertools import compress
 from math import comb
 
 import numpy as np
@@ -20,6 +21,7 @@ from steadfit.formula.groups.laplace import (
     Modes,
 )
 from steadfit.formula.groups.population import (
+    UNDETERMINED,
     Population,
     branch_findings,
     marginal_deviance,
@@ -82,6 +84,9 @@ def fit_mixed_effects(
         population = Population.of(spec, fit, roles)
     assert found is not None
     findings += spread_findings(spec.curve, fit, roles) + noise_findings(fit)
+    # If the groups have no errors either, their own findings say why.
+    if np.isnan(population.root).all() and np.isfinite(found.fits.uncertainty.stderr).all():
+        findings.append(UNDETERMINED)
     return Solution([found.among(rows.groups)], findings, population=population)
 
 
@@ -90,7 +95,8 @@ def _fit_branches(
 ) -> tuple[MixedEffectsFit, list[Finding]]:
     """Return the fit on the likeliest branch, and a note of another that the data cannot reject.
 
-    A flip-flop, in which ka and CL/V change places, is taken only if it is clearly likelier.
+    A flip-flop, in which ka and CL/V change places, is taken only if it is clearly likelier. The
+    note then names the usual branch.
     """
     first, *others = population_starts(spec, problem, roles, seed)
     fits = [_choose_correlations(spec, _maximise_likelihood(spec, problem, first))]
@@ -105,14 +111,14 @@ def _fit_branches(
             fits.append(_choose_correlations(spec, fit))
     if len(fits) == 1:
         return fits[0], []
-    deviances = np.array([marginal_deviance(spec, fit) + _price(fit.marginal) for fit in fits])
+    deviances = np.array([marginal_deviance(spec, fit) for fit in fits])
+    prices = np.array([_price(fit.marginal) for fit in fits])
     reversals = np.array([count_reversals(Start(fit.marginal, fit.modes)) for fit in fits])
-    handicaps = _CLEAR_GAIN * (reversals > reversals.min()) + TIE * np.arange(len(fits))
-    best = int(np.nan_to_num(deviances + handicaps, nan=np.inf).argmin())
-    # The usual branch is not rejected by a fit of it that stopped short.
-    is_open = (reversals < reversals[best]) & [not fit.converged for fit in fits]
-    close = np.flatnonzero(is_open | (deviances < deviances[best] + _CLEAR_GAIN))
-    return fits[best], branch_findings(spec, fits[best], [fits[at] for at in close])
+    # The exchange itself changes the correlations, so to need none is no evidence for it.
+    handicaps = np.where(reversals > reversals.min(), _CLEAR_GAIN + prices.max(), prices)
+    best = np.nan_to_num(deviances + handicaps + TIE * np.arange(len(fits)), nan=np.inf).argmin()
+    is_named = (reversals < reversals[best]) | (deviances < deviances[best] + _CLEAR_GAIN)
+    return fits[best], branch_findings(spec, fits[best], compress(fits, is_named))
 
 
 def _choose_correlations(spec: Specification, fit: MixedEffectsFit) -> MixedEffectsFit:

@@ -1,7 +1,7 @@
 """The population of a mixed-effects model: its fixed effects and its variance components."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -34,6 +34,12 @@ _PRODUCTS = ("parameter", "mul", "div", "neg", "pow", "sqrt")
 _DISTANT = 3  # Another branch lies this many standard errors away, in some parameter.
 _NO_DOF = 0.5  # Fewer residual degrees of freedom, in all groups together, are none.
 _NO_SPREAD = 1e-4  # A spread below this share of one group's standard error is none.
+UNDETERMINED = warning(
+    "confounded_parameters",
+    "The population's values cannot be told apart within rounding error, so they may be wrong and "
+    "have no errors. If a column lies far from zero, as a Unix time does, subtract a typical value "
+    "from it. Otherwise fix a parameter, or simplify the formula.",
+)
 
 
 class PopulationResult(NamedTuple):
@@ -154,16 +160,16 @@ def population_coupling(fit: MixedEffectsFit, roles: ParameterRoles) -> Coupling
     others = (modes.information.sum(axis=0) - modes.information) * known * known[:, None]
     scale = modes.scale[:, modes.n_own :]
     root = scale @ covariance_roots(scale.T @ others @ scale + np.eye(scale.shape[1]))[0]
-    prior = others - others @ root @ root.mT @ others
+    prior = others - (absorbed := others @ root) @ absorbed.mT.copy()
     slopes = roles.slopes(fit.residuals.params)
     prior = np.nan_to_num(prior / slopes[:, None] / slopes[..., None], posinf=0, neginf=0)
     return Coupling(roles.shared, prior, roles.random, fit.variance, batch.sizes - modes.used_dof)
 
 
 def branch_findings(
-    spec: Specification, fit: MixedEffectsFit, others: Sequence[MixedEffectsFit]
+    spec: Specification, fit: MixedEffectsFit, others: Iterable[MixedEffectsFit]
 ) -> list[Finding]:
-    """Return a note on the first of these fits, all about as likely, that has distant values."""
+    """Return a note on the first of the other fits that has distant values."""
     roles = fit.marginal.roles
     ours = Population.of(spec, fit, roles)
     for other in others:
@@ -174,9 +180,10 @@ def branch_findings(
             values = listed((f"{name} = {number(value)}" for name, value in pairs), quote=False)
             gain = (marginal_deviance(spec, fit) - marginal_deviance(spec, other)) / 2
             message = (
-                f"A population with {values} gives much the same curves, and the data cannot "
-                f"choose between the two (its log-likelihood differs by {gain:+.1f}). If that one "
-                "is meant, give it in " + setting("start") + "."
+                f"A population with {values} gives much the same curves, and its log-likelihood "
+                f"differs by {gain:+.1f}. If that one is meant, give it in "
+                + setting("start")
+                + "."
             )
             return [note("equivalent_solutions", message)]
     return []
