@@ -58,7 +58,7 @@ def test_a_saved_model_forecasts_and_is_updated(steadfit_command, sales, model, 
     rows.assign(units=1.2 * rows.units).to_csv(april, index=False)
     flags = ["--save", newer, "--horizon", "1", "--json"]
     summary = json.loads(steadfit_command("update", saved, april, *flags)[1])
-    assert summary["findings"][0]["code"] == "past_revised"
+    assert [own["code"] for own in summary["findings"][:2]] == ["wild_row", "past_revised"]
     may = pd.DataFrame(summary["rows"])
     pd.testing.assert_frame_equal(may, load(newer).forecast(1))
     assert set(may.month) == {"05/2023"}

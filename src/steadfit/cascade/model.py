@@ -17,6 +17,7 @@ from steadfit.cascade.data.periods import Spelling
 from steadfit.cascade.data.repeats import Repeats
 from steadfit.cascade.evaluation.summary import summarise
 from steadfit.cascade.forecasting.future import Future
+from steadfit.cascade.forecasting.new_rows import require_same_calendar, surprise
 from steadfit.cascade.pipeline import train
 from steadfit.cascade.serving.anonymity import anonymous_base
 from steadfit.cascade.serving.background import MATCHED_ROWS, TypicalRows, typical_rows
@@ -128,7 +129,10 @@ class CascadeModel(Supervised, Estimator):
         traits = (
             fit.encoding.names_at(np.flatnonzero(result.repeats.fixed)) if result.repeats else []
         )
-        self._future = Future.of(data, used, traits) if data.time and data.classes is None else None
+        self._future = None
+        if data.time and data.classes is None:
+            tidy = replace(data, frame=fit.encoding.with_usual_spellings(data.frame))
+            self._future = Future.of(tidy, used, traits)
         # Neither a model file nor a pickle holds these rows.
         some = sample_positions(len(data.y), MATCHED_ROWS)
         sample, repeats = data.frame[used].take(some), result.repeats and result.repeats.take(some)
@@ -155,17 +159,20 @@ class CascadeModel(Supervised, Estimator):
         given = named_column(X, name, "the target") if isinstance(name, str) else name
         values = numbers(as_column(given, len(frame), "y"))
         known = ~np.isnan(values) & frame[fit.forecaster.layout.time].notna().to_numpy()
-        future = self._future and self._future.updated(frame[known], frame[~known])
-        frame, values = frame[known], values[known]
-        forecaster, revises = fit.forecaster.updated(frame, fit.encoding.matrix(frame), values)
+        frame, later, values = frame[known], frame[~known], values[known]
+        require_same_calendar(fit.forecaster, frame)
+        rows, target = fit.encode(frame), self._record["target"]
+        found = list(surprise(fit.forecaster, frame, values, np.asarray(rows.forecasts), target))
+        forecaster, revises = fit.forecaster.updated(frame, rows.X, values)
+        future = self._future and self._future.updated(frame, later)
         self._fit, self._future = replace(fit, forecaster=forecaster), future
         if revises.any():
             message = (
                 f"Left out {counted(revises.sum(), 'row')} that would change a series' past, as "
                 "only later rows bring a model up to date. To use them, fit again."
             )
-            return [warning("past_revised", message, rows=frame.index[revises])]
-        return []
+            found.append(warning("past_revised", message, rows=frame.index[revises]))
+        return found
 
     def compact(self) -> Self:
         """Distil this cascade into one small model that answers as it does.

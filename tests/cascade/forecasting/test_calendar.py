@@ -39,7 +39,7 @@ def test_a_grid_with_gaps_and_repeats_is_continued(name):
     times, seasons = GRIDS[name]
     past = np.random.default_rng(0).permutation(len(times) - 24)
     seen = np.concatenate([[0], past[len(past) // 10 :], past[-5:]])
-    calendar = Calendar.from_state(find_calendar(times[seen]).to_state())
+    calendar = find_calendar(times[seen])
     assert calendar.seasons == seasons
     np.testing.assert_array_equal(calendar.steps(times), np.arange(len(times)))
     assert calendar.times(np.arange(len(times))).tolist() == times.tolist()

@@ -174,6 +174,26 @@ def test_a_saved_model_is_brought_up_to_date(forecaster, shops, tmp_path):
         at_once.update(new)
 
 
+def test_an_update_checks_its_rows(forecaster, shops):
+    new, days = shops[shops.step == 60], pd.date_range("2020-01", periods=31)
+    with pytest.warns(FitWarning, match=r"in the last month \(row 420 and others\), against"):
+        copy.copy(forecaster).update(new, new.y / 3)
+    with pytest.raises(SteadfitError, match="each month, but these rows have several times"):
+        forecaster.update(pd.DataFrame({"shop": "a", "month": days, "y": 0.03}))
+    with pytest.raises(SteadfitError, match=r"leaps by 2,160 months \(row 60\)"):
+        forecaster.update(new.assign(month=new.month.mask(new.shop == "a", "2200-01-01")))
+
+
+def test_another_spelling_and_a_late_giant_disturb_no_series(fit, shops, found):
+    table = shops.query("step < 60 and shop < 'c' or step == 59")[["shop", "month", "y"]]
+    table["shop"] = "Shop " + table.shop
+    table.loc[[30, 58], "shop"] = "Shop a "
+    model = fit(table, "y", time="month", group="shop")
+    assert not {"unfinished_period", "wild_row"} & {*found(model)}
+    model.update(shops[60:61].assign(shop="SHOP A"))
+    assert model.forecast(1, {"shop": ["shop B"]}).shop.tolist() == [f"Shop {c}" for c in "abcdef"]
+
+
 def test_a_price_and_a_promotion_still_count(fit, shops):
     rng = np.random.default_rng(0)
     price, offer = rng.uniform(1, 2, len(shops)), rng.choice(["yes", "no", "no"], len(shops))

@@ -107,6 +107,7 @@ def test_a_forecast_needs_a_horizon_and_a_regular_time(fit, priced, mixed_table)
     X, y = mixed_table(60)
     for model, horizon, message in [
         (priced, 0, "`horizon=` must be a whole number"),
+        (priced, 10**5, "beyond the year 9999"),
         (priced, 10**9, "the most is"),
         (fit(X, y, recipe="linear", cv=2), 3, "fitted with `time=`"),
         (fit(X, y, recipe="linear", time="a"), 3, "no regular step in 'a'"),

@@ -314,6 +314,12 @@ class Encoding:
         texts = CategoryColumn | MixedColumn | TextColumn
         return Encoding([own.sealed() if isinstance(own, texts) else own for own in self.columns])
 
+    def with_usual_spellings(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Return the table with the labels that share a code spelt alike."""
+        merged = [own for own in self.columns if isinstance(own, CategoryColumn) and own.variants]
+        usual: dict[str, Any] = {own.name: own.variants for own in merged}
+        return frame.assign(**{n: labels(frame[n]).replace(dict(own)) for n, own in usual.items()})
+
     def names_at(self, features: Sequence[int]) -> list[str]:
         """Return the names of the columns that these features of the matrix belong to."""
         return [name for name, own in self.places.items() if np.isin(own, features).any()]

@@ -1,13 +1,11 @@
 """The regular grid on which a table's times lie: each time's step, and each step's time."""
 
-from dataclasses import asdict, dataclass, replace
-from typing import Self
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from steadfit.cascade.data.dates import YEAR, days, is_date, is_time_of_day, zone_of
-from steadfit.core.archive import State
 from steadfit.core.data.cells import as_dates, date_order, numbers
 
 _HOUR, _DAY, _WEEK = 3_600, 86_400, 604_800
@@ -45,13 +43,6 @@ class Calendar:
     in_utc: bool = False
     #: 'dmy' or 'mdy', for text such as 03/04/2020.
     order: str | None = None
-
-    def to_state(self) -> State:
-        return asdict(self)
-
-    @classmethod
-    def from_state(cls, state: State) -> Self:
-        return cls(**state)
 
     @property
     def has_dates(self) -> bool:
@@ -104,6 +95,11 @@ class Calendar:
             return times.dt.tz_localize("UTC").dt.tz_convert(self.zone)
         summer = np.ones(len(times), dtype=bool)
         return times.dt.tz_localize(self.zone, ambiguous=summer, nonexistent="shift_forward")
+
+    def year_at(self, step: int) -> float:
+        """Return about the year of a step among dates, even one that no date can hold."""
+        a_year = 12 if self.unit == "month" else YEAR * _DAY
+        return 1970 + float(self._positions_at(np.array(step))) / a_year
 
     def _positions(self, column: pd.Series) -> np.ndarray:
         """Return each cell in the calendar's unit."""

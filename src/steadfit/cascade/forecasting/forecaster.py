@@ -157,8 +157,11 @@ def train_forecaster(
 
 
 def _towers(values: np.ndarray) -> bool:
-    """Return whether the last step's total is many times any before, as a slip of a digit is."""
-    *earlier, last = np.nansum(np.abs(values), axis=0)
+    """Return whether the last step's total is many times any before, as a slip of a digit is.
+
+    A series that begins at that step has nothing to tower over.
+    """
+    *earlier, last = np.nansum(np.abs(values[~np.isnan(values[:, :-1]).all(axis=1)]), axis=0)
     return bool(last > _TOWERING * max(earlier) > 0)
 
 

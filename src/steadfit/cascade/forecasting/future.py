@@ -14,11 +14,12 @@ from steadfit.cascade.forecasting.calendar import Calendar, find_calendar
 from steadfit.cascade.forecasting.series import is_fixed_by, series_codes
 from steadfit.cascade.forecasting.time_rules import TimeRule, find_rule, time_fields
 from steadfit.core.archive import State
-from steadfit.core.data.cells import label
+from steadfit.core.data.cells import label, labels
 from steadfit.core.data.columns import as_frame, select
 from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding, warning
 from steadfit.core.messages import DROP, Mention, Message, setting
+from steadfit.core.novelty import match_labels
 from steadfit.core.text import counted, listed, matched_names, number, printable, quoted
 
 # A series may report this many steps late, or a week late, before it counts as ended.
@@ -26,7 +27,8 @@ _LATE_STEPS = 3
 # More rows than this would not fit in memory, and are a slip in the horizon.
 _MOST_ROWS = 20_000_000
 # Up to so many rows a step are one, with a few duplicates.
-_ONE_ROW = 1.1
+ONE_ROW = 1.1
+_LAST_YEAR = 9999
 
 
 @dataclass(frozen=True)
@@ -90,11 +92,11 @@ class Future:
         """Return the future after more rows, with a target (`seen`) and without (`later`)."""
         future, columns = self, self.planned.columns
         if len(seen):
-            rows = _joined([self.series, _stepped(seen[self.series.columns], *self._clock)])
+            rows = _joined([self.series, self._as_own(seen[self.series.columns])])
             series, gaps = _last_rows(rows, self.keys, self.time)
             gaps[: len(self.gaps)] = np.maximum(gaps[: len(self.gaps)], self.gaps)
             future = replace(self, series=series, gaps=gaps)
-        more = [] if later is None else [_stepped(later[columns], *self._clock)]
+        more = [] if later is None else [self._as_own(later[columns])]
         planned = _joined([self.planned, *more])
         planned = planned.drop_duplicates([*self.keys, self.time], keep="last")
         return replace(future, planned=planned[planned[self.time] > future.last_step])
@@ -107,9 +109,14 @@ class Future:
     def columns(self) -> list[str]:
         return list(dict.fromkeys([*self.planned, *self.unknown]))
 
-    @property
-    def _clock(self) -> tuple[str, Calendar]:
-        return self.time, self.calendar
+    def _as_own(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Return rows with steps for times, and with known series spelt as they were."""
+        rows = _stepped(frame, self.time, self.calendar)
+        for key in {*self.keys} & {*rows}:
+            matched = match_labels(rows[key], list(labels(self.series[key]).dropna().unique()))
+            if (differs := matched.notna() & (matched != labels(rows[key]))).any():
+                rows[key] = rows[key].astype(object).mask(differs, matched)
+        return rows
 
     def read(self, table: Any) -> pd.DataFrame:
         """Return those columns of a user's table that are the model's, under the model's names."""
@@ -128,11 +135,13 @@ class Future:
         `given` has later values of some columns, for whichever of the keys and the time it has.
         Of the unknown columns, a known series takes only the `needed` ones.
         """
-        plans = [self.planned] + ([] if given is None else [_stepped(given, *self._clock)])
+        plans = [self.planned] + ([] if given is None else [self._as_own(given)])
         series, ended = self._live_series(plans)
         if len(series) * horizon > _MOST_ROWS:
             fault = f" asks for {len(series) * horizon:,} rows, and the most is {_MOST_ROWS:,}."
             raise SteadfitError(setting("horizon") + fault)
+        if self.calendar.has_dates and self.calendar.year_at(self.last_step + horizon) > _LAST_YEAR:
+            raise SteadfitError(setting("horizon") + f" reaches beyond the year {_LAST_YEAR}.")
         steps = np.tile(self.last_step + np.arange(1.0, horizon + 1), len(series))
         rows = series.loc[places := series.index.repeat(horizon)].reset_index(drop=True)
         rows = rows.assign(**{self.time: steps}, **dict.fromkeys(self.unknown, np.nan))
@@ -197,7 +206,7 @@ class Future:
 
     def warnings(self, ended: pd.DataFrame) -> Iterator[Finding]:
         """Yield warnings of rows that share a step, and of the series that `rows` left out."""
-        if self.rows_a_step > _ONE_ROW:
+        if self.rows_a_step > ONE_ROW:
             step, target = self.calendar.step_name, quoted(self.target)
             message: str = (
                 f"The table has about {number(self.rows_a_step, 2)} rows for each {step}"
@@ -228,13 +237,13 @@ class Future:
         for name in ("series", "planned"):
             kept = state[name].drop(columns=self.traits, errors="ignore")
             state[name] = {key: column.to_numpy() for key, column in kept.items()}
-        return state | {"calendar": self.calendar.to_state(), "spelling": asdict(self.spelling)}
+        return state | {"calendar": asdict(self.calendar), "spelling": asdict(self.spelling)}
 
     @classmethod
     def from_state(cls, state: State) -> Self:
         parts: State = {name: pd.DataFrame(state[name]) for name in ("series", "planned")}
         parts["rules"] = [TimeRule(**rule) for rule in state["rules"]]
-        parts["calendar"] = Calendar.from_state(state["calendar"])
+        parts["calendar"] = Calendar(**state["calendar"])
         parts["spelling"] = Spelling(**state["spelling"])
         return cls(**state | parts)
 

@@ -49,13 +49,14 @@ class SeriesLayout:
         if (calendar := find_calendar(column := data.frame[data.time])) is None:
             return None
         steps = calendar.steps(column).astype(int)
-        keys = data.keys or _find_keys(data.frame, steps, encoding.categories)
-        if not _are_series(codes := series_codes(data.frame, keys), steps):
+        frame = encoding.with_usual_spellings(data.frame)
+        keys = data.keys or _find_keys(frame, steps, encoding.categories)
+        if not _are_series(codes := series_codes(frame, keys), steps):
             return None
         others = encoding.only({*encoding.names} - {data.time, *keys, *unseen}).names
-        others = [name for name in others if not is_fixed_by(codes, data.frame[name])]
+        others = [name for name in others if not is_fixed_by(codes, frame[name])]
         layout = cls(str(data.time), calendar, keys, [], others, _terms(encoding, others))
-        return layout._with_cells(data.frame[keys])
+        return layout._with_cells(frame[keys])
 
     @property
     def n_series(self) -> int:
