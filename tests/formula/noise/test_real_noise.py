@@ -173,3 +173,17 @@ class TestEachKind:
     def test_refuses_gradient_descent(self, columns, settings, single):
         with pytest.raises(SteadfitError, match="only `solver='lm'`"):
             single(DECAY, pd.DataFrame({"x": X, **columns}), solver="gd", **settings)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_large_errors_in_x_are_no_pattern_in_the_residuals(seed):
+    rng = np.random.default_rng(seed)
+    true = rng.uniform(0, 10, 300)
+    table = pd.DataFrame({"x": rng.normal(true, 1.5), "y": rng.normal(1 + 2 * true, 2)})
+    fit, textbook = (
+        FormulaRegressor("y = a + b*x", x_sigma=1.5, sigma=2, **loss).fit(table)
+        for loss in ({}, {"loss": "squared"})
+    )
+    assert fit.findings_ == []
+    assert fit.stderr_ == pytest.approx(textbook.stderr_)
+    assert fit.params_["b"] == pytest.approx(2, abs=0.2)

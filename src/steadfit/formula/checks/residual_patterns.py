@@ -41,7 +41,11 @@ _MANY_COLUMNS, _ROWS_OF_MANY, _NEIGHBOUR_ROWS = 6, 1024, 4096
 
 def check_residual_patterns(context: CheckContext) -> Iterator[Flag]:
     """Flag groups whose residuals show a trend or autocorrelation, or else heteroscedasticity."""
-    at_fit, screen, columns = context.residuals, context.screen, context.spec.curve.columns
+    at_fit, screen, columns = (
+        context.residuals.at_true_x,
+        context.screen,
+        context.spec.curve.columns,
+    )
     cost, _, constant_cost, _ = at_fit.downweighted_squares
     suspect, sizes = screen.suspect, at_fit.problem.batch.sizes
     if np.count_nonzero(poor := screen.judged & (cost > _POOR * constant_cost)):
@@ -65,7 +69,7 @@ def check_residual_patterns(context: CheckContext) -> Iterator[Flag]:
 
 def _test_groups(context: CheckContext, groups: Array, poor: Array) -> Array:
     """Return the `_pattern_tests` of some groups, after scaling out how their noise is uneven."""
-    at_fit, root = context.residuals.take(groups), context.fits.uncertainty.root[groups]
+    at_fit, root = context.residuals.at_true_x.take(groups), context.fits.uncertainty.root[groups]
     whole, kept = at_fit.downweighted, at_fit.is_nearly_normal
     if len(whole.x) > _MANY_COLUMNS:
         kept &= subsample_mask(whole, _NEIGHBOUR_ROWS, 0)
@@ -208,7 +212,8 @@ def _is_autoregressive(at_fit: Residuals) -> Array:
 
 def _pattern_flags(context: CheckContext, p_values: Array, along: Array) -> Iterator[Flag]:
     """Yield a warning for each significant pattern, or a note if it is tiny or is only noise."""
-    at_fit, columns, noise = context.residuals, context.spec.curve.columns, context.fits.noise
+    at_fit, noise = context.residuals.at_true_x, context.fits.noise
+    columns = context.spec.curve.columns
     cost, _, constant_cost, _ = at_fit.downweighted_squares
     share, drifts = np.sqrt(cost / constant_cost), _is_autoregressive(at_fit)
     if window := context.screen.windows.get(0):  # A sample leaves out a row's neighbours.

@@ -241,14 +241,14 @@ def examine(
         optimum = optimum._replace(is_unconverged=stopped)
     stopped_early = stopped & (optimum.is_unconverged | descends)
     fits, at_edge = _estimate(spec, at_fit, optimum, totals, joint, precision, stopped_early)
-    holds, is_pooled = spec.chooses_errors, joint is not None
+    holds, is_pooled, placed = spec.chooses_errors, joint is not None, at_fit.at_true_x
     is_judged = ~stopped_early & (not spec.loss.is_life or not spec.loss.is_likelihood)
-    screen = Screen.of(at_fit, samples, fits.quality.lack_of_fit, is_judged)
-    screen = screen.in_every_order(at_fit, is_pooled) if holds else screen.without_correlation()
+    screen = Screen.of(placed, samples, fits.quality.lack_of_fit, is_judged)
+    screen = screen.in_every_order(placed, is_pooled) if holds else screen.without_correlation()
     if holds and spec.has_own_levels:  # One score cannot serve curves in different units.
         screen = screen._replace(uneven=screen.judged)
     sandwich = find_sandwich(
-        spec, at_fit, fits, screen, shared if is_pooled else None, samples.stream
+        spec, placed, fits, screen, shared if is_pooled else None, samples.stream
     )
     if spec.finds_noise:
         fits = with_errors_that_hold(fits, sandwich if holds else None, is_pooled)

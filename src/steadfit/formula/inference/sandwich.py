@@ -144,7 +144,6 @@ def find_sandwich(
         own = np.ascontiguousarray(rows[:, -1:])
     layouts = [
         LinearisedFit(own, rises, order, links, batch.spans, shared is not None)
-        # Errors in x shift the working rows, so the places are those that were read.
         for order, links in arrangements(at_fit.problem.batch, len(screen.correlated))
     ]
     found = _fit_noise(layouts, rows, screen.correlated[:, groups])

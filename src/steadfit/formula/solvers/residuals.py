@@ -1,7 +1,7 @@
 """The residuals of each group's fit, and statistics of them that are computed on first use."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Evaluation
 from steadfit.formula.noise.losses import SQUARED, Likelihood, Loss
+from steadfit.formula.noise.variance import EVEN
 from steadfit.formula.solvers.least_squares import LeastSquares, Solutions
 from steadfit.formula.solvers.records import replace_groups
 
@@ -259,6 +260,19 @@ class Residuals:
             noise = values.scale * loss.variance.relative_sd(trial.fitted, values)
             kept &= loss.censoring.is_safely_inside(trial, noise / batch.weighted(1.0))
         return kept
+
+    @cached_property
+    def at_true_x(self) -> "Residuals":
+        """The same fit with each row at its likeliest true x, if x has errors.
+
+        Such an error moves a row's x and its residual together, so along the x that was read the
+        residuals show a trend. Along the true x they do not. Drift keeps the order that it has.
+        """
+        if not self.loss.x_errors or self.loss.correlation or self.loss.counts:
+            return self
+        problem = self.problem.on(replace(self.loss.standardise(self.trial).rows, _cache={}))
+        loss = replace(self.loss, x_errors=None, variance=EVEN)
+        return Residuals(problem, loss, problem.trial(self.params))
 
     def away_from_limits(self) -> "Residuals":
         """Leave out the rows at and near limits, whose residuals would pass for slow noise."""
