@@ -176,12 +176,12 @@ class TestEachKind:
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_large_errors_in_x_are_no_pattern_in_the_residuals(seed):
+def test_large_errors_in_x_are_no_pattern_in_the_residuals(single, seed):
     rng = np.random.default_rng(seed)
     true = rng.uniform(0, 10, 300)
     table = pd.DataFrame({"x": rng.normal(true, 1.5), "y": rng.normal(1 + 2 * true, 2)})
     fit, textbook = (
-        FormulaRegressor("y = a + b*x", x_sigma=1.5, sigma=2, **loss).fit(table)
+        single("y = a + b*x", table, x_sigma=1.5, sigma=2, **loss)
         for loss in ({}, {"loss": "squared"})
     )
     assert fit.findings_ == []
