@@ -71,7 +71,9 @@ def test_future_values_come_from_a_table(steadfit_command, sales, tmp_path):
     sales.assign(price=price, units=sales.units - 50 * price).to_csv(table, index=False)
     prices.write_text("month,price\n05/2023,1.5\n")
     fit = ["cascade", table, *FIT, "--group", "shop", "--recipe", "linear", "--horizon", "1"]
-    status, _, error = steadfit_command(*fit)
+    with monkeypatch.context() as patch:
+        patch.setattr(CascadeRegressor, "fit", None)  # The refusal comes before any training.
+        status, _, error = steadfit_command(*fit)
     assert status == 2 and "(--future)" in error and "(--drop price)" in error
     fitted = steadfit_command(*fit, "--future", prices, "--save", saved, "--json")[1]
     printed = steadfit_command("predict", saved, prices, "--horizon", "1")[1]

@@ -8,16 +8,17 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 
-from steadfit.cascade.data.dataset import codes_among, is_labelled
+from steadfit.cascade.data.dataset import codes_among, is_labelled, read_dataset
 from steadfit.cascade.forecasting.future import Future
 from steadfit.cascade.forecasting.table import ForecastTable
 from steadfit.cascade.model import CascadeModel
 from steadfit.cascade.objectives.classification import MulticlassObjective
+from steadfit.cascade.pipeline import require_future
 from steadfit.cascade.serving.prediction import EncodedRows, FittedCascade
 from steadfit.cascade.settings import ClassifierSettings
 from steadfit.core.data.arrow import TEXT
 from steadfit.core.data.columns import unused_name
-from steadfit.core.data.inputs import by_parts
+from steadfit.core.data.inputs import by_parts, open_table
 from steadfit.core.data.targets import as_column
 from steadfit.core.errors import SteadfitError
 from steadfit.core.estimator import RegressionEstimator
@@ -234,6 +235,14 @@ class CascadeRegressor(RegressionEstimator, CascadeModel):
         asked = rows[[name for name in known.unknown if name in needed]]
         findings = [*known.warnings(ended), *self._warnings(asked)]
         return ForecastTable(self, horizon, level, rows, table, findings)
+
+    def require_future(
+        self, horizon: int, X: Any, y: Any, sample_weight: Any = None, groups: Any = None
+    ) -> None:
+        """Refuse now the arguments of `fit` whose table alone will not give that forecast."""
+        settings = self.checked_settings()
+        data = read_dataset(open_table(X, y), y, sample_weight, groups, settings)
+        require_future(data, settings, horizon)
 
     @property
     def future(self) -> Future:

@@ -17,7 +17,7 @@ from steadfit.cascade.data.periods import Spelling
 from steadfit.cascade.data.repeats import Repeats
 from steadfit.cascade.evaluation.summary import summarise
 from steadfit.cascade.forecasting.future import Future
-from steadfit.cascade.forecasting.new_rows import require_same_calendar, surprise
+from steadfit.cascade.forecasting.updates import examine, require_same_calendar
 from steadfit.cascade.pipeline import train
 from steadfit.cascade.serving.anonymity import anonymous_base
 from steadfit.cascade.serving.background import MATCHED_ROWS, TypicalRows, typical_rows
@@ -152,8 +152,9 @@ class CascadeModel(Supervised, Estimator):
         fit = self.fitted
         if fit.forecaster is None:
             raise SteadfitError(
-                "Only a forecast of series can be brought up to date, and this model is none. Fit "
-                "it again with the new rows."
+                "Only a forecast of series can be brought up to date. That takes 8 or more regular "
+                "times, a row for each series and time, and the default recipe. Fit this model "
+                "again with the new rows."
             )
         frame, name = self.select_inputs(X), self._record["target"] if y is None else y
         given = named_column(X, name, "the target") if isinstance(name, str) else name
@@ -162,9 +163,10 @@ class CascadeModel(Supervised, Estimator):
         frame, later, values = frame[known], frame[~known], values[known]
         require_same_calendar(fit.forecaster, frame)
         rows, target = fit.encode(frame), self._record["target"]
-        found = list(surprise(fit.forecaster, frame, values, np.asarray(rows.forecasts), target))
-        forecaster, revises = fit.forecaster.updated(frame, rows.X, values)
+        kept, found = examine(fit.forecaster, frame, rows.X, values, rows.forecasts, target)
         future = self._future and self._future.updated(frame, later)
+        frame = frame[kept]
+        forecaster, revises = fit.forecaster.updated(frame, rows.X[kept], values[kept])
         self._fit, self._future = replace(fit, forecaster=forecaster), future
         if revises.any():
             message = (
@@ -319,7 +321,8 @@ class CascadeModel(Supervised, Estimator):
         timed = {rule.name for rule in self._future.rules} if self._future else set()
         settled = self._fit.settled.only((self._judged - timed) & {*frame})
         settled, judged = settled.without_words(frame)
-        return found + extrapolation_warnings(settled.measures(self._record["time"]), judged)
+        measures = settled.measures(self._record["time"])
+        return found + extrapolation_warnings(measures, judged, not self._fit.forecaster)
 
     def _explain(self, X: Any, output: int | None) -> pd.DataFrame:
         frame = self.select_inputs(X)

@@ -36,6 +36,7 @@ from steadfit.cascade.evaluation.validation import (
 from steadfit.cascade.forecasting.backtest import Rival
 from steadfit.cascade.forecasting.blend import quantiles
 from steadfit.cascade.forecasting.forecaster import train_forecaster
+from steadfit.cascade.forecasting.future import Future
 from steadfit.cascade.forecasting.series import SeriesLayout
 from steadfit.cascade.nodes.base import Cascade, CascadeNode, CubeRoot
 from steadfit.cascade.nodes.season import SeasonalNaive
@@ -171,13 +172,22 @@ def _train_forecaster(
     """Train the nodes that know the present. With other columns, the cascade joins their blend,
     unless it reads a series' traits, which a model's file must not hold."""
     rows, rival = layout.observations(oof.data.frame, oof.problem.X, oof.data.y), None
-    read = {*oof.encoding.names} - {*oof.encoding.names_at(oof.problem.unseen_traits)}
-    if layout.others and read <= {layout.time, *layout.keys, *layout.others}:
+    if layout.others and not layout.traits:
         ends = [rows.steps[fold.train].max() for fold in oof.problem.folds]
         rival = Rival(np.array(ends), oof.by_fold())
     of_mean = oof.objective.name not in ("absolute", "relative")
     trained = train_forecaster(layout, rows, rival, oof.problem.seed, resources, of_mean)
     return trained and ForecastErrors(trained, oof)
+
+
+def require_future(data: Dataset, settings: CascadeSettings, horizon: int) -> None:
+    """Refuse a forecast that will lack a column's future, before any time is spent on training."""
+    encoding, problem, _ = _pose_problem(data, settings)
+    if _may_forecast(data, settings) and (layout := SeriesLayout.of(data, encoding, ())):
+        data = replace(data, keys=layout.keys)
+    traits = encoding.names_at(find_repeats(data, encoding, problem, None).traits)
+    if future := Future.of(data, encoding.names, traits):
+        future.rows(horizon, None, {*future.unknown} - {*traits})
 
 
 def headline_scheme(data: Dataset, settings: CascadeSettings, resources: Resources) -> Scheme:

@@ -109,11 +109,14 @@ def fit_cascade(data: Data, texts: SettingTexts) -> Outcome:
         needed += columns
     target, compact = _require_target(arguments.get("y")), own.pop("compact", False)
     table = select_columns(data.table, texts, keep=[target, *needed])
-    if Forecasting.parse(texts).horizon:
+    model: Any = cascade_for(table, target, **own)
+    if horizon := Forecasting.parse(texts).horizon:
         if "time" not in own:
             raise SteadfitError(setting("horizon") + " needs " + setting("time") + ".")
-        require_forecaster(cascade_for(table, target, **own), setting("horizon"))
-    model = cascade_for(table, target, **own).fit(table, **arguments)
+        require_forecaster(model, setting("horizon"))
+        if "future" not in texts:
+            model.require_future(horizon, table, **arguments)
+    model.fit(table, **arguments)
     model = model.compact() if compact else model
     return forecast_outcome(model, data, texts)
 

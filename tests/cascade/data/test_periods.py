@@ -16,6 +16,7 @@ SPELLINGS = {
     "202201": ("MS", lambda at: 100 * at.year + at.month),
     "'202201'": ("MS", written("%Y%m")),
     "20220131": ("ME", lambda at: int(at.strftime("%Y%m%d"))),
+    "980131": ("W-MON", lambda at: int(at.strftime("%y%m%d"))),
     "202207, a week": ("W-MON", lambda at: int(at.strftime("%G%V"))),
     "2010-Q1": ("QS", lambda at: f"{at.year}-Q{at.quarter}"),
     "2010Q1": ("QS", lambda at: str(at.to_period("Q"))),

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from steadfit.cascade.forecasting.calendar import Calendar, find_calendar
+from steadfit.cascade.forecasting.calendar import find_calendar
 from steadfit.cascade.forecasting.calendar_features import calendar_features
 
 

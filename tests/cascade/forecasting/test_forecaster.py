@@ -178,10 +178,22 @@ def test_an_update_checks_its_rows(forecaster, shops):
     new, days = shops[shops.step == 60], pd.date_range("2020-01", periods=31)
     with pytest.warns(FitWarning, match=r"in the last month \(row 420 and others\), against"):
         copy.copy(forecaster).update(new, new.y / 3)
+    two = shops[shops.step.between(60, 61)]
+    with pytest.warns(FitWarning, match="other units"):
+        copy.copy(forecaster).update(two, two.y / 1000)
+    with pytest.warns(FitWarning, match=r"many times its forecast \(row 60\), and was left out"):
+        slipped = copy.copy(forecaster).update(two, two.y.mask(two.index == 60, 10 * two.y))
+    assert slipped.forecast(1).prediction[0] == pytest.approx(shops["mean"][62], rel=0.04)
     with pytest.raises(SteadfitError, match="each month, but these rows have several times"):
         forecaster.update(pd.DataFrame({"shop": "a", "month": days, "y": 0.03}))
     with pytest.raises(SteadfitError, match=r"leaps by 2,160 months \(row 60\)"):
         forecaster.update(new.assign(month=new.month.mask(new.shop == "a", "2200-01-01")))
+
+
+def test_columns_that_repeat_the_calendar_change_no_forecast(fit, forecaster, past):
+    at = past.month.dt
+    model = fit(past.assign(year=at.year, name=at.month_name()), "y", time="month", group="shop")
+    pd.testing.assert_frame_equal(model.forecast(3), forecaster.forecast(3))
 
 
 def test_another_spelling_and_a_late_giant_disturb_no_series(fit, shops, found):

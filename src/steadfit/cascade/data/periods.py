@@ -20,6 +20,8 @@ _YEAR, _BETWEEN = r"(?P<year>\d{4}|\d\d)", r"[-./:,_' ]*"
 _PART = rf"(?P<part>[qhsmw][- ]?\d\d?|\d[qh]|{MONTH_NAME})"
 _LABELS = re.compile(_YEAR + _BETWEEN + _PART), re.compile(_PART + _BETWEEN + _YEAR)
 _DIGITS = re.compile(r"(?P<year>(?:18|19|20)\d\d)(?P<part>\d\d)(?P<day>\d\d)?(?P<hour>\d\d)?")
+_SHORT_DATE = re.compile(r"(?P<year>\d\d)(?P<part>\d\d)(?P<day>\d\d)(?P<hour>)")
+_YYMMDD = "%y%m%d"
 _MONTHS_IN = {"m": 1, "q": 3, "h": 6, "s": 6}
 # These are the codes of `strftime`, with %q for the quarter, %o for the half, and - for no padding.
 _CODES = "%Y %m %d %q %o %V %G %y %g %H %I %M %S %-m %-d %-V %-H %-I %b %B %a %A %p".split()  # noqa: SIM905
@@ -62,7 +64,10 @@ class Spelling:
             order = _order_of_months(column)
             spelling = cls(dtype=dtype, has_labels=bool(order), order=order)
             return spelling.matching(column, as_dates(column, order))
-        found = [_parse(text) for text in distinct_labels(column)[1] if text.strip()]
+        texts = [text.strip() for text in distinct_labels(column)[1] if text.strip()]
+        if days := _short_dates(texts):
+            return cls(_YYMMDD, dtype, True, century=_century(days))
+        found = [_parse(text) for text in texts]
         labels = [own for own in found if own]
         # Text with a stray word is still periods, so that `read` names the word.
         if 2 * len(labels) <= len(found) or _are_days_of_months(labels):
@@ -104,7 +109,8 @@ class Spelling:
         if kind_of(column) == "date":
             return as_dates(column, self.order)
         codes, texts = distinct_labels(column)
-        starts = [(found := _parse(text)) and self._start(found) for text in texts]
+        parsed = map(_parse_short if self.pattern == _YYMMDD else _parse, texts)
+        starts = [found and self._start(found) for found in parsed]
         for code, text in enumerate(texts):
             if starts[code] is None and text.strip():
                 fault = which_is_not("a period such as 2024-Q1, 2024-W07, Jan 2024 or 202401")
@@ -143,6 +149,21 @@ class Spelling:
 def _parse(text: str) -> re.Match[str] | None:
     text = text.strip().lower()
     return next(filter(None, (form.fullmatch(text) for form in (*_LABELS, _DIGITS))), None)
+
+
+def _parse_short(text: str) -> re.Match[str] | None:
+    """Parse a date such as 870521, of which a number has lost any zeros in front."""
+    return _SHORT_DATE.fullmatch(text.strip().zfill(6))
+
+
+def _short_dates(texts: list[str]) -> list[re.Match[str]]:
+    """Return the labels if all are dates such as 870521, in several months, and none otherwise."""
+    found = list(filter(None, map(_parse_short, texts)))
+    if len(found) < len(texts) or max(map(len, texts), default=0) < 6:
+        return []
+    dates = pd.to_datetime([own[0] for own in found], format=_YYMMDD, errors="coerce")
+    are_months = all(map(_DIGITS.fullmatch, texts)) and dates.day.max() <= 12
+    return [] if dates.hasnans or are_months or dates.month.nunique() < 2 else found
 
 
 def _order_of_months(column: pd.Series) -> str | None:

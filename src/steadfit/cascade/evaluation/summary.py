@@ -169,9 +169,8 @@ def summarise(record: Mapping[str, Any], base: Any, findings: Iterable[Finding])
 
 
 def uses_cascade(record: Mapping[str, Any]) -> bool:
-    """Return whether the cascade, whose importances these are, has a part in the answers."""
-    in_blend = any(node["name"] == "cascade" for node in record["nodes"])
-    return in_blend or "compact" in record or "forecast" not in record
+    """Return whether the cascade, whose importances these are, gives the answers alone."""
+    return "compact" in record or "forecast" not in record
 
 
 def naive_name(tests: Mapping[str, Any]) -> str:

@@ -25,7 +25,8 @@ _ROWS_FOR_TREES = 600
 # The last step is unfinished if it has under this share of its forecast, and falls short by this
 # many times the usual error, and by this many times any shortfall before.
 _FINISHED_SHARE, _SHORTFALL, _BEYOND_EARLIER = 0.85, 5.0, 1.5
-_TOWERING = 5.0
+#: A value that is so many times what was to be expected is a slip of a digit.
+TOWERING = 5.0
 
 
 @dataclass(frozen=True)
@@ -162,7 +163,7 @@ def _towers(values: np.ndarray) -> bool:
     A series that begins at that step has nothing to tower over.
     """
     *earlier, last = np.nansum(np.abs(values[~np.isnan(values[:, :-1]).all(axis=1)]), axis=0)
-    return bool(last > _TOWERING * max(earlier) > 0)
+    return bool(last > TOWERING * max(earlier) > 0)
 
 
 def _falls_short(tests: Backtest, rows: Observations) -> bool:

@@ -11,8 +11,8 @@ import pandas as pd
 from steadfit.cascade.data.dataset import Dataset
 from steadfit.cascade.data.periods import Spelling
 from steadfit.cascade.forecasting.calendar import Calendar, find_calendar
-from steadfit.cascade.forecasting.series import is_fixed_by, series_codes
-from steadfit.cascade.forecasting.time_rules import TimeRule, find_rule, time_fields
+from steadfit.cascade.forecasting.series import series_codes
+from steadfit.cascade.forecasting.time_rules import TimeRule, find_rules, is_fixed_by, time_fields
 from steadfit.core.archive import State
 from steadfit.core.data.cells import label, labels
 from steadfit.core.data.columns import as_frame, select
@@ -68,20 +68,14 @@ class Future:
         others = [name for name in used if name not in (time, *data.keys)]
         rows = _stepped(data.frame[[*data.keys, time, *others]], time, calendar)
         codes = series_codes(rows, data.keys)
-        steps, first, places = np.unique(rows[time], return_index=True, return_inverse=True)
-        fields = time_fields(calendar, steps) if others else {}
-        constant, rules, unknown = [], [], {}
-        for name in others:
-            cells = rows[name].to_numpy()
-            if is_fixed_by(codes, cells):
-                constant.append(name)
-            elif rule := is_fixed_by(places, cells) and find_rule(name, cells[first], fields):
-                rules.append(rule)
-            else:
-                unknown[name] = bool(rows[name].isna().any())
+        constant = [name for name in others if is_fixed_by(codes, rows[name])]
+        rest = [name for name in others if name not in constant]
+        rules = find_rules(rows[rest], rows[time].to_numpy(), calendar)
+        timed = {rule.name for rule in rules}
+        unknown = {name: bool(rows[name].isna().any()) for name in rest if name not in timed}
         series, gaps = _last_rows(rows[[*data.keys, time, *constant]], data.keys, time)
         roles = calendar, data.spelling, time, data.keys, data.target
-        crowd = len(rows) / len(pd.unique(codes * len(steps) + places))
+        crowd = len(rows) / rows.groupby([codes, time]).ngroups
         private = [name for name in (*constant, *unknown) if name in (*constant, *traits)]
         future = cls(
             *roles, series, gaps, rules, unknown, rows[:0], crowd, private * bool(data.keys)
@@ -193,10 +187,15 @@ class Future:
         place = f"{self.time} {time_texts(self.spelling.write(first[self.time]))[0]}"
         place += f" of {series_names(first, self.keys)[0]}" if self.keys else ""
         where = f" ({quoted(names[0])} is first missing for {place})" * (len(rows) < total)
+        needs = f"The forecast needs the future values of {listed(names, most=20)}{where}. "
+        if {*names}.isdisjoint(self.planned):
+            fault = "A model's file holds no column that describes a series, so give them with "
+            return SteadfitError(needs + fault + setting("future") + ".", columns=names)
+        if self.rows_a_step > ONE_ROW:
+            needs += "If one of them tells series apart, add it to " + setting("group") + ". "
         return SteadfitError(
-            f"The forecast needs the future values of {listed(names, most=20)}{where}. Give them "
-            f"in later rows of the table, with {quoted(self.target)} empty, or in a table of their "
-            "own ("
+            needs + f"Give their values in later rows of the table, with {quoted(self.target)} "
+            "empty, or in a table of their own ("
             + setting("future")
             + "). If they are not known in advance, fit without them ("
             + Message(Mention("drop", names, DROP))

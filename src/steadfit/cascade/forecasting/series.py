@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from steadfit.cascade.data.encoding import DateColumn, Encoding
 from steadfit.cascade.data.words import TextColumn
 from steadfit.cascade.forecasting.calendar import Calendar, find_calendar
 from steadfit.cascade.forecasting.panel import Observations
+from steadfit.cascade.forecasting.time_rules import find_rules, is_fixed_by
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.cells import labels
 from steadfit.core.novelty import match_labels
@@ -21,6 +22,7 @@ from steadfit.core.novelty import match_labels
 _LEAST_DISTINCT, _LEAST_FILLED, _LEAST_OF_GRID = 0.9, 0.4, 0.03
 _LEAST_STEPS, _LEAST_LENGTH = 8, 4
 _MOST_FOUND_KEYS = 3
+_SEASONAL_CYCLES = ("none", "weekday", "hour", "month")
 # The cascade sees every column. The other nodes see so many terms, and so many labels of a column.
 _MOST_TERMS, _MOST_LABELS = 40, 8
 
@@ -36,6 +38,8 @@ class SeriesLayout:
     cells: list[np.ndarray]
     #: The other columns that change within a series, whose future values a forecast needs.
     others: list[str]
+    #: The columns that never change within a series, and that the cascade reads for a known one.
+    traits: list[str]
     #: Pairs of a feature of the encoded matrix, and the code that it is compared with, or −1.
     terms: np.ndarray
 
@@ -53,9 +57,13 @@ class SeriesLayout:
         keys = data.keys or _find_keys(frame, steps, encoding.categories)
         if not _are_series(codes := series_codes(frame, keys), steps):
             return None
-        others = encoding.only({*encoding.names} - {data.time, *keys, *unseen}).names
-        others = [name for name in others if not is_fixed_by(codes, frame[name])]
-        layout = cls(str(data.time), calendar, keys, [], others, _terms(encoding, others))
+        names = encoding.only({*encoding.names} - {data.time, *keys, *unseen}).names
+        traits = [name for name in names if is_fixed_by(codes, frame[name])]
+        # The seasons and the trend already hold what a year or a weekday's name would tell.
+        rules = find_rules(frame[names], steps, calendar)
+        idle = {*traits, *(rule.name for rule in rules if rule.cycle in _SEASONAL_CYCLES)}
+        others = [name for name in names if name not in idle]
+        layout = cls(str(data.time), calendar, keys, [], others, traits, _terms(encoding, others))
         return layout._with_cells(frame[keys])
 
     @property
@@ -106,12 +114,6 @@ def series_codes(rows: pd.DataFrame, keys: Sequence[str]) -> np.ndarray:
     """Number the series in the order of their first rows. Without keys, all rows are one."""
     codes = group_codes(rows, keys)
     return np.zeros(len(rows), dtype=int) if codes is None else codes
-
-
-def is_fixed_by(codes: np.ndarray, cells: Any) -> bool:
-    """Return whether all rows with one of the codes 0, 1, 2... have the same cell."""
-    own = pd.factorize(cells, use_na_sentinel=False)[0]
-    return bool((own == own[np.unique(codes, return_index=True)[1]][codes]).all())
 
 
 def _texts(column: pd.Series) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -58,7 +59,22 @@ def time_fields(calendar: Calendar, steps: np.ndarray) -> dict[str, np.ndarray]:
     return fields | {name: np.asarray(values, dtype=float) for name, values in more.items()}
 
 
-def find_rule(name: str, cells: np.ndarray, fields: dict[str, np.ndarray]) -> TimeRule | None:
+def is_fixed_by(codes: np.ndarray, cells: Any) -> bool:
+    """Return whether all rows with one of the codes 0, 1, 2... have the same cell."""
+    own = pd.factorize(cells, use_na_sentinel=False)[0]
+    return bool((own == own[np.unique(codes, return_index=True)[1]][codes]).all())
+
+
+def find_rules(frame: pd.DataFrame, steps: np.ndarray, calendar: Calendar) -> list[TimeRule]:
+    """Return the rules of those columns that follow from the rows' steps."""
+    distinct, first, places = np.unique(steps, return_index=True, return_inverse=True)
+    timed = [name for name in frame if is_fixed_by(places, frame[name])]
+    fields = time_fields(calendar, distinct) if timed else {}
+    rules = (_find_rule(name, frame[name].to_numpy()[first], fields) for name in timed)
+    return list(filter(None, rules))
+
+
+def _find_rule(name: str, cells: np.ndarray, fields: dict[str, np.ndarray]) -> TimeRule | None:
     """Return the simplest rule that gives every cell from its time, or None. No time repeats."""
     counters = _COUNTERS if cells.dtype.kind in "iuf" else ("none",)
     for cycle, counter in product(_CYCLES, counters):
@@ -66,8 +82,7 @@ def find_rule(name: str, cells: np.ndarray, fields: dict[str, np.ndarray]) -> Ti
             continue
         phases, first, places = np.unique(fields[cycle], return_index=True, return_inverse=True)
         rest = cells if counter == "none" else np.round(cells - fields[counter], _DECIMALS)
-        codes = pd.factorize(rest, use_na_sentinel=False)[0]
         # Any column follows a cycle that has not come round twice.
-        if 2 * len(phases) <= len(cells) and (codes == codes[first][places]).all():
+        if 2 * len(phases) <= len(cells) and is_fixed_by(places, rest):
             return TimeRule(name, counter, cycle, phases, rest[first])
     return None

@@ -119,7 +119,9 @@ def _zone_note(column: DateColumn, cells: pd.Series) -> Iterator[Finding]:
     yield note("zone_assumed", message, columns=[column.name])
 
 
-def extrapolation_warnings(measures: Sequence[NumberColumn], frame: pd.DataFrame) -> list[Finding]:
+def extrapolation_warnings(
+    measures: Sequence[NumberColumn], frame: pd.DataFrame, is_flat: bool = True
+) -> list[Finding]:
     """Warn of the first column in which most new rows lie outside the training range."""
     for column in measures:
         low, high = column.span
@@ -127,10 +129,13 @@ def extrapolation_warnings(measures: Sequence[NumberColumn], frame: pd.DataFrame
         if 2 * beyond.sum() > len(frame):
             message = (
                 f"{quoted(column.name)} is outside the range seen ({number(low)} to "
-                f"{number(high)}) in {beyond.sum():,} of {counted(len(frame), 'row')}, and a "
-                "cascade is flat out there. To carry a trend on, fit with "
+                f"{number(high)}) in {beyond.sum():,} of {counted(len(frame), 'row')}, and "
             )
-            message += setting("time") + " or " + setting("base") + "."
+            if is_flat:
+                message += "a cascade is flat out there. To carry a trend on, fit with "
+                message += setting("time") + " or " + setting("base") + "."
+            else:
+                message += "the forecast carries its effect on, which nothing has tested."
             rows = frame.index[beyond]
             return [warning("flat_beyond_data", message, columns=[column.name], rows=rows)]
     return []
