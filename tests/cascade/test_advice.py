@@ -62,6 +62,11 @@ FINDINGS = {
         "cascade --target y --time day",
         SHOPS[:78:2],
     ),
+    "series_found": (
+        SHOPS[:80].replace({"shop": {0: "a", 1: "b"}}),
+        "cascade --target y --time day",
+        "--group shop",
+    ),
     "beyond_tests": (SHOPS[:80:2], "cascade --target y --time day --horizon 99", "--horizon 3"),
     "constant_target": (PLAIN.assign(y=1), LINE, "--target x"),
     "identifier_column": (PLAIN.assign(tick=step), LINE, "--time tick"),
@@ -191,4 +196,6 @@ def test_no_finding_with_advice_is_missing():
     page = Path(__file__).parents[2] / "docs/findings/cascade.md"
     rows = re.findall(r"^\| `(\w+)` \|.*\| (.*) \|$", page.read_text(encoding="utf-8"), re.M)
     advised = {code for code, advice in rows if advice != "Nothing."}
+    # Only `compact` and `update` give these, and their advice is to do without that call.
+    advised -= {"compact_forecast", "past_revised"}
     assert advised == {*FINDINGS, *AT_PREDICTION, "flat_beyond_data"} - {"table_moved"}

@@ -65,7 +65,7 @@ def test_a_saved_model_forecasts_and_is_updated(steadfit_command, sales, model, 
     assert (may.prediction.to_numpy() > model.forecast(2).prediction[1::2]).all()
 
 
-def test_future_values_come_from_a_table(steadfit_command, sales, tmp_path):
+def test_future_values_come_from_a_table(steadfit_command, sales, tmp_path, monkeypatch):
     table, prices, saved = (tmp_path / name for name in ("sales.csv", "prices.csv", "m"))
     price = np.random.default_rng(0).uniform(1, 2, len(sales))
     sales.assign(price=price, units=sales.units - 50 * price).to_csv(table, index=False)
