@@ -15,6 +15,7 @@ from steadfit.cascade.data.dataset import dense, read_dataset
 from steadfit.cascade.data.features import sample_positions
 from steadfit.cascade.data.periods import Spelling
 from steadfit.cascade.data.repeats import Repeats
+from steadfit.cascade.data.words import TextColumn
 from steadfit.cascade.evaluation.summary import summarise
 from steadfit.cascade.forecasting.future import Future
 from steadfit.cascade.forecasting.updates import examine, require_same_calendar
@@ -126,13 +127,13 @@ class CascadeModel(Supervised, Estimator):
         owners = result.repeats.owners if result.repeats else None
         self._learn_inputs(RangeDetector.of(judged, settled.categories), judged, owners)
         self._labels, self._spelling = data.classes, data.spelling
-        traits = (
-            fit.encoding.names_at(np.flatnonzero(result.repeats.fixed)) if result.repeats else []
-        )
         self._future = None
         if data.time and data.classes is None:
             tidy = replace(data, frame=fit.encoding.with_usual_spellings(data.frame))
-            self._future = Future.of(tidy, used, traits)
+            private = [own.name for own in fit.encoding.columns if isinstance(own, TextColumn)]
+            if own := result.repeats:
+                private += fit.encoding.names_at([*own.label, *own.aliases, *own.traits])
+            self._future = Future.of(tidy, used, private)
         # Neither a model file nor a pickle holds these rows.
         some = sample_positions(len(data.y), MATCHED_ROWS)
         sample, repeats = data.frame[used].take(some), result.repeats and result.repeats.take(some)

@@ -186,7 +186,7 @@ def require_future(data: Dataset, settings: CascadeSettings, horizon: int) -> No
     if _may_forecast(data, settings) and (layout := SeriesLayout.of(data, encoding, ())):
         data = replace(data, keys=layout.keys)
     traits = encoding.names_at(find_repeats(data, encoding, problem, None).traits)
-    if future := Future.of(data, encoding.names, traits):
+    if future := Future.of(data, encoding.names, ()):
         future.rows(horizon, None, {*future.unknown} - {*traits})
 
 

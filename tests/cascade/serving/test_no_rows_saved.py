@@ -483,6 +483,17 @@ def test_a_forecast_holds_names_but_no_trait_and_needs_none(group, tmp_path):
         loaded.forecast(2, new[["patient", "t", "dose", *["eye"] * ("eye" in X)]])
 
 
+@pytest.mark.parametrize("rows_a_step", [1, 4])
+def test_later_visits_without_a_target_are_not_saved(rows_a_step, tmp_path):
+    X, y, names = visits(0)
+    X = X.assign(y=y).sample(frac=1, random_state=0).assign(t=X.index // rows_a_step)
+    X["y"] = X.y.where(X.t < X.t.max() - 5)
+    model = fitted_to(CascadeRegressor, X, "y", time="t", recipe="linear")
+    contents = Contents(model, tmp_path / "model")
+    assert len(model.future.planned) == 6 and not any(name in contents.text for name in names)
+    assert not is_among(model.future.planned.income, contents.arrays).all()
+
+
 def test_nor_does_a_compact_model_or_one_with_numbers_for_labels(monkeypatch):
     monkeypatch.setattr(distillation, "_TREES", 50)
     X, y = patients(spread=3.0)

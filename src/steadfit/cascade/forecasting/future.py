@@ -51,14 +51,14 @@ class Future:
     planned: pd.DataFrame
     #: The mean number of rows at a step of a series, where it has any.
     rows_a_step: float
-    #: The columns that describe a series, which a model's file must not hold beside its name.
-    traits: list[str]
+    #: The columns that a model's file must not hold, such as a series' traits beside its name.
+    private: list[str]
 
     @classmethod
-    def of(cls, data: Dataset, used: Sequence[str], traits: Collection[str]) -> Self | None:
+    def of(cls, data: Dataset, used: Sequence[str], private: Collection[str]) -> Self | None:
         """Learn the future of the `used` columns. Return None if the times lie on no grid.
 
-        The `traits` seldom or never change within a subject.
+        The `private` ones name or describe a subject, or are free text.
         """
         time = str(data.time)
         calendar = find_calendar(data.frame[time])
@@ -76,10 +76,10 @@ class Future:
         series, gaps = _last_rows(rows[[*data.keys, time, *constant]], data.keys, time)
         roles = calendar, data.spelling, time, data.keys, data.target
         crowd = len(rows) / rows.groupby([codes, time]).ngroups
-        private = [name for name in (*constant, *unknown) if name in (*constant, *traits)]
-        future = cls(
-            *roles, series, gaps, rules, unknown, rows[:0], crowd, private * bool(data.keys)
-        )
+        # Rows that share a step are records, such as sales, and no plan for a series.
+        hidden = [name for name in unknown if name in private or crowd > ONE_ROW]
+        hidden = [*constant, *hidden] if data.keys else hidden
+        future = cls(*roles, series, gaps, rules, unknown, rows[:0], crowd, hidden)
         return future.updated(data.frame[:0], data.later)
 
     def updated(self, seen: pd.DataFrame, later: pd.DataFrame | None) -> Self:
@@ -189,7 +189,7 @@ class Future:
         where = f" ({quoted(names[0])} is first missing for {place})" * (len(rows) < total)
         needs = f"The forecast needs the future values of {listed(names, most=20)}{where}. "
         if {*names}.isdisjoint(self.planned):
-            fault = "A model's file holds no column that describes a series, so give them with "
+            fault = "A model's file does not hold them, as they may be private. Give them with "
             return SteadfitError(needs + fault + setting("future") + ".", columns=names)
         if self.rows_a_step > ONE_ROW:
             needs += "If one of them tells series apart, add it to " + setting("group") + ". "
@@ -230,11 +230,11 @@ class Future:
         return rows.assign(**{self.time: self.calendar.times(rows[self.time]).array})
 
     def to_state(self) -> State:
-        """Return the state without the `traits`, which so become unknown."""
+        """Return the state without the `private` columns, which so become unknown."""
         state: State = dict(vars(self), rules=[asdict(rule) for rule in self.rules])
-        state["unknown"] = dict.fromkeys(self.traits, True) | self.unknown
+        state["unknown"] = dict.fromkeys(self.private, True) | self.unknown
         for name in ("series", "planned"):
-            kept = state[name].drop(columns=self.traits, errors="ignore")
+            kept = state[name].drop(columns=self.private, errors="ignore")
             state[name] = {key: column.to_numpy() for key, column in kept.items()}
         return state | {"calendar": asdict(self.calendar), "spelling": asdict(self.spelling)}
 
