@@ -403,13 +403,8 @@ class FormulaSettings(ModelSettings):
             )
         if self.effects and not self.random:
             raise SteadfitError(setting("effects") + " needs " + setting("random") + ".")
-        if self.priors and (self.random or self.descends):
-            raise SteadfitError(
-                setting("priors")
-                + " is not offered with "
-                + setting("random" if self.random else "solver")
-                + ". Leave one of them out."
-            )
+        if self.priors and self.descends:
+            raise SteadfitError(setting("priors") + " needs " + setting("solver", "lm") + ".")
         if self.parallel and (self.shared or self.random):
             others = setting("shared") + " and " + setting("random")
             raise SteadfitError(

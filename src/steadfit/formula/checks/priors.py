@@ -9,9 +9,18 @@ from steadfit.core.messages import setting
 from steadfit.core.text import listed, number
 from steadfit.core.types import Array
 from steadfit.formula.checks.context import CheckContext, Flag, flag_groups, flag_significant
+from steadfit.formula.specification import Specification
 
-_CONFLICT_LEVEL = 0.001
+CONFLICT_LEVEL = 0.001
 _PRIORS = setting("priors")
+
+
+def prior_conflict(spec: Specification) -> Finding:
+    return warning(
+        "prior_conflict",
+        f"The rows contradict what was assumed of {listed(spec.priors)}, so the fit is a "
+        "compromise that neither supports. Check the units in " + _PRIORS + ", or widen them.",
+    )
 
 
 def check_priors(agreement: Array, context: CheckContext) -> Iterator[Flag]:
@@ -19,11 +28,7 @@ def check_priors(agreement: Array, context: CheckContext) -> Iterator[Flag]:
 
     `agreement` has each group's p-value for the first.
     """
-    message = (
-        f"The rows contradict what was assumed of {listed(context.spec.priors)}, so the fit is a "
-        "compromise that neither supports. Check the units in " + _PRIORS + ", or widen them."
-    )
-    yield from flag_significant(agreement, _CONFLICT_LEVEL, warning("prior_conflict", message))
+    yield from flag_significant(agreement, CONFLICT_LEVEL, prior_conflict(context.spec))
     others = context.search_result.fits.others[:, 0]
 
     def describe(group: int) -> Finding:

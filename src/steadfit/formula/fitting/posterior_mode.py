@@ -14,10 +14,8 @@ from scipy import special
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
+from steadfit.formula.fitting.prior_cost import PriorCost
 from steadfit.formula.inference.goodness import Totals, noise_variance
-from steadfit.formula.language.automatic_differentiation import gradient
-from steadfit.formula.language.expression import Node, evaluate, parameter, substitute
-from steadfit.formula.language.priors import VALUE
 from steadfit.formula.search.fast_search import short_budget
 from steadfit.formula.search.selection import search_minima
 from steadfit.formula.solvers.batched_lm import Status
@@ -107,42 +105,9 @@ class _Posterior:
     shared: Array | None
 
     @cached_property
-    def _penalties(self) -> list[tuple[float, list[Node]]]:
-        """Each prior's share in a group, and nodes for its cost, slope, curvature and gradient.
-
-        The slope and curvature are on the prior's own scale, and the gradient is that scale's.
-        """
-        spec, names, found = self.spec, self.spec.curve.parameters, []
-        common = set() if self.shared is None else set(spec.curve.named(self.shared))
-        for name, prior in spec.priors.items():
-            node = spec.resolved(parameter(name))
-            slope = gradient(prior.cost, [VALUE])[0] * prior.stretch
-            least = float(evaluate(prior.cost, {VALUE.name: prior.centre}, {}))
-            parts = [prior.cost - least, slope, gradient(slope, [VALUE])[0] * prior.stretch]
-            parts += [one / prior.stretch for one in gradient(node, names)]
-            share = 1 / len(self.problem.batch) if node.parameters <= common else 1.0
-            found.append((share, [substitute(part, {VALUE: node}) for part in parts]))
-        return found
-
-    def _penalty(self, params: Array) -> tuple[Array, Array, Array]:
-        """Return the priors' cost in each group, minus half its gradient, and half its Hessian."""
-        named, blank = self.spec.curve.by_name(params), np.zeros(len(params))
-        total, pull = blank.copy(), np.zeros(params.shape)
-        hessian = np.zeros((*params.shape, params.shape[1]))
-        for share, parts in self._penalties:
-            cost, slope, curvature, *each = (evaluate(part, named, {}) + blank for part in parts)
-            along = np.transpose(each)
-            total += share * cost
-            pull -= share / 2 * slope[:, None] * along
-            # A heavy tail is not convex, and gives no information.
-            hessian += (
-                share
-                / 2
-                * np.maximum(curvature, 0)[:, None, None]
-                * along[:, None]
-                * along[..., None]
-            )
-        return total, pull, hessian
+    def _priors(self) -> PriorCost:
+        common = () if self.shared is None else self.spec.curve.named(self.shared)
+        return PriorCost(self.spec, common, len(self.problem.batch))
 
     def _variance(self, fit: Residuals, spent: Array | float = 0.0) -> Array:
         """Return the variance of a working residual, if the fit has `spent` degrees of freedom."""
@@ -160,7 +125,7 @@ class _Posterior:
         self, fit: Residuals, dispersion: Array | float, with_priors: bool = True
     ) -> Array:
         """Return minus twice the log of the posterior density, which a joint fit has but once."""
-        sums, penalty = fit.likelihood, self._penalty(fit.params)[0] if with_priors else 0.0
+        sums, penalty = fit.likelihood, self._priors.at(fit.params)[0] if with_priors else 0.0
         if self.shared is not None:
             sums = sums._replace(squares=sums.n_rows * sums.squares.sum() / sums.n_rows.sum())
         deviance = fit.loss.deviance(sums, self.spec.variance_known) / dispersion + penalty
@@ -174,7 +139,7 @@ class _Posterior:
         """
         fit, sizes = Residuals.at(self.problem, self.spec.loss, likeliest), self.problem.batch.sizes
         rise, dof = least - self.deviance(fit, dispersion, False), sizes - likeliest.shape[1]
-        count = sum(share for share, _ in self._penalties)
+        count = self._priors.count
         if self.shared is not None:
             count, sizes, dof = count * len(sizes), sizes.sum(), dof.sum()
         # The deviance overstates the rise where few rows are left to show the noise.
@@ -206,7 +171,7 @@ class _Posterior:
 
         def of_groups(params: Array, groups: Array) -> list[Array]:
             found, scale = fit.working.measure(params, groups), 1 / variance[groups]
-            cost, pull, hessian = self._penalty(found.params)
+            cost, pull, hessian = self._priors.at(found.params)
             pull, hessian = (
                 pull + found.gradient * scale[:, None],
                 hessian + found.curvature * scale[:, None, None],
@@ -235,7 +200,7 @@ class _Posterior:
     def precision(self, params: Array) -> tuple[Array, Array]:
         """Return what the priors add to JᵀJ, and each group's precision matrix with them."""
         fit = Residuals.at(self.problem, self.spec.loss, params)
-        of_rows, of_priors = fit.normal_equations.curvature, self._penalty(params)[2]
+        of_rows, of_priors = fit.normal_equations.curvature, self._priors.at(params)[2]
         share = 1.0 if self.shared is None else np.where(self.shared, 1 / len(params), 1.0)
         variance = self._variance(fit)
         for _ in range(2):  # The rows pay only for the part of each parameter that they determine.

@@ -14,6 +14,7 @@ import numpy as np
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.types import Array
+from steadfit.formula.fitting.prior_cost import PriorCost
 from steadfit.formula.groups.inequalities import Inequalities
 from steadfit.formula.groups.variance_components import congruent, scoring_step, square_root
 from steadfit.formula.noise.losses import Loss
@@ -117,6 +118,8 @@ class MarginalLikelihood:
     problem: LeastSquares
     roles: ParameterRoles
     inequalities: Inequalities
+    #: The priors are about the means.
+    priors: PriorCost
     #: The scale of the groups' own parameters (p,), which only keeps the sums well conditioned.
     units: Array
     #: The number of rows that estimate the noise's variance, or None if it is `given`.
@@ -136,11 +139,25 @@ class MarginalLikelihood:
             return self.given
         return max(modes.total, self.problem.rounding_cost.sum()) / self.n_rows
 
+    def prior_at(self, modes: Modes) -> tuple[float, Array, Array]:
+        """Return the priors' cost at the means, minus half its gradient, and half its Hessian."""
+        if not self.priors.count:
+            return 0.0, np.zeros(()), np.zeros(())
+        params = self.roles.params(modes.mean)
+        (cost,), (pull,), (hessian,) = self.priors.at(params[None])
+        slopes = self.roles.slopes(params)
+        return float(cost), pull * slopes, hessian * slopes * slopes[:, None]
+
+    def information(self, modes: Modes) -> Array:
+        """Return what all groups and the priors tell of the means (p, p), in units of the noise."""
+        of_priors = self.prior_at(modes)[2] * self.variance(modes)
+        return np.asarray(modes.information.sum(axis=0) + of_priors)
+
     def deviance(self, modes: Modes) -> float:
-        """Return minus twice the log-likelihood, up to a constant."""
+        """Return minus twice the log-likelihood, with the priors' cost and up to a constant."""
         variance = self.variance(modes)
         misfit = modes.total / variance if self.n_rows is None else self.n_rows * np.log(variance)
-        deviance = float(misfit + modes.log_determinant.sum())
+        deviance = float(misfit + modes.log_determinant.sum() + self.prior_at(modes)[0])
         return np.inf if np.isnan(deviance) else deviance
 
     def quadratics(self, values: Array, groups: Array | None = None) -> Quadratics:
@@ -257,11 +274,12 @@ class MarginalLikelihood:
             direct = self._log_determinant_gradient(modes, variance)
         followed = np.einsum("gi,gij->gj", direct, modes.covariance)
         slopes = direct - np.einsum("gi,gij->gj", followed, modes.quadratics.hessian)
-        gradient = (slopes - 2 * score / variance).sum(axis=0)
+        gradient = (slopes - 2 * score / variance).sum(axis=0) - 2 * self.prior_at(modes)[1]
         curve = self.problem.curve
         params = self.roles.params(modes.mean)
         blocked = np.where(gradient > 0, params <= curve.lower, params >= curve.upper)
-        mean_step = _newton_step(2 * total / variance, gradient, ~self.roles.own & ~blocked)
+        curvature = 2 * self.information(modes) / variance
+        mean_step = _newton_step(curvature, gradient, ~self.roles.own & ~blocked)
         of_ratios = design.T @ (total + (slopes - score / variance).T @ score) @ design
         ratio_step, gain = scoring_step(
             modes.variance_ratios,

@@ -12,6 +12,7 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.findings import Finding
 from steadfit.core.messages import setting
 from steadfit.core.progress import task
+from steadfit.core.text import listed
 from steadfit.formula.fitting.batch import BatchMinima, examine
 from steadfit.formula.groups.laplace import (
     ACCEPTABLE_GAIN,
@@ -27,6 +28,7 @@ from steadfit.formula.groups.population import (
     marginal_deviance,
     noise_findings,
     population_coupling,
+    prior_findings,
     spread_findings,
 )
 from steadfit.formula.groups.population_starts import TIE, Start, count_reversals, population_starts
@@ -68,6 +70,11 @@ def fit_mixed_effects(
     if len(batch := rows.batch) < 2:
         cause = "A spread between groups needs at least two."
         raise SteadfitError(cause + " Leave out " + setting("random") + ".")
+    if own := [name for name in spec.curve.named(roles.own) if name in spec.priors]:
+        cause = f"In a population a prior is about a typical value, which {listed(own)} lacks."
+        raise SteadfitError(
+            cause + " Add it to " + setting("random") + ", or to " + setting("shared") + "."
+        )
     spec.check_sizes(batch)
     with threads(spec.n_jobs) as pool, task("Fitting the population"):
         problem = LeastSquares(spec.curve, batch, pool, spec.settings.deadline)
@@ -84,6 +91,7 @@ def fit_mixed_effects(
         population = Population.of(spec, fit, roles)
     assert found is not None
     findings += spread_findings(spec.curve, fit, roles) + noise_findings(fit)
+    findings += prior_findings(spec, fit)
     # If the groups have no errors either, their own findings say why.
     if np.isnan(population.root).all() and np.isfinite(found.fits.uncertainty.stderr).all():
         findings.append(UNDETERMINED)

@@ -13,6 +13,7 @@ from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import setting
 from steadfit.core.text import listed, number
 from steadfit.core.types import Array
+from steadfit.formula.checks.priors import CONFLICT_LEVEL, prior_conflict
 from steadfit.formula.curves.curve import Curve
 from steadfit.formula.fitting.batch import Coupling
 from steadfit.formula.groups.laplace import MixedEffectsFit
@@ -84,7 +85,7 @@ class Population:
     def of(cls, spec: Specification, fit: MixedEffectsFit, roles: ParameterRoles) -> Self:
         """Return the fixed effects with their covariance, the spreads and the deviance of a fit."""
         modes, own, at_fit, design = fit.modes, roles.own, fit.residuals, fit.marginal.design
-        root, inflation = covariance_roots(modes.information.sum(axis=0)[None], ~own[None])
+        root, inflation = covariance_roots(fit.marginal.information(modes)[None], ~own[None])
         params = np.where(own, np.median(at_fit.params, axis=0), roles.params(modes.mean))
         root = roles.slopes(params)[:, None] * root[0] * np.sqrt(fit.variance)
         covariance = design @ modes.variance_ratios @ design.T * fit.variance
@@ -92,7 +93,8 @@ class Population:
         count, n_rows = len(at_fit.params), at_fit.problem.batch.n_rows
         within = max(n_rows - count * modes.scale.shape[1], count - 1)
         dof = np.where(between > 0, count - 1.0, within)
-        deviance = math.nan if own.any() else marginal_deviance(spec, fit)
+        deviance = marginal_deviance(spec, fit) - fit.marginal.prior_at(modes)[0]
+        deviance = math.nan if own.any() else deviance
         root = root if inflation[0] < _MOST_INFLATION else root * np.nan
         is_correlated = fit.marginal.is_correlated
         return cls(params, root, between, correlations(covariance), is_correlated, dof, deviance)
@@ -140,13 +142,15 @@ class Population:
 def marginal_deviance(spec: Specification, fit: MixedEffectsFit) -> float:
     """Return minus twice the Laplace approximation of the marginal log-likelihood.
 
-    If groups have parameters of their own, it holds a constant that only differences cancel.
+    It includes the cost of any priors. If groups have parameters of their own, it holds a constant
+    that only differences cancel.
     """
     loss, totals = fit.residuals.loss, Totals.of(spec, fit.residuals)
     penalty = fit.modes.penalty.sum()
     cost, squares = totals.cost.sum() + penalty, totals.squares.sum() + penalty
     sums = Likelihood(totals.n_rows.sum(), cost, squares, totals.log_factors.sum())
     deviance = loss.deviance(sums, spec.variance_known) + fit.modes.log_determinant.sum()
+    deviance += fit.marginal.prior_at(fit.modes)[0]
     return float(deviance if loss.is_gaussian else deviance + penalty / fit.variance)
 
 
@@ -157,7 +161,7 @@ def population_coupling(fit: MixedEffectsFit, roles: ParameterRoles) -> Coupling
     """
     modes, batch = fit.modes, fit.residuals.problem.batch
     known = ~roles.own
-    others = (modes.information.sum(axis=0) - modes.information) * known * known[:, None]
+    others = (fit.marginal.information(modes) - modes.information) * known * known[:, None]
     scale = modes.scale[:, modes.n_own :]
     root = scale @ covariance_roots(scale.T @ others @ scale + np.eye(scale.shape[1]))[0]
     prior = others - (absorbed := others @ root) @ absorbed.mT.copy()
@@ -200,6 +204,17 @@ def spread_findings(curve: Curve, fit: MixedEffectsFit, roles: ParameterRoles) -
         "no more than their noise explains, so it has one value in all."
     )
     return [note("no_spread", message)]
+
+
+def prior_findings(spec: Specification, fit: MixedEffectsFit) -> list[Finding]:
+    """Return a warning if the deviance would fall far without the priors, by a scoring step."""
+    if not spec.priors:
+        return []
+    cost, pull, _ = fit.marginal.prior_at(fit.modes)
+    free = ~fit.marginal.roles.own
+    (root,), _ = covariance_roots(fit.modes.information.sum(axis=0)[None], free[None])
+    rise = cost + fit.variance * np.sum((pull @ root) ** 2)
+    return [prior_conflict(spec)] if special.chdtrc(len(spec.priors), rise) < CONFLICT_LEVEL else []
 
 
 def noise_findings(fit: MixedEffectsFit) -> list[Finding]:

@@ -11,6 +11,7 @@ from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
+from steadfit.formula.fitting.prior_cost import PriorCost
 from steadfit.formula.groups.inequalities import Inequalities
 from steadfit.formula.groups.laplace import MarginalLikelihood, Modes, Quadratics
 from steadfit.formula.groups.shared import search_sample
@@ -57,8 +58,8 @@ def population_starts(
     batch, size = problem.batch, len(spec.start)
     n_rows = None if spec.variance_known else batch.n_rows - roles.own.sum() * len(batch)
     working = problem.on(spec.loss.initial_working(batch))
-    inequalities = Inequalities.of(spec, roles)
-    marginal = MarginalLikelihood(working, roles, inequalities, np.ones(size), n_rows)
+    inequalities, priors = Inequalities.of(spec, roles), PriorCost(spec)
+    marginal = MarginalLikelihood(working, roles, inequalities, priors, np.ones(size), n_rows)
     positive = (roles.logs | unbounded_rates(spec)) & (spec.curve.lower < 0)
     pilot_fits, exchanged, poor, is_determined = _fit_pilots(spec, problem, marginal, seed)
     start_at = partial(_start_at, marginal, pilot_fits=pilot_fits, poor=poor)
