@@ -155,20 +155,27 @@ def _smooth_trend_test(ranks: Array, residuals: Array, absorbed: Array) -> Array
     """Return the p-value of an F-test for a smooth trend, which is exact even on a dozen rows.
 
     The residuals are regressed on the slowest cosines of their `ranks`. `absorbed` (groups, n, p)
-    is an orthonormal basis of the Jacobian, whose span the fit has already taken up.
+    is an orthonormal basis of the Jacobian, whose span the fit has already taken up. A p-value
+    that cannot be significant may be given as 1.
     """
     _, n, size = absorbed.shape
     count = min(_MOST_WAVES, (n - size) // 3)
     # The formula may already follow the slowest waves, so take those that it follows least.
     slowest = np.cos(np.pi * (np.arange(n) + 0.5) / n)[ranks]
     waves = chebvander(slowest, count + min(size, _MOST_WAVES) - 1)
+    scores, total = np.vecmat(residuals, waves), np.vecdot(residuals, residuals)
+    shape, share = ((n - size - count) / 2, count / 2), np.vecdot(scores, scores) / (total * n / 2)
+    # With a spare wave for each parameter, those taken keep their full strength of n/2. That bounds
+    # the share of the residuals that they explain, and clears most groups.
+    near = (size > _MOST_WAVES) | (share > 1 - special.betaincinv(*shape, _SIGNIFICANCE))
     # The residuals are already orthogonal to the Jacobian, so only the waves need projecting.
-    shared = absorbed.mT @ waves
+    shared = absorbed[near].mT @ (waves := waves[near])
     strengths, directions = np.linalg.eigh(waves.mT @ waves - shared.mT @ shared)
-    parts = (residuals[:, None] @ waves @ directions)[:, 0, -count:] ** 2 / strengths[:, -count:]
-    explained = np.where(strengths[:, -count:] > 1e-9 * n, parts, 0).sum(axis=1)
-    share = np.minimum(explained / (residuals**2).sum(axis=1), 1)
-    return special.betainc((n - size - count) / 2, count / 2, 1 - share)
+    parts = np.vecmat(scores[near], directions)[:, -count:] ** 2 / strengths[:, -count:]
+    share[near] = np.where(strengths[:, -count:] > 1e-9 * n, parts, 0).sum(axis=1) / total[near]
+    p_values = np.ones(len(share))
+    p_values[near] = special.betainc(*shape, 1 - np.minimum(share[near], 1))
+    return p_values
 
 
 def _nearest_neighbour_test(batch: Batch, residuals: Array) -> Array:
