@@ -161,7 +161,10 @@ def choose_noise(layouts: Sequence[LinearisedFit], correlated: Array) -> tuple[A
     The `layouts` have the same rows in different orders. `correlated` (layouts, groups) marks where
     a correlation is worth looking for.
     """
-    chosen, least = _choose_variance_function(layouts[0], np.tile(EVEN, (correlated.shape[1], 1)))
+    chosen = np.tile(EVEN, (correlated.shape[1], 1))
+    if layouts[0].is_pooled and not correlated.any() and _is_clearly_even(layouts[0]):
+        return chosen, np.zeros(len(chosen), np.intp)
+    chosen, least = _choose_variance_function(layouts[0], chosen)
     numbers = np.zeros(len(chosen), np.intp)
     for number, layout in enumerate(layouts):
         if len(groups := correlated[number].nonzero()[0]):
@@ -179,6 +182,19 @@ def choose_noise(layouts: Sequence[LinearisedFit], correlated: Array) -> tuple[A
 def is_even(chosen: Array) -> Array:
     """Return which candidates (groups, 4) are even, independent noise."""
     return (chosen[:, _RATIO] == 0) & (chosen[:, _SHARE] == -np.inf)
+
+
+def _is_clearly_even(fit: LinearisedFit) -> bool:
+    """Return whether a score test clears pooled noise of every variance function.
+
+    The deviance is taken for a parabola about even noise, if there are rows enough to curve it.
+    """
+    candidates = np.tile(EVEN, (len(fit.spans), 1 + 2 * len(POWERS), 1))
+    candidates[:, 1:, [_POWER, _RATIO]] = list(product(range(len(POWERS)), (-_SLIGHT, _SLIGHT)))
+    deviances = fit.evaluate(candidates)[0][0]
+    below, above = (deviances[1:] - deviances[0]).reshape(-1, 2).T
+    curvature = above + below
+    return bool(((curvature > 1) & ((above - below) ** 2 < 8 * curvature * _SECOND_PRICE)).all())
 
 
 def _choose_variance_function(fit: LinearisedFit, chosen: Array) -> tuple[Array, Array]:
