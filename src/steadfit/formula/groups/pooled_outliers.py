@@ -21,6 +21,7 @@ from steadfit.formula.specification import Specification
 # An outlier that makes most of the cost is itself the cause of these findings.
 _SYMPTOMS = ("no_signal", "groups_differ", "groups_may_differ", "residual_pattern", "lack_of_fit")
 _STEPS = 20
+_ROUGH = 1e-3  # This share of the cost is enough to find a suspect, whose test is then exact.
 
 
 def with_pooled_outliers(
@@ -88,7 +89,7 @@ def _suspects(
         separate = problem.solve(params, max_steps=_STEPS, explores=True).params
         starts.append(np.where(shared, np.median(separate, axis=0), params))
     for start in starts:
-        fit = problem.solve(start, held=shared, max_steps=_STEPS, curvature=True)
+        fit = problem.solve(start, held=shared, max_steps=_STEPS, tolerance=_ROUGH, curvature=True)
         rows, gains = influence.worst_rows(
             problem, fit._replace(curvature=fit.curvature * np.outer(~shared, ~shared))
         )

@@ -28,6 +28,7 @@ from steadfit.formula.solvers.batched_lm import (
 # The rows × parameters × steps of one task: about a millisecond, which repays a thread's wake-up.
 _TASK_WORK = 2_000_000
 _USUAL_STEPS = 10
+_ONLY_MEASURE = -1  # The solver takes no step, but unlike with 0 steps it sums the whole Jacobian.
 _UNUSED = nullcontext((0, 0))  # This stands for a pass that the solver will not call.
 _SAME_COST = 1e-7
 # Rate equations have long, flat valleys. A lap of steps that gains under so many residual variances
@@ -109,7 +110,7 @@ class LeastSquares:
                 options = SolverOptions(full, linear, *limits, projected, steps, *rules)
                 levenberg_marquardt_batch(options, np.zeros(scratch_size(size)), rows, *outputs)
 
-        work = self.batch.n_rows // len(self.batch) * size * min(max_steps + 1, _USUAL_STEPS)
+        work = self.batch.n_rows // len(self.batch) * size * min(abs(max_steps) + 1, _USUAL_STEPS)
         length = max(_TASK_WORK // max(work * curve.row_cost, 1), 1)
         if count <= length:
             run(rows, *found)
@@ -140,8 +141,7 @@ class LeastSquares:
 
     def measure(self, params: Array, groups: Array | None = None) -> Solutions:
         """Return the cost, JᵀJ and Jᵀr at these parameters, without moving them."""
-        held = np.ones(params.shape[1], bool)
-        return self.solve(params, groups, project=False, held=held, max_steps=1, curvature=True)
+        return self.solve(params, groups, project=False, max_steps=_ONLY_MEASURE, curvature=True)
 
     def trial(self, params: Array) -> Evaluation:
         return Evaluation(self.curve, self.batch, params)
