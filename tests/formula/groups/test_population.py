@@ -149,6 +149,11 @@ def test_a_population_that_is_lost_to_rounding_says_so(grouped, jaws):
     assert "subtract a typical value" in finding(fits, "confounded_parameters").message
 
 
+def test_a_population_of_zeros_is_refused(grouped, jaws):
+    with pytest.raises(SteadfitError, match="Every reading is 0"):
+        grouped(LINE, jaws.assign(distance=0.0), "Subject", random=["a", "b"])
+
+
 def test_independent_effects_equal_nlme(grouped, theoph):
     formula = "conc = Dose*ke*ka/(CL*(ka - ke))*(exp(-ke*Time) - exp(-ka*Time))"
     settings = {"random": LOGS[:2], "effects": "independent", "loss": "squared"}

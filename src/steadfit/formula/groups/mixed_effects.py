@@ -75,6 +75,8 @@ def fit_mixed_effects(
         raise SteadfitError(
             cause + " Add it to " + setting("random") + ", or to " + setting("shared") + "."
         )
+    if not batch.y.any():
+        raise SteadfitError("Every reading is 0, so there is no spread between groups to find.")
     spec.check_sizes(batch)
     with threads(spec.n_jobs) as pool, task("Fitting the population"):
         problem = LeastSquares(spec.curve, batch, pool, spec.settings.deadline)
