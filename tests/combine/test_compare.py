@@ -133,3 +133,15 @@ def test_the_command_saves_and_reports_a_cascade_on_a_formula(steadfit_command, 
     assert isinstance(model, CascadeRegressor)
     assert model.base_.params_["b"] == pytest.approx(4, rel=0.05)
     assert "<svg" in (tmp_path / "r.html").read_text(encoding="utf-8")
+
+
+def test_no_candidate_is_scored_on_the_placeholder_of_a_dose():
+    t = np.array([0, 1, 2, 4, 8, 12, 16])
+    level = 10 * np.exp(-0.2 * t) + np.random.default_rng(0).normal(0, 0.05, 7)
+    table = pd.DataFrame({"t": t, "amt": 100 * (t == 0), "c": level * (t > 0)})
+    formula = "dA/dt = -k*A; A(0) = 0; A += amt; c = A/V"
+    blanked = table.assign(c=table["c"].mask(t == 0))
+    with quietly():
+        ours, theirs = (compare(one, "c", formula) for one in (table, blanked))
+    assert ours.table.drop(columns="seconds").equals(theirs.table.drop(columns="seconds"))
+    assert "placeholder_readings" in [one.code for one in ours.findings_]

@@ -33,13 +33,15 @@ from steadfit.core.data.origin import reading_findings
 from steadfit.core.data.sources import Table
 from steadfit.core.data.targets import rows_left_out
 from steadfit.core.errors import SteadfitError
-from steadfit.core.findings import emit, note, quietly, warning
+from steadfit.core.findings import Finding, emit, note, quietly, warning
 from steadfit.core.messages import setting
 from steadfit.core.model import Supervised
 from steadfit.core.progress import task
 from steadfit.core.text import counted, quoted
 from steadfit.formula import FormulaRegressor
 from steadfit.formula.language.equation import parse_equation, quote_name
+from steadfit.formula.problem.dose_rows import without_placeholders
+from steadfit.formula.settings import name_list
 
 # With fewer, a fold holds out three rows or less, and its error is mostly luck.
 ROWS_FOR_FOLDS = 20
@@ -111,11 +113,13 @@ def compare(
         advice = ", or give a formula."
         raise SteadfitError("Name the column to predict with " + setting("y") + advice)
     target = parse_equation(texts[0], table.head).target if target is None else target
+    table, notes = _with_readings_only(table, target, texts, group)
     cascade = cascade_for(table, target, False if texts else classify)
     cascade.set_params(effort=effort, group=group, time=time, categorical=categorical, cv=cv)
     cascade.set_params(sample=sample, random_state=random_state, n_jobs=n_jobs)
 
     candidates = _Candidates(table, target, cascade)
+    candidates.findings += notes
     with quietly(), task("Comparing", len(texts) + 4) as advance:
         if isinstance(cascade, CascadeClassifier):
             candidates.add_classifiers(advance)
@@ -124,6 +128,20 @@ def compare(
     comparison = candidates.comparison()
     emit(comparison.findings_)
     return comparison
+
+
+def _with_readings_only(
+    table: Table, target: str, texts: list[str], group: Any
+) -> tuple[Table, list[Finding]]:
+    """Empty the placeholders of dose rows, so that no candidate is scored on them."""
+    findings = []
+    for text in texts if target in table.head else ():
+        with suppress(SteadfitError):  # It is reported when that candidate fails.
+            equation = parse_equation(text, table.head, target)
+            by = [name for name in name_list("group", group) if name in table.head]
+            table, _, notes = without_placeholders(table, equation, [target], by)
+            findings += notes
+    return table, findings
 
 
 class _Candidates:

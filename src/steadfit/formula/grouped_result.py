@@ -50,6 +50,10 @@ class GroupedFit(FormulaFit):
     #: If several are shared, the test of each one while the others stay shared.
     shared_tests: Mapping[str, NestedTest]
 
+    @property
+    def by(self) -> list[str]:
+        return self.keys.by
+
     @cached_property
     def curves(self) -> Fits:
         population = self.population

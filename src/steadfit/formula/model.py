@@ -82,9 +82,8 @@ class FormulaModel(Regressor):
         first = fits.fitted.argmax()
         if spec.signature and mixes_rows(spec.curve, fits.params[first], fits.ranges[first]):
             return RowDependence()
-        by = self._fit.keys.by if isinstance(self._fit, GroupedFit) else ()
         sigmas = [one.noise.sigma for one in spec.each if isinstance(one.noise.sigma, str)]
-        return (found := dependence_of(spec)) and found.for_fit(sigmas, by)
+        return (found := dependence_of(spec)) and found.for_fit(sigmas, self.fitted.by)
 
     def row_dependence_in(self, head: pd.DataFrame, target: str | None) -> RowDependence | None:
         if not isinstance(formula := model_text(self._given_settings()["formula"]), str):
@@ -398,8 +397,7 @@ def _whole_if_needed(inputs: FitInputs) -> FitInputs:
 
 
 def _used_columns(fit: FormulaFit) -> list[str]:
-    by = fit.keys.by if isinstance(fit, GroupedFit) else []
-    return list(dict.fromkeys([*by, *fit.spec.curve.columns]))
+    return list(dict.fromkeys([*fit.by, *fit.spec.curve.columns]))
 
 
 def _stack_responses(each: list[Array]) -> Array:

@@ -253,6 +253,11 @@ class FormulaFit:
         return pd.DataFrame(records)
 
     @property
+    def by(self) -> list[str]:
+        """Return the columns that tell the groups apart."""
+        return []
+
+    @property
     def curves(self) -> Fits:
         """Return the parameters and uncertainties, by group, that are used to predict new rows."""
         return self.fits

@@ -50,7 +50,6 @@ class Outcome:
 
 def fit_formula(data: Data, formula: str | None, texts: SettingTexts) -> Outcome:
     """Fit a formula, to all rows or by groups. With no formula, fit a linear model."""
-    from steadfit.formula.grouped_result import GroupedFit
     from steadfit.formula.language.equation import parse_equation
     from steadfit.formula.model import FormulaModel
     from steadfit.formula.problem.dose_rows import without_placeholders
@@ -75,8 +74,7 @@ def fit_formula(data: Data, formula: str | None, texts: SettingTexts) -> Outcome
     spec, fitted = model.fitted.spec, left_out.rest(data.table)
     if formula is not None:
         readings = [one.observed for one in spec.each]
-        by = model.fitted.keys.by if isinstance(model.fitted, GroupedFit) else []
-        fitted = without_placeholders(fitted, spec.equation, readings, by)[0]
+        fitted = without_placeholders(fitted, spec.equation, readings, model.fitted.by)[0]
     return Outcome(model, model, replace(data, table=fitted), settings, left_out)
 
 

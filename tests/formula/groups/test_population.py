@@ -258,6 +258,7 @@ def test_a_dose_rows_placeholder_is_no_reading(layout, grouped):
     fits = grouped(BOLUS, table, "ID", random=LOGS[1:])
     assert fits.population["V"] == pytest.approx(1.31, 0.01)
     assert fits.parameter_table()["n_rows"].sum() == 8
+    assert fits.score(table, "DV") > 0.99
 
 
 def test_a_reading_beside_one_dose_leaves_the_other_zeros_placeholders(grouped):

@@ -8,11 +8,13 @@ from typing import Any
 import pandas as pd
 
 from steadfit.core.data.cells import numbers
+from steadfit.core.data.sources import FrameTable
 from steadfit.core.estimator import RegressionEstimator
 from steadfit.core.model import named_column
 from steadfit.formula.grouped_result import GroupedFit
 from steadfit.formula.inference.noise_values import named_noise, pooled_noise
 from steadfit.formula.model import FormulaModel
+from steadfit.formula.problem.dose_rows import without_placeholders
 
 Formula = str | PathLike[str] | Callable[..., Any] | None
 
@@ -52,6 +54,7 @@ class FormulaEstimator(FormulaModel, RegressionEstimator):
             The rows to predict.
         y : array-like of shape (n,) or str
             The observed values, or the name of their column in X, whose empty cells do not count.
+            Nor do its placeholders in the rows of doses.
             For ``dead/total = ...``, they are the counts if X has the totals, or else proportions.
         sample_weight : array-like of shape (n,) or str, optional
             A weight for each row, or the name of their column in X.
@@ -67,6 +70,8 @@ class FormulaEstimator(FormulaModel, RegressionEstimator):
                 named_column(X, y, "the target") if isinstance(y, str) else pd.Series(y)
             )
             X, y = X.assign(**{spec.observed: spec.noise.proportions(X, counts)}), spec.observed
+        elif isinstance(X, pd.DataFrame) and isinstance(y, str) and y in X:
+            X = without_placeholders(FrameTable(X), spec.equation, [y], self.fitted.by)[0].head
         return super().score(X, y, sample_weight)
 
     @property
