@@ -176,7 +176,8 @@ def _train_forecaster(
         ends = [rows.steps[fold.train].max() for fold in oof.problem.folds]
         rival = Rival(np.array(ends), oof.by_fold())
     of_mean = oof.objective.name not in ("absolute", "relative")
-    trained = train_forecaster(layout, rows, rival, oof.problem.seed, resources, of_mean)
+    given = oof.problem.weights, rival, oof.problem.seed, resources, of_mean
+    trained = train_forecaster(layout, rows, *given)
     return trained and ForecastErrors(trained, oof)
 
 

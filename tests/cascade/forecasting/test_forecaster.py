@@ -223,6 +223,14 @@ def test_a_slip_of_two_digits_is_named_and_bends_no_forecast(fit, shops, found, 
     assert model.forecast(12).prediction.to_numpy() == pytest.approx(shops["mean"][60:72], rel=0.04)
 
 
+def test_rows_of_hardly_any_weight_bend_no_forecast(fit, shops):
+    table = shops.loc[:59, ["month", "y"]]
+    weights = np.where((table.index < 5) | (table.index > 56), 0.001, 1)
+    model = fit(table.assign(y=table.y.mask(weights < 1, 3 * table.y)), "y", weights, time="month")
+    assert model.forecast(12).prediction.to_numpy() == pytest.approx(shops["mean"][60:72], rel=0.04)
+    assert model.oof_prediction_[45:57] == pytest.approx(table.y[45:57], rel=0.08)
+
+
 def test_sales_that_share_their_dates_are_left_to_the_cascade(fit, mixed_table):
     X, y = mixed_table(n=200)
     model = fit(X[["a"]].assign(month=MONTHS[X.index % 20]), y, time="month", cv=2)

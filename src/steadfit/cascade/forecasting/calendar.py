@@ -73,10 +73,6 @@ class Calendar:
         """Return the step nearest to each time, as a whole float, with NaN for an empty cell."""
         return self._steps_at(self._positions(column))
 
-    def is_on_grid(self, column: pd.Series) -> np.ndarray:
-        """Return a mask of the cells that hold the time of a step, or very nearly."""
-        return self._deviations(self._positions(column)) <= _SLACK
-
     def times(self, steps: np.ndarray) -> pd.Series:
         """Return the time of each step, as a date in the table's zone, or as a number."""
         positions = self._positions_at(steps)

@@ -1,7 +1,7 @@
 """A fitted forecast of a table's series: what it predicts from, and how it takes in new rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -22,6 +22,8 @@ _SHORT_SEASON, _STEPS_WITHOUT_SEASON = 12, 10
 _SPAN_PARTS, _MOST_FAR_STEPS = 10, 500
 # Trees learn nothing from fewer rows that a line does not.
 _ROWS_FOR_TREES = 600
+# The nodes know no weights, so a row under this share of its series' usual weight is a gap.
+_LEAST_WEIGHT = 0.01
 # The last step is unfinished if it has under this share of its forecast, and falls short by this
 # many times the usual error, and by this many times any shortfall before.
 _FINISHED_SHARE, _SHORTFALL, _BEYOND_EARLIER = 0.85, 5.0, 1.5
@@ -120,7 +122,8 @@ class TrainedForecaster(NamedTuple):
 
 def train_forecaster(
     layout: SeriesLayout,
-    rows: Observations,
+    table: Observations,
+    weights: np.ndarray,
     rival: Rival | None,
     seed: int,
     resources: Resources,
@@ -130,6 +133,9 @@ def train_forecaster(
 
     Return None if no series goes on after an origin, so that nothing could be tested.
     """
+    usual = pd.Series(weights).groupby(table.series).transform("median")
+    rows = table.take(kept := np.flatnonzero(weights >= _LEAST_WEIGHT * usual))
+    rival = rival and Rival(rival.ends, rival.predictions[:, kept])
     lengths = season_lengths(layout.calendar, values := rows.panel(layout.n_series))
     period = round(lengths[0]) if lengths else 1
     reach = period * (4 if period < _SHORT_SEASON else 2) if lengths else _STEPS_WITHOUT_SEASON
@@ -154,7 +160,8 @@ def train_forecaster(
     empty = np.full(ensemble.recent.shape, np.nan)
     recent = slid(empty, finished.panel(layout.n_series), ensemble.latest + 1)
     forecaster = Forecaster(layout, ensemble, Blend.of(tests, reach), recent)
-    return TrainedForecaster(forecaster, rows, tests, np.flatnonzero(unfinished), period)
+    tests = replace(tests, rows=kept[tests.rows])
+    return TrainedForecaster(forecaster, table, tests, kept[unfinished], period)
 
 
 def _towers(values: np.ndarray) -> bool:
