@@ -62,6 +62,16 @@ def test_the_term_that_varies_is_found_whichever_is_written_first(varying, stead
     assert fits.population["t" + varying] == pytest.approx(0.5, 0.05)
 
 
+def test_groups_unlike_any_pilot_find_their_own_minima(grouped, rng):
+    g, x = np.repeat(range(60), 20), np.tile(np.linspace(0, 10, 20), 60)
+    frequencies = rng.normal(2, 0.4, 60)
+    y = 2 * np.sin(frequencies[g] * x) + rng.normal(0, 0.3, 1200)
+    fits = grouped(
+        "y = a*sin(w*x)", pd.DataFrame({"g": g, "x": x, "y": y}), "g", ["a"], random=["w"]
+    )
+    assert fits.table["w"].to_numpy() == pytest.approx(frequencies, abs=0.05)
+
+
 def test_a_parameter_can_vary_by_a_factor(grouped, decays, rng):
     taus = 3 * np.exp(rng.normal(0, 0.6, 60))
     table = decays([12] * 60, taus)

@@ -1,5 +1,6 @@
 """Starting values for a mixed-effects model, from fits to a few groups or to all rows together."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -22,7 +23,7 @@ from steadfit.formula.noise.losses import SQUARED
 from steadfit.formula.problem.roles import ParameterRoles
 from steadfit.formula.search.equivalents import Equivalents, distances
 from steadfit.formula.search.selection import search_minima, thorough_budget
-from steadfit.formula.search.strategy import canonicalise, find_minima
+from steadfit.formula.search.strategy import THOROUGH_GROUPS, canonicalise, find_minima
 from steadfit.formula.solvers.irls import Minima
 from steadfit.formula.solvers.least_squares import LeastSquares, covariance_roots
 from steadfit.formula.solvers.records import replace_groups, select_groups
@@ -63,7 +64,9 @@ def population_starts(
     positive = (roles.logs | unbounded_rates(spec)) & (spec.curve.lower < 0)
     pilot_fits, exchanged, poor, is_determined = _fit_pilots(spec, problem, marginal, seed)
     start_at = partial(_start_at, marginal, pilot_fits=pilot_fits, poor=poor)
-    tries = [start_at(_median(pilot_fits))] if len(pilot_fits) else []
+    # Groups that differ much, as in a peak's place, may each need a search of their own.
+    search = partial(_fit_alone, spec, problem, seed) if is_determined else None
+    tries = [start_at(_median(pilot_fits), search=search)] if len(pilot_fits) else []
     others = [(_median(fits), fits) for fits in exchanged]
     if is_determined:
         is_determined = tries[0].deviance < np.inf and (_median(pilot_fits)[positive] >= 0).all()
@@ -101,15 +104,19 @@ def _fit_pilots(
     if len(large := np.flatnonzero(problem.batch.sizes > size)) == 0:
         return np.empty((0, size)), [], 0.0, False
     chosen = large[:: len(large) // _PILOTS + 1]
-    own, pilots = problem.take(chosen), marginal.problem.take(chosen)
-    # One group says little of the noise's drift, and to estimate it there is slow.
-    alone = replace(spec, loss=replace(spec.loss, correlation=None))
-    minima = find_minima(alone, search_sample(own, seed), own, seed, True).fits
+    pilots, minima = marginal.problem.take(chosen), _fit_alone(spec, problem, seed, chosen)
     found, free = pilots.measure(minima.params), np.tile(~spec.curve.given, (len(chosen), 1))
     poor = _POOR * lower_median(found.cost / (pilots.batch.sizes - size))
     inflation = np.median(covariance_roots(found.curvature, free)[1])
     is_determined = bool(poor < np.inf and inflation < _MOST_INFLATION)
     return minima.params, _other_branches(pilots, minima, marginal.roles), poor, is_determined
+
+
+def _fit_alone(spec: Specification, problem: LeastSquares, seed: int, groups: Array) -> Minima:
+    # One group says little of the noise's drift, and to estimate it there is slow.
+    alone, own = replace(spec, loss=replace(spec.loss, correlation=None)), problem.take(groups)
+    is_thorough = len(groups) <= THOROUGH_GROUPS
+    return find_minima(alone, search_sample(own, seed), own, seed, is_thorough).fits
 
 
 def count_reversals(start: Start) -> int:
@@ -179,10 +186,17 @@ def _median(pilot_fits: Array) -> Array:
     return np.quantile(pilot_fits, 0.5, axis=0, method="lower")
 
 
-def _start_at(marginal: MarginalLikelihood, params: Array, pilot_fits: Array, poor: float) -> Start:
+def _start_at(
+    marginal: MarginalLikelihood,
+    params: Array,
+    pilot_fits: Array,
+    poor: float,
+    search: Callable[[Array], Minima] | None = None,
+) -> Start:
     """Return a start whose population means are `params`, with wide variances between groups.
 
-    A group whose mean squared residual stays above `poor` also tries the fit of each pilot group.
+    A group whose mean squared residual stays above `poor` also tries the fit of each pilot group,
+    and then what a `search` of its own rows finds.
     """
     roles, sizes = marginal.roles, marginal.problem.batch.sizes
     mean = roles.values(params)
@@ -197,14 +211,21 @@ def _start_at(marginal: MarginalLikelihood, params: Array, pilot_fits: Array, po
         ratios = np.maximum(100 / hessian_diagonal, reach)[roles.random]
         return marginal.modes(mean, np.diag(np.nan_to_num(ratios)), quadratics, variance, np.inf)
 
+    def with_better(quadratics: Quadratics, groups: Array, fits: Array) -> Quadratics:
+        values = np.where(roles.shared, mean, roles.values(fits))
+        proposed = marginal.quadratics(values + np.zeros((len(groups), 1)), groups)
+        # The new values must do clearly better, as they may be poorly determined.
+        is_better = (proposed.cost < quadratics.cost[groups] / 2) & np.isfinite(values).all(axis=-1)
+        if not len(better := np.flatnonzero(is_better)):
+            return quadratics
+        return replace_groups(groups[better], quadratics, select_groups(proposed, better))
+
     modes = near(quadratics)
     quadratics, diverged = modes.quadratics, np.flatnonzero(~(modes.quadratics.cost < poor * sizes))
-    others = np.where(roles.shared, mean, roles.values(pilot_fits))
-    for values in others[np.isfinite(others).all(axis=1)] if len(diverged) else ():
-        proposed = marginal.quadratics(np.tile(values, (len(diverged), 1)), diverged)
-        # A pilot's values must do clearly better, as they may be poorly determined.
-        if len(better := np.flatnonzero(proposed.cost < quadratics.cost[diverged] / 2)):
-            proposed = select_groups(proposed, better)
-            quadratics = replace_groups(diverged[better], quadratics, proposed)
+    for fit in pilot_fits if len(diverged) else ():
+        quadratics = with_better(quadratics, diverged, fit)
+    is_lost = ~(quadratics.cost < poor * sizes) & (sizes > len(mean))
+    if search and marginal.problem.curve.pointwise and len(lost := np.flatnonzero(is_lost)):
+        quadratics = with_better(quadratics, lost, search(lost).params)
     modes = modes if quadratics is modes.quadratics else near(quadratics)
     return Start(marginal, marginal.em_update(modes) if modes.total < np.inf else modes)
