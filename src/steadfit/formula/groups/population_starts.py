@@ -30,7 +30,8 @@ from steadfit.formula.solvers.records import replace_groups, select_groups
 from steadfit.formula.solvers.residuals import Residuals, lower_median
 from steadfit.formula.specification import Specification
 
-_PILOTS, _POOLED_GROUPS = 16, 32
+# A closed form needs fewer pilots, since each group that they fail gets a search of its own.
+_PILOTS, _SYSTEM_PILOTS, _POOLED_GROUPS = 8, 16, 32
 _POOR = 4  # A group with this many times the pilots' variance may be in another minimum.
 _WELL_DETERMINED = 3  # With more rows for each parameter, the pilots' own fits can be trusted.
 _MOST_INFLATION = 1e10  # Beyond this variance inflation factor, one group determines no fit.
@@ -103,7 +104,7 @@ def _fit_pilots(
     size = len(spec.start)
     if len(large := np.flatnonzero(problem.batch.sizes > size)) == 0:
         return np.empty((0, size)), [], 0.0, False
-    chosen = large[:: len(large) // _PILOTS + 1]
+    chosen = large[:: len(large) // (_PILOTS if spec.curve.pointwise else _SYSTEM_PILOTS) + 1]
     pilots, minima = marginal.problem.take(chosen), _fit_alone(spec, problem, seed, chosen)
     found, free = pilots.measure(minima.params), np.tile(~spec.curve.given, (len(chosen), 1))
     poor = _POOR * lower_median(found.cost / (pilots.batch.sizes - size))
