@@ -263,16 +263,27 @@ class Residuals:
 
     @cached_property
     def at_true_x(self) -> "Residuals":
-        """The same fit with each row at its likeliest true x, if x has errors.
+        """The same fit with each row at its likeliest true x, if the residuals look whiter there.
 
-        Such an error moves a row's x and its residual together, so along the x that was read the
-        residuals show a trend. Along the true x they do not. Drift keeps the order that it has.
+        An error in an x that was read moves it and the residual together, and so makes a trend
+        along that x. If x was set, as for replicates, the false trend is along the true x instead.
+        A real pattern shows along both. Drift keeps the order that it has.
         """
         if not self.loss.x_errors or self.loss.correlation or self.loss.counts:
             return self
         problem = self.problem.on(replace(self.loss.standardise(self.trial).rows, _cache={}))
         loss = replace(self.loss, x_errors=None, variance=EVEN)
-        return Residuals(problem, loss, problem.trial(self.params))
+        placed = Residuals(problem, loss, problem.trial(self.params))
+        return min(self, placed, key=Residuals._pattern_score)
+
+    def _pattern_score(self) -> float:
+        """Return the sum of the groups' normal scores of serial correlation, along each column."""
+        batch, rows, total = self.problem.batch, self.downweighted, 0.0
+        residuals = rows.weighted(rows.y - self.working_fitted)
+        for position in range(len(batch.x)):
+            stats = SerialStats.of(batch, residuals, self.trial.fitted, batch.along(position))
+            total += np.nansum(np.maximum(stats.slow, stats.serial * np.sqrt(batch.sizes)))
+        return total
 
     def away_from_limits(self) -> "Residuals":
         """Leave out the rows at and near limits, whose residuals would pass for slow noise."""
