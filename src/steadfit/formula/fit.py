@@ -87,6 +87,7 @@ def fit_formula(inputs: FitInputs) -> tuple[FormulaFit, list[Finding], Array]:
     fit, late = _within_time_limit(replace(fit, level_tests=level_tests(attempt, seed)))
     if not any(finding.code == "time_limit" for finding in findings):
         findings += late
+    findings += fit.undefined_findings(spec.derived)
     seen = rows.batch.context or rows.batch
     return fit, findings, seen.x[: len(spec.curve.columns)].T
 

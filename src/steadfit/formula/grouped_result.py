@@ -19,7 +19,7 @@ from steadfit.core.types import Array
 from steadfit.formula.groups.findings import UNFITTED
 from steadfit.formula.groups.population import Population, PopulationResult
 from steadfit.formula.inference.bands import Prediction
-from steadfit.formula.inference.fits import Fits, Quantity, ratios
+from steadfit.formula.inference.fits import Estimates, Fits, Quantity, ratios
 from steadfit.formula.inference.inversion import NEW_GROUP
 from steadfit.formula.inference.nested_tests import NestedTest
 from steadfit.formula.inference.noise_values import pooled_noise
@@ -58,6 +58,21 @@ class GroupedFit(FormulaFit):
     def curves(self) -> Fits:
         population = self.population
         return population.with_new_group(self.fits, self.roles) if population else self.fits
+
+    @cached_property
+    def estimates(self) -> dict[str, Estimates]:
+        """Return each group's quantities, with none at a level that only other groups had."""
+        curve, equation = self.spec.curve, self.spec.equation
+        found = {name: self.fits.estimates(curve, node) for name, node in self.nodes.items()}
+        only = equation.treatments[0] if len(equation.treatments) == 1 else None
+        for name in self.own if self.population else ():
+            one = equation.indexed.get(stem(name), only)
+            if one and one.between_groups and name in (names := one.names(stem(name))):
+                codes = self.fits.ranges[:, curve.columns.index(one.column), 0]
+                blank = np.where(codes == one.codes[names.index(name)], 0, np.nan)
+                value, stderr, slopes = found[name]
+                found[name] = Estimates(value + blank, stderr + blank, slopes)
+        return found
 
     def reference(self, key: Any = None) -> int:
         """Return the number of the reference group, which ratios and potencies compare with.

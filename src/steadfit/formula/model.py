@@ -295,7 +295,7 @@ class FormulaModel(Regressor):
         if method == "profile":
             fit.require_profile(level)
         names = fit.spec.equation.parameters
-        return {name: fit.ends(fit.nodes[name], level, method == "profile") for name in names}
+        return {name: fit.intervals(name, level, method == "profile") for name in names}
 
     def _predict_and_warn(self, frame: pd.DataFrame) -> list[Prediction]:
         """Return each response's prediction, and warn of rows that are extrapolated or get none."""

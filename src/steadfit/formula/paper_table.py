@@ -50,7 +50,7 @@ def _groups_grid(fit: GroupedFit) -> Grid:
         limit = f"A table for a paper holds up to {_MAX_GROUPS} groups."
         raise SteadfitError(f"{limit} Choose some with " + WHERE + ".")
     each = {
-        name: np.column_stack([*fit.estimates[name][:2], fit.ends(fit.nodes[name], USUAL_LEVEL)])
+        name: np.column_stack([*fit.estimates[name][:2], fit.intervals(name, USUAL_LEVEL)])
         for name in fit.own
     }
     rows: list[list[Cell]] = []
@@ -60,6 +60,9 @@ def _groups_grid(fit: GroupedFit) -> Grid:
         key += " !" * bool(fit.codes[group])
         rows.append([key, *(one[1] for one in cells), number(fit.fits.quality.r2[group], 4)])
         rows.append(["", *(f"({one[2]})" for one in cells), ""])
+        for at, one in enumerate(found.values(), 1):
+            if np.isnan(one.value):
+                rows[-2][at], rows[-1][at] = None, ""
         if not fit.fits.fitted[group]:
             rows[-2:] = [[key, *[None] * (len(cells) + 1)]]
     title = "Groups: value ± error (95% interval)" + ". ! has a warning" * bool(fit.warnings)

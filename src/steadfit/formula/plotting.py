@@ -550,7 +550,7 @@ class FitView:
 
     def intervals(self, name: str) -> Array:
         """Return each group's 95% interval for one of the `estimates`, shape (groups, 2)."""
-        return self._fit.ends(self._fit.nodes[name], USUAL_LEVEL)
+        return self._fit.intervals(name, USUAL_LEVEL)
 
     def _groups(self, numbers: Iterable[int]) -> list[Group]:
         if not isinstance(fit := self._fit, GroupedFit):

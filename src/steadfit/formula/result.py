@@ -16,7 +16,7 @@ from steadfit.core.findings import Finding, warning
 from steadfit.core.messages import setting
 from steadfit.core.metrics import percentile_error
 from steadfit.core.novelty import RangeDetector
-from steadfit.core.text import counted, number, quoted
+from steadfit.core.text import counted, listed, number, quoted
 from steadfit.core.types import Array
 from steadfit.formula.curves.batch import Batch
 from steadfit.formula.curves.curve import Evaluation
@@ -161,6 +161,11 @@ class FormulaFit:
         # A shape is the same for either sign of a width, so its profile runs on through zero.
         return np.maximum(ends, 0) if node in widths(self.spec) else ends
 
+    def intervals(self, name: str, level: float, profiled: bool = True) -> Array:
+        """Return the `ends` of one of the `estimates`, in the groups that have a value of it."""
+        ends = self.ends(self.nodes[name], level, profiled)
+        return np.where(np.isnan(self.estimates[name].value)[:, None], np.nan, ends)
+
     def profile_within(self, budget: Budget) -> None:
         """Find and keep each quantity's usual profile interval, or raise `OutOfTime`."""
         for name, node in self.nodes.items():
@@ -215,6 +220,18 @@ class FormulaFit:
         )
         return [warning("linear_interval", message)]
 
+    def undefined_findings(self, nodes: Mapping[str, Node]) -> list[Finding]:
+        """Return a warning if some of these quantities have no value in any group."""
+        values = {name: self.fits.estimates(self.spec.curve, n).value for name, n in nodes.items()}
+        names = [name for name, value in values.items() if np.isnan(value).all()]
+        if not names or np.isnan(self.fits.uncertainty.stderr).all():  # Another finding says why.
+            return []
+        message = (
+            f"At the fitted parameters there is no value for {listed(names)}. Look for a "
+            "logarithm, root or power of a negative number, or a level that is never reached."
+        )
+        return [warning("undefined_quantity", message)]
+
     def quantity(self, node: Node, level: float, group: int = 0, profiled: bool = True) -> Quantity:
         """Return an expression's value, standard error and interval in one group."""
         value, stderr, _ = self.fits.estimates(self.spec.curve, node)
@@ -225,7 +242,7 @@ class FormulaFit:
         """Return named columns of the estimates, their intervals and the goodness of fit."""
         quality, columns = self.fits.quality, list[tuple[str, Any]]()
         for name, found in self.estimates.items():
-            values = found.value, found.stderr, *self.ends(self.nodes[name], level).T
+            values = found.value, found.stderr, *self.intervals(name, level).T
             columns += zip(estimate_columns(name), values, strict=True)
         n_rows = quality.n_rows.astype(int)
         columns += [("n_rows", n_rows), ("rss", quality.rss), ("r2", quality.r2)]

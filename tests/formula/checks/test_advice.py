@@ -141,6 +141,7 @@ FINDINGS = [
     ("prior_conflict", case(priors={"tau": "normal(2, 0.01)"}), {"priors": {"tau": "normal(2, 1)"}}),
     ("two_modes", case("y = a^2*exp(-x/3)", priors={"a": "normal(0.5, 3)"}), {"priors": {"a": "normal(1.5, 0.5)"}}),
     ("improper_posterior", case("y = a*b*x + c", RISING, then=draws), {"priors": {"b": "lognormal(1, 0.1)"}}),
+    ("undefined_quantity", case(derived={"q": "log(1 - tau)"}), {"derived": {"q": "log(tau - 1)"}}),
     ("open_interval", case("y = hill(x)", hill(DOSES), DOSES, then=inverts(98.7)), {"then": inverts(50)}),
 ]
 # These say that nothing need be done, or advise something that leaves the fit as it is.

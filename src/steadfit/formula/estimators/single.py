@@ -190,7 +190,7 @@ class FormulaRegressor(FormulaEstimator):
         fit = self.fitted
         check_level(level)
         node = fit.spec.quantity(expression, fit.derived)
-        emit(fit.interval_findings(node, level))
+        emit(fit.interval_findings(node, level) + fit.undefined_findings({expression: node}))
         return fit.quantity(node, level)
 
     @property

@@ -24,7 +24,7 @@ from steadfit.formula.language.scope import Scope
 from steadfit.formula.language.shapes import ShapeCall
 from steadfit.formula.language.statements import names_in, parse_statements, quote_name
 from steadfit.formula.language.system import Response, build_system
-from steadfit.formula.language.treatments import Treatment, treatments_in
+from steadfit.formula.language.treatments import Treatment, require_quoted_levels, treatments_in
 
 MAX_PARAMETERS = 500
 
@@ -195,13 +195,13 @@ def parse_equation(
 
 
 def _provisional_treatments(text: str, table: pd.DataFrame) -> tuple[Treatment, ...]:
-    if not set(text) & set("[\"'"):
+    if not (set(text) & set("[\"'!") or "==" in text):
         return ()
-    sides = (
-        side for one in parse_statements(text, table.columns) for side in (one.left, one.right)
-    )
+    statements = parse_statements(text, table.columns)
+    sides = [side for one in statements for side in (one.left, one.right) if side]
+    require_quoted_levels(sides, table)
     known, found = {folded(n): n for n in table.columns} | {n: n for n in table.columns}, {}
-    for name, levels in treatments_in(filter(None, sides)).items():
+    for name, levels in treatments_in(sides).items():
         if (own := known.get(name, known.get(folded(name)))) is not None:
             cells = [*table[own].dropna().unique(), *levels]
             found[own] = Treatment.of(own, pd.Series(cells or ["0"], dtype=object))

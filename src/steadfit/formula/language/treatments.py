@@ -165,6 +165,16 @@ def treatments_in(trees: Iterable[ast.expr]) -> dict[str, list[str]]:
     return found
 
 
+def require_quoted_levels(trees: Iterable[ast.expr], table: pd.DataFrame) -> None:
+    """Refuse a test such as drug == B, in which the level B would be taken for a parameter."""
+    for node in (node for tree in trees for node in ast.walk(tree)):
+        match node:
+            case ast.Compare(ast.Name(name), [ast.Eq() | ast.NotEq()], [ast.Name(level)]):
+                if name in table and level not in table and table[name].isin([level]).any():
+                    cause = f"{quoted(level)} is a level of {quoted(name)}, so put it in quotes"
+                    raise SteadfitError(f'{cause}: "{level}".', columns=[name])
+
+
 def contrast_name(name: str, reference: str, is_ratio: bool) -> str:
     return f"{name}/{reference}" if is_ratio else f"{name} - {reference}"
 

@@ -220,7 +220,8 @@ def _groups_grid(fitted: GroupedFit) -> Grid:
     rows: list[list[Cell]] = []
     for name, group in zip(fitted.keys.names(order[:_PAGE_GROUPS]), order, strict=False):
         values = [Estimate(found.value[group], found.stderr[group]) for found in estimates]
-        cells: list[Cell] = [*values, *(number(one[group], 4) for one in measures.values())]
+        cells: list[Cell] = [None if np.isnan(one.value) else one for one in values]
+        cells += [number(one[group], 4) for one in measures.values()]
         cells = cells if fitted.fits.fitted[group] else [None] * len(cells)
         mark: list[Cell] = ["!" if fitted.codes[group] else ""] * warned
         rows.append([name, *mark, *cells])
