@@ -218,6 +218,8 @@ def test_a_treatment_is_a_covariate_of_a_population():
     assert model.loglik_ == pytest.approx(-214.3195, abs=1e-3)
     assert model.population["a[Female]"] == pytest.approx(16.340625 + 1.032102, rel=1e-5)
     assert model.fitted.level_tests["b"].statistic == pytest.approx(6.217427, rel=1e-3)
+    gap = model.summary()["derived"]["a[Female] - a[Male]"]  # nlme gives it 25 degrees of freedom.
+    assert (gap["upper"] - gap["value"]) / gap["stderr"] == pytest.approx(2.0595, abs=1e-4)
     each = pd.DataFrame(model.summary()["groups"]).set_index("Subject")
     assert each.loc["F01", ["a[Female]", "a[Female]_lower"]].notna().all()
     assert each.loc["M01", ["a[Female]", "a[Female]_lower"]].isna().all()

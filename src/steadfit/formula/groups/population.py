@@ -93,6 +93,12 @@ class Population:
         count, n_rows = len(at_fit.params), at_fit.problem.batch.n_rows
         within = max(n_rows - count * modes.scale.shape[1], count - 1)
         dof = np.where(between > 0, count - 1.0, within)
+        for name, treatment in spec.equation.indexed.items():
+            first, *others = treatment.names(name)
+            if treatment.between_groups and first in spec.contrasts.values():
+                # Only the groups' scatter bears on their levels, as in a t-test of two samples.
+                contrasts = [key for key, base in spec.contrasts.items() if base == first]
+                dof[spec.curve.among([first, *contrasts])] = max(count - 1 - len(others), 1)
         deviance = marginal_deviance(spec, fit) - fit.marginal.prior_at(modes)[0]
         deviance = math.nan if own.any() else deviance
         root = root if inflation[0] < _MOST_INFLATION else root * np.nan
