@@ -261,7 +261,7 @@ class Residuals:
             kept &= loss.censoring.is_safely_inside(trial, noise / batch.weighted(1.0))
         return kept
 
-    @cached_property
+    @property
     def at_true_x(self) -> "Residuals":
         """The same fit with each row at its likeliest true x, if the residuals look whiter there.
 
@@ -269,12 +269,17 @@ class Residuals:
         along that x. If x was set, as for replicates, the false trend is along the true x instead.
         A real pattern shows along both. Drift keeps the order that it has.
         """
+        return self._placed or self
+
+    @cached_property
+    def _placed(self) -> "Residuals | None":
+        # To cache the fit in itself would keep its rows alive.
         if not self.loss.x_errors or self.loss.correlation or self.loss.counts:
-            return self
+            return None
         problem = self.problem.on(replace(self.loss.standardise(self.trial).rows, _cache={}))
         loss = replace(self.loss, x_errors=None, variance=EVEN)
         placed = Residuals(problem, loss, problem.trial(self.params))
-        return min(self, placed, key=Residuals._pattern_score)
+        return placed if placed._pattern_score() < self._pattern_score() else None
 
     def _pattern_score(self) -> float:
         """Return the sum of the groups' normal scores of serial correlation, along each column."""
