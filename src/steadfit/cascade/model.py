@@ -154,8 +154,8 @@ class CascadeModel(Supervised, Estimator):
         if fit.forecaster is None:
             raise SteadfitError(
                 "Only a forecast of series can be brought up to date. That takes 8 or more regular "
-                "times, a row for each series and time, and the default recipe. Fit this model "
-                "again with the new rows."
+                "times (5 for five or more series), a row for each series and time, and the "
+                "default recipe. Fit this model again with the new rows."
             )
         frame, name = self.select_inputs(X), self._record["target"] if y is None else y
         given = named_column(X, name, "the target") if isinstance(name, str) else name
@@ -289,8 +289,11 @@ class CascadeModel(Supervised, Estimator):
         return self._held_out_rows.written_into(table, rows, columns_for)
 
     def _reasons(self, frame: pd.DataFrame) -> np.ndarray:
-        reasons = super()._reasons(self._fit.settled.without_words(frame)[1])
-        return self._fit.marked(reasons, frame)
+        judged = self._fit.settled.without_words(frame)[1]
+        if forecaster := self._fit.forecaster:  # A series that it knows is familiar, however short.
+            is_new, keys = forecaster.layout.numbers(frame) < 0, forecaster.layout.keys
+            judged = judged.assign(**{key: judged[key].where(is_new) for key in keys})
+        return self._fit.marked(super()._reasons(judged), frame)
 
     def _prediction_columns(self, frame: pd.DataFrame, level: float) -> dict[str, np.ndarray]:
         emit(column_warnings(self._fit.encoding, self._reliance, frame), stacklevel=6)

@@ -133,6 +133,10 @@ def read_dataset(
     table, given_group = with_role(table, groups, "groups")
     assert target is not None
     inputs = table.head.drop(columns=list(filter(None, {target, weight, given_group})))
+    for name in (settings.time, *as_list(settings.group)):
+        if name is not None and name in table.head.index.names and name not in inputs:
+            fault = "is in the table's index. Make it a column, with `reset_index()`."
+            raise SteadfitError(f"{quoted(name)} {fault}")
     if inputs.shape[1] == 0:
         raise SteadfitError(f"The table has {quoted(target)}, but no column to predict it from.")
     resolve = partial(_resolve_column, inputs)

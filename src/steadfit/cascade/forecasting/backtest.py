@@ -13,6 +13,8 @@ from steadfit.cascade.forecasting.panel import Observations
 
 # The origins lie in the later half of the steps. There are as many as give so many forecasts.
 _FORECASTS, _LEAST_ORIGINS, _MOST_ORIGINS = 100_000, 6, 36
+# They leave less than this share of a season in a row without an origin.
+_MISSED_SHARE = 1 / 6
 # The nodes are fitted at so many of them, and are only brought up to date at the others.
 _REFITS, _REFITS_IF_SMALL, _SMALL_ROWS = 3, 9, 600
 
@@ -50,8 +52,9 @@ class Backtest:
         fit: Callable[[Observations], Ensemble],
         rival: Rival | None,
         resources: Resources,
+        period: int = 1,
     ) -> Self:
-        origins = choose_origins(rows, reach, rival)
+        origins = choose_origins(rows, reach, rival, period)
         refits = _REFITS_IF_SMALL if len(rows.y) < _SMALL_ROWS else _REFITS
         runs = np.array_split(origins, min(refits, len(origins)))
         parts = resources.workers.map(partial(_run, rows, reach, fit, rival), runs)
@@ -79,13 +82,33 @@ class Backtest:
         return means, np.broadcast_to(smooth[0, ..., None], means.shape)
 
 
-def choose_origins(rows: Observations, reach: int, rival: Rival | None) -> np.ndarray:
+def choose_origins(rows: Observations, reach: int, rival: Rival | None, period: int) -> np.ndarray:
     """Return the steps to forecast from. The last is the one before the table's last."""
     steps = np.unique(rows.steps)
     count = np.clip(_FORECASTS * len(steps) // (len(rows.y) * reach), _LEAST_ORIGINS, _MOST_ORIGINS)
+    if len(rows.y) < _SMALL_ROWS:  # Few rows compare the horizons only if each is tested on all.
+        count = len(steps)
     first = max(len(steps) // 2 - 1, len(steps) - 2 - count * (reach + 1))
     first = max(first, np.searchsorted(steps, rival.ends[0])) if rival else first
-    return np.unique(steps[np.rint(np.linspace(first, len(steps) - 2, count)).astype(int)])
+    origins = np.unique(steps[np.rint(np.linspace(first, len(steps) - 2, count)).astype(int)])
+    return _around_season(origins, steps[(steps >= origins[0]) & (steps <= origins[-1])], period)
+
+
+def _around_season(origins: np.ndarray, free: np.ndarray, period: int) -> np.ndarray:
+    """Return the origins, moved among the `free` steps if they miss a part of the season.
+
+    Each horizon would otherwise be tested on months of its own.
+    """
+    phases = np.unique(origins % period)
+    if np.diff(phases, append=phases[0] + period).max() - 1 < _MISSED_SHARE * period:
+        return origins
+    phases = origins[-1] + np.arange(len(origins)) * period // len(origins)
+    wanted, origins = np.bincount(phases % period, minlength=period), origins.copy()
+    for k in reversed(range(len(origins))):
+        costs = np.abs(free - origins[k]) + period * (wanted[free % period] <= 0)
+        origins[k], free = free[costs.argmin()], np.delete(free, costs.argmin())
+        wanted[origins[k] % period] -= 1
+    return np.unique(origins)
 
 
 def _run(

@@ -1,5 +1,6 @@
 """Blends the nodes' forecasts, and calibrates their intervals, by the tests at each horizon."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -9,7 +10,9 @@ import pandas as pd
 from scipy import stats
 
 from steadfit.cascade.forecasting.backtest import Backtest
+from steadfit.cascade.forecasting.panel import Observations, known_mean, or_typical
 from steadfit.cascade.forecasting.scales import in_units, toward_mean
+from steadfit.cascade.forecasting.seasons import SeasonalProfile
 
 # A node's weight is its error, relative to the best node's, to this negative power.
 _SHARPNESS = 16.0
@@ -20,6 +23,8 @@ _LARGEST_ERROR = 10.0
 # Errors have the tails of Student's t with so many degrees of freedom, whose mean size is this.
 _TAILS, _T_MEAN_SIZE = 5, 0.949
 _NORMAL_MEAN_SIZE = np.sqrt(2 / np.pi)
+# Errors are noisier than values, so their pattern is learned only from so many seasons.
+_LEAST_TESTED_SEASONS = 4
 
 
 @dataclass(frozen=True)
@@ -62,6 +67,21 @@ def quantiles(forecasts: np.ndarray, levels: np.ndarray | None = None) -> np.nda
     bounds = [] if levels is None else stats.t.ppf(levels, _TAILS) / _T_MEAN_SIZE
     values = in_units(np.hstack([toward_mean(centres, scales), centres + sizes * bounds]), scales)
     return values[:, 0] if levels is None else values
+
+
+def seasonal_widths(
+    tests: Backtest, rows: Observations, n_series: int, lengths: Sequence[float]
+) -> list[SeasonalProfile]:
+    """Return the seasonal patterns of the errors' square roots, which are close to normal."""
+    roots = np.sqrt(np.abs(np.median(tests.nodes, axis=1) - tests.actual) / tests.spreads)
+    tested, profiles = rows.take(tests.rows), []
+    roots /= or_typical(known_mean(tested.with_target(roots).panel(n_series)))[tests.series]
+    roots = np.minimum(roots, np.sqrt(_LARGEST_ERROR))
+    for length in lengths:
+        if len(np.unique(tested.steps)) >= _LEAST_TESTED_SEASONS * length:
+            profiles.append(SeasonalProfile.of(tested.with_target(roots).panel(n_series), length))
+            roots = roots - profiles[-1].at(tested.series, tested.steps)
+    return profiles
 
 
 def _weights(tests: Backtest, errors: np.ndarray, reach: int) -> np.ndarray:

@@ -22,6 +22,8 @@ _RULES = ("date in year", "nth weekday", "nth last weekday", "days from Easter")
 # It lies so many mean deviations from like days, in this share of its years and at least two.
 _STANDS_OUT, _OF_ITS_YEARS, _MOST_HOLIDAYS = 3.5, 0.75, 30
 _RIDGE = 1e-3
+# A value under this share of its column's centre may be a zero that the encoding has rounded.
+_ZERO = 1e-5
 # A term of the calendar counts as so many rows without effect, as a gap may hide its only change.
 _CALENDAR_RIDGE = 0.05
 
@@ -34,16 +36,28 @@ class Effects:
     #: Pairs of a calendar feature's name and its value on a holiday.
     holidays: Sequence[Sequence[str | float]]
     coefficients: np.ndarray
+    #: For each column that acts by its logarithm: its place, its encoded zero, and the least
+    #: share of its centre that it counts as.
+    logged: Sequence[Sequence[float]] = ()
 
     by_series: ClassVar = ("coefficients",)
 
     @classmethod
-    def of(cls, rows: Observations, values: np.ndarray, calendar: Calendar, period: int) -> Self:
+    def of(
+        cls,
+        rows: Observations,
+        values: np.ndarray,
+        calendar: Calendar,
+        period: int,
+        zeros: Sequence[float],
+    ) -> Self:
         """Regress seasonal differences on those of the terms, which no level or season can bias.
 
-        Each series' coefficients are shrunk toward those of all series together.
+        Each series' coefficients are shrunk toward those of all series together. `zeros` has
+        the value that stands for 0 in each of the first other columns, which are standardised.
         """
-        effects = cls(calendar, _find_holidays(values, calendar, period), np.empty(0))
+        logged = _find_logged(rows, values.shape, period, zeros)
+        effects = cls(calendar, _find_holidays(values, calendar, period), np.empty(0), logged)
         table = np.column_stack([effects._terms(rows), rows.y])
         own = np.zeros((len(values), table.shape[1] - 1))
         series, table = _whitened(rows, table, values.shape, period)
@@ -64,12 +78,43 @@ class Effects:
 
     def _terms(self, rows: Observations) -> np.ndarray:
         terms = [np.nan_to_num(rows.X).astype(float)]
+        for place, zero, floor in self.logged:
+            terms[0][:, int(place)] = _logs(terms[0][:, int(place)], zero, floor)
         if self.holidays:
             features = calendar_features(self.calendar, rows.steps)
             terms += [features[str(name)] == value for name, value in self.holidays]
         elif self.calendar.step_name == "month" and self.calendar.has_dates:
             terms += _month_terms(self.calendar, rows.steps)
         return np.column_stack(terms)
+
+
+def _logs(column: np.ndarray, zero: float, floor: float) -> np.ndarray:
+    return np.asarray(np.log(np.maximum(1 - column / zero, floor)))
+
+
+def _find_logged(
+    rows: Observations, shape: tuple[int, ...], period: int, zeros: Sequence[float]
+) -> list[list[float]]:
+    """Return the positive columns whose logarithms explain the target's changes better than they
+    do, as when a small firm and a large one answer alike to a tenth more output."""
+    X = np.nan_to_num(rows.X).astype(float)
+    least = {k: (1 - X[:, k] / zero).min() for k, zero in enumerate(zeros) if zero < 0}
+    # The floor is rounded down, so that a model's file holds no row's value.
+    positive = [(k, zeros[k], 2 ** np.floor(np.log2(v))) for k, v in least.items() if v > _ZERO]
+    if not positive:
+        return []
+    logs = [_logs(X[:, k], zero, floor) for k, zero, floor in positive]
+    table = _whitened(rows, np.column_stack([X, *logs, rows.y]), shape, period)[1]
+    table -= table.sum(axis=0) / max(len(table), 1)
+    gram, chosen = table.T @ table, np.arange(X.shape[1])
+
+    def unexplained(terms: np.ndarray) -> float:
+        fitted = np.linalg.lstsq(gram[np.ix_(terms, terms)], gram[terms, -1])[0]
+        return float(gram[-1, -1] - fitted @ gram[terms, -1])
+
+    for place, (k, *_) in enumerate(positive, X.shape[1]):
+        chosen = min(chosen, np.where(chosen == k, place, chosen), key=unexplained)
+    return [[*map(float, own)] for own in positive if chosen[own[0]] != own[0]]
 
 
 def _month_terms(calendar: Calendar, steps: np.ndarray) -> list[np.ndarray]:

@@ -25,6 +25,8 @@ _FORMS = {"damped trend": (0.0, True), "theta": (0.5, False), "drift": (1.0, Tru
 _AS_GOOD, _YIELDING = 1.05, 10.0
 _THETA = list(_FORMS).index("theta")
 _LEAST_RECENT = 12
+# The calmest part of a season keeps this share of the usual interval.
+_LEAST_WIDTH = 0.1
 # A spike is so many mean steps high. In more than this share of the steps, spikes are the signal.
 _SPIKE, _MOST_SPIKES = 6.0, 0.03
 
@@ -47,6 +49,8 @@ class Ensemble:
     #: What is left of the latest steps, with gaps forecast, and each series' latest step, or −1.
     recent: np.ndarray
     latest: np.ndarray
+    #: What each season adds to the square root of the errors' relative size.
+    widths: Sequence[SeasonalProfile] = ()
 
     by_series: ClassVar = ("recent", "latest")
 
@@ -59,6 +63,7 @@ class Ensemble:
         reach: int,
         seed: int | None,
         predicts_mean: bool = True,
+        zeros: Sequence[float] = (),
     ) -> Self:
         """Fit every node to rows whose steps start at 0. Without a `seed` there are no trees."""
         values = rows.panel(n_series)
@@ -68,10 +73,10 @@ class Ensemble:
             round(m) for k, m in enumerate(lengths) if 2 * m < values.shape[1] and not (k and m % 1)
         ]
         period, week = min(periods or [1]), max(periods[:2] or [1])
-        scale, effects, left = _without_effects(rows, n_series, calendar, period, week)
+        scale, effects, left = _without_effects(rows, n_series, calendar, period, week, zeros)
         if (spikes := _spikes(rows.with_target(left).panel(n_series), period)).any():
             rows = rows.take(~spikes[rows.series, rows.steps])
-            scale, effects, left = _without_effects(rows, n_series, calendar, period, week)
+            scale, effects, left = _without_effects(rows, n_series, calendar, period, week, zeros)
         profiles = []
         for length in lengths:
             profiles.append(SeasonalProfile.of(rows.with_target(left).panel(n_series), length))
@@ -166,7 +171,12 @@ class Ensemble:
         """Return the SD that the smoothings expect of each later row's error."""
         ahead = self.ahead(rows)
         spreads = [own.spread(rows.series, ahead) for own in self.smoothings]
-        return np.asarray(self._yielding(spreads, rows.series).mean(axis=0))
+        return np.asarray(self._yielding(spreads, rows.series).mean(axis=0) * self.width(rows))
+
+    def width(self, rows: Observations) -> np.ndarray:
+        """Return the factor by which errors are larger at each row's place in the seasons."""
+        roots = sum((own.at(rows.series, rows.steps) for own in self.widths), np.ones(len(rows.y)))
+        return np.asarray(np.maximum(roots, np.sqrt(_LEAST_WIDTH)) ** 2)
 
     def _yielding(self, values: list[np.ndarray], series: np.ndarray) -> np.ndarray:
         """Return the forms' values, where one that fits a series clearly worse takes the best's."""
@@ -184,12 +194,17 @@ def season_lengths(calendar: Calendar, values: np.ndarray) -> list[float]:
 
 
 def _without_effects(
-    rows: Observations, n_series: int, calendar: Calendar, period: int, week: int
+    rows: Observations,
+    n_series: int,
+    calendar: Calendar,
+    period: int,
+    week: int,
+    zeros: Sequence[float],
 ) -> tuple[BoxCox, Effects, np.ndarray]:
     """Return the series' scales and effects, and what those leave of each row."""
     scale = BoxCox.of(rows.panel(n_series), period)
     scaled = rows.with_target(scale.apply(rows.y, rows.series))
-    effects = Effects.of(scaled, scaled.panel(n_series), calendar, week)
+    effects = Effects.of(scaled, scaled.panel(n_series), calendar, week, zeros)
     return scale, effects, scaled.y - effects.at(rows)
 
 

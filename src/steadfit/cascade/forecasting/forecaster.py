@@ -10,7 +10,7 @@ import pandas as pd
 
 from steadfit.cascade.budget import Resources
 from steadfit.cascade.forecasting.backtest import Backtest, Rival
-from steadfit.cascade.forecasting.blend import Blend
+from steadfit.cascade.forecasting.blend import Blend, seasonal_widths
 from steadfit.cascade.forecasting.ensemble import Ensemble, season_lengths
 from steadfit.cascade.forecasting.panel import Observations, lengths_of, slid
 from steadfit.cascade.forecasting.scales import in_units
@@ -139,7 +139,7 @@ def train_forecaster(
     lengths = season_lengths(layout.calendar, values := rows.panel(layout.n_series))
     period = round(lengths[0]) if lengths else 1
     reach = period * (4 if period < _SHORT_SEASON else 2) if lengths else _STEPS_WITHOUT_SEASON
-    reach = min(reach, values.shape[1] // 4)
+    reach = min(reach, max(values.shape[1] // 4, 2))
     has_trees = len(rows.y) >= _ROWS_FOR_TREES and not resources.budget.expired()
     fit = partial(
         Ensemble.of,
@@ -148,15 +148,17 @@ def train_forecaster(
         reach=reach,
         seed=seed if has_trees else None,
         predicts_mean=predicts_mean,
+        zeros=layout.zeros,
     )
     reach = max(reach, min(values.shape[1] // _SPAN_PARTS, _MOST_FAR_STEPS))
-    tests = Backtest.of(rows, reach, fit, rival, resources)
+    tests = Backtest.of(rows, reach, fit, rival, resources, period)
     if not len(tests.rows):
         return None
     unfinished = (rows.steps == rows.steps.max()) & (_falls_short(tests, rows) | _towers(values))
     unfinished &= np.bincount(rows.series[~unfinished], minlength=len(values))[rows.series] > 0
     tests, finished = tests.take(~unfinished[tests.rows]), rows.take(~unfinished)
-    ensemble = fit(finished)
+    ensemble = replace(fit(finished), widths=seasonal_widths(tests, rows, layout.n_series, lengths))
+    tests = replace(tests, spreads=tests.spreads * ensemble.width(rows.take(tests.rows)))
     empty = np.full(ensemble.recent.shape, np.nan)
     recent = slid(empty, finished.panel(layout.n_series), ensemble.latest + 1)
     forecaster = Forecaster(layout, ensemble, Blend.of(tests, reach), recent)

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from steadfit.cascade.data.dataset import Dataset, group_codes
-from steadfit.cascade.data.encoding import DateColumn, Encoding
+from steadfit.cascade.data.encoding import DateColumn, Encoding, NumberColumn
 from steadfit.cascade.data.words import TextColumn
 from steadfit.cascade.forecasting.calendar import Calendar, find_calendar
 from steadfit.cascade.forecasting.panel import Observations
+from steadfit.cascade.forecasting.shared_trend import LEAST_SERIES
 from steadfit.cascade.forecasting.time_rules import find_rules, is_fixed_by
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.cells import labels
@@ -21,6 +22,8 @@ from steadfit.core.novelty import match_labels
 # fill this share of their series' spans, and this share of the whole grid.
 _LEAST_DISTINCT, _LEAST_FILLED, _LEAST_OF_GRID = 0.9, 0.4, 0.03
 _LEAST_STEPS, _LEAST_LENGTH = 8, 4
+# Series that are enough to borrow from each other need only so many steps.
+_LEAST_SHARED_STEPS = 5
 _MOST_FOUND_KEYS = 3
 _SEASONAL_CYCLES = ("none", "weekday", "hour", "month")
 # The cascade sees every column. The other nodes see so many terms, and so many labels of a column.
@@ -42,6 +45,8 @@ class SeriesLayout:
     traits: list[str]
     #: Pairs of a feature of the encoded matrix, and the code that it is compared with, or −1.
     terms: np.ndarray
+    #: What 0 is encoded as in each of the first terms, which are the numbers.
+    zeros: Sequence[float] = ()
 
     @classmethod
     def of(cls, data: Dataset, encoding: Encoding, unseen: Collection[str]) -> Self | None:
@@ -63,7 +68,7 @@ class SeriesLayout:
         rules = find_rules(frame[names], steps, calendar)
         idle = {*traits, *(rule.name for rule in rules if rule.cycle in _SEASONAL_CYCLES)}
         others = [name for name in names if name not in idle]
-        layout = cls(str(data.time), calendar, keys, [], others, traits, _terms(encoding, others))
+        layout = cls(str(data.time), calendar, keys, [], others, traits, *_terms(encoding, others))
         return layout._with_cells(frame[keys])
 
     @property
@@ -80,11 +85,11 @@ class SeriesLayout:
         steps = np.nan_to_num(self.calendar.steps(frame[self.time]), nan=-1).astype(int)
         places, codes = self.terms.T
         terms = np.where(codes < 0, X[:, places], X[:, places] == codes)
-        return Observations(self._numbers(frame), steps, terms, y)
+        return Observations(self.numbers(frame), steps, terms, y)
 
     def with_series_of(self, frame: pd.DataFrame) -> Self:
         """Return the layout with any new series of these rows after the known ones."""
-        new = frame.loc[self._numbers(frame) < 0, self.keys]
+        new = frame.loc[self.numbers(frame) < 0, self.keys]
         return self._with_cells(pd.concat([self.series, new]), sort=False) if len(new) else self
 
     def _with_cells(self, keyed: pd.DataFrame, sort: bool = True) -> Self:
@@ -102,7 +107,8 @@ class SeriesLayout:
     def _index(self) -> pd.MultiIndex:
         return pd.MultiIndex.from_arrays([labels(own).fillna("") for _, own in self.series.items()])
 
-    def _numbers(self, frame: pd.DataFrame) -> np.ndarray:
+    def numbers(self, frame: pd.DataFrame) -> np.ndarray:
+        """Return the number of each row's series, or −1 for an unknown one."""
         if not self.keys:
             return np.zeros(len(frame), dtype=int)
         pairs = zip(self.keys, self._index.levels, strict=True)
@@ -141,18 +147,27 @@ def _are_series(series: np.ndarray, steps: np.ndarray) -> bool:
     return bool(
         steps.min() >= 0
         and _distinct_share(series, steps) >= _LEAST_DISTINCT
-        and len(np.unique(steps)) >= _LEAST_STEPS
+        and len(np.unique(steps))
+        >= (_LEAST_STEPS if len(spans) < LEAST_SERIES else _LEAST_SHARED_STEPS)
         and len(steps) >= _LEAST_LENGTH * len(spans)
         and len(steps) >= _LEAST_FILLED * (spans["max"] - spans["min"] + 1).sum()
         and len(steps) >= _LEAST_OF_GRID * len(spans) * steps.max()
     )
 
 
-def _terms(encoding: Encoding, others: Sequence[str]) -> np.ndarray:
-    """Return the numbers among the other columns, and then their labels but the commonest."""
+def _terms(encoding: Encoding, others: Sequence[str]) -> tuple[np.ndarray, list[float]]:
+    """Return the numbers among the other columns, and then their labels but the commonest.
+
+    Also return what each number's 0 is encoded as.
+    """
     plain = [c for c in encoding.only(others).columns if not isinstance(c, DateColumn | TextColumn)]
     places = [int(encoding.places[column.name][0]) for column in plain]
     terms = [(at, -1) for at in places if not encoding.levels[at]]
+    zeros = [
+        float(own.standard.apply(np.zeros(1))[0]) if isinstance(own, NumberColumn) else 0.0
+        for own in plain
+        if not own.levels[0]
+    ]
     for at in places:
         terms += [(at, code) for code in range(1, min(encoding.levels[at] - 2, _MOST_LABELS))]
-    return np.array(terms[:_MOST_TERMS], dtype=int).reshape(-1, 2)
+    return np.array(terms[:_MOST_TERMS], dtype=int).reshape(-1, 2), zeros[:_MOST_TERMS]
