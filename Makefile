@@ -59,6 +59,8 @@ benchmark-all: benchmark
 	$(MEASURE)/groups.py shared
 	$(MEASURE)/groups_coverage.py inverse ratio shared_ratio area f_test voigt
 	$(MEASURE)/noise_peers.py censored correlated orthogonal mixed speed
+	$(MEASURE)/studies.py
+	$(MEASURE)/posterior.py
 	$(MEASURE)/noise_coverage.py censored errors_in_x correlated population
 	$(MEASURE)/noise_coverage.py counts combined --trials 400
 	$(MEASURE)/noise_coverage.py automatic --seed 200
@@ -80,6 +82,7 @@ benchmark-all: benchmark
 	$(MEASURE)/cascade_claims.py plain --effort fast --rows 3000
 	$(MEASURE)/cascade_text.py
 	$(MEASURE)/cascade_forecasts.py
+	$(MEASURE)/cascade_forecasts.py --speed
 	$(MEASURE)/cascade_speed.py
 	$(MEASURE)/cascade_paper.py
 	$(MEASURE)/cascade_laws.py

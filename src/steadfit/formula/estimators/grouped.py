@@ -42,7 +42,9 @@ class GroupFits(FormulaEstimator):
         As in `FormulaRegressor`. A value may also be a dict by group.
     bounds, constraints, fit_range, leave_out, loss, search, sigma, absolute_sigma : optional
         As in `FormulaRegressor`. Each holds for every group.
-    x_sigma, correlation, censored, derived, intercept, max_steps, random_state, n_jobs : optional
+    x_sigma, correlation, censored, event, priors, derived, intercept : optional
+        Likewise.
+    max_steps, random_state, n_jobs : optional
         Likewise.
     time_limit : float, optional
         The seconds after which the fit ends, for all groups together.
