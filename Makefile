@@ -45,6 +45,7 @@ benchmark: $(VENV)/peers
 	$(MEASURE)/discover.py pyoperon --rows $(RESULTS)/laws.jsonl
 	$(MEASURE)/discover.py report --rows $(RESULTS)/laws.jsonl
 	$(MEASURE)/cascade.py numbers --cv 5
+	$(MEASURE)/cascade_forecasts.py --tables kept-back
 
 # Every figure in docs/benchmarks.
 benchmark-all: benchmark
@@ -81,7 +82,7 @@ benchmark-all: benchmark
 	$(MEASURE)/cascade_claims.py dependent --effort fast --rows 2000
 	$(MEASURE)/cascade_claims.py plain --effort fast --rows 3000
 	$(MEASURE)/cascade_text.py
-	$(MEASURE)/cascade_forecasts.py
+	$(MEASURE)/cascade_forecasts.py --tables tuning
 	$(MEASURE)/cascade_forecasts.py --speed
 	$(MEASURE)/cascade_speed.py
 	$(MEASURE)/cascade_paper.py
