@@ -149,7 +149,9 @@ def mixed():
     print("The greatest difference in a population's value, in the peer's standard errors")
     for name, key, formula, random, model, start in POPULATIONS:
         table = in_r(pd.DataFrame({"none": [0]}), f"library(nlme); library(lme4); {name}")
-        fits = fit_groups(formula, table, key, [p for p in start if p not in random], random=random)
+        shared = [p for p in start if p not in random]
+        like_r = {"loss": "squared", "effects": "independent"}
+        fits = fit_groups(formula, table, key, shared, random=random, **like_r)
         values, errors = pd.Series(fits.population), pd.Series(fits.population_stderr)
         target, begin = formula.split()[0], ", ".join(f"{p} = {v}" for p, v in start.items())
         own = f"f <- {model}; " if model.startswith("deriv") else ""
