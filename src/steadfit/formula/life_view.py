@@ -11,8 +11,9 @@ from scipy import special
 
 from steadfit.core.data.censoring import ABOVE, BELOW
 from steadfit.core.types import Array
-from steadfit.formula.plotting import Readings, Response, Trace
+from steadfit.formula.plotting import Response, Trace
 from steadfit.formula.problem.rows import Keys
+from steadfit.formula.readings import Readings
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit
 
 # Beyond so many conditions, or with fewer units under each, the lives are pooled.

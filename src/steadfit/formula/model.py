@@ -251,9 +251,7 @@ class FormulaModel(Regressor):
         for sigma in (name for spec in self._fit.spec.each for name in spec.noise.sigma_columns):
             if has_names(X) and sigma in (whole := as_frame(X)).columns:
                 frame = frame.assign(**{sigma: whole[sigma].array})
-        for treatment in self._fit.spec.equation.treatments:
-            if treatment.column in frame:
-                treatment.require_known(frame[treatment.column])
+        _require_known_levels(self._fit.spec, frame)
         return frame
 
     def _arguments(self) -> State:
@@ -412,10 +410,14 @@ def _level_codes(spec: Specification, frame: pd.DataFrame) -> Array:
             "Each level has its own curve, so give the readings as a table with the columns "
             f"{listed([*names, spec.observed])}."
         )
-    for treatment in spec.equation.treatments:
-        if treatment.column in names:
-            treatment.require_known(frame[treatment.column])
+    _require_known_levels(spec, frame[names])
     return spec.matrix(frame, names)
+
+
+def _require_known_levels(spec: Specification, frame: pd.DataFrame) -> None:
+    for treatment in spec.equation.treatments:
+        if treatment.column in frame:
+            treatment.require_known(frame[treatment.column])
 
 
 def _readings(readings: Any, spec: Specification) -> tuple[pd.DataFrame, pd.Series]:

@@ -35,9 +35,9 @@ class Restrictions(NamedTuple):
 def restrictions(smaller: FormulaFit, larger: FormulaFit) -> Restrictions | None:
     """Return what turns the larger fit's curves into the smaller's, or None if nothing does."""
     sides = [[one.left for one in fit.spec.equation.each] for fit in (smaller, larger)]
-    if sides[0] != sides[1] or not {*_by(smaller)} <= {*_by(larger)}:
+    if sides[0] != sides[1] or not {*smaller.by} <= {*larger.by}:
         return None
-    if not {*smaller.spec.curve.columns} <= {*larger.spec.curve.columns, *_by(larger)}:
+    if not {*smaller.spec.curve.columns} <= {*larger.spec.curve.columns, *larger.by}:
         return None
     first, second = _spans(smaller), _spans(larger)
     if any(first[name] != second[name] for name in first.keys() & second.keys()):
@@ -124,10 +124,6 @@ def _spans(fit: FormulaFit) -> dict[str, set[float | str]]:
     variables = () if fit.spec.equation.processes else fit.spec.equation.variables
     spans = {name: {low.min(), high.max()} for name, (low, high) in pairs if name in variables}
     return spans | {one.column: {*one.levels} for one in fit.spec.equation.treatments}
-
-
-def _by(fit: FormulaFit) -> list[str]:
-    return fit.keys.by if isinstance(fit, GroupedFit) else []
 
 
 def _varies(fit: FormulaFit) -> Array:

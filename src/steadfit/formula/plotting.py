@@ -1,6 +1,5 @@
 """The numbers that a formula's plots need: readings, curves, bands and groups. Nothing draws."""
 
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,7 +11,6 @@ import pandas as pd
 
 from steadfit.core.compute.caching import cached_property
 from steadfit.core.data.cells import numbers
-from steadfit.core.data.censoring import censored_numbers
 from steadfit.core.data.chunks import sample_indices
 from steadfit.core.data.columns import find_column
 from steadfit.core.errors import SteadfitError
@@ -25,153 +23,22 @@ from steadfit.formula.inference.history import dependence_of
 from steadfit.formula.inference.shape_measures import peaks_of
 from steadfit.formula.language.expression import evaluate
 from steadfit.formula.language.processes import ImplicitRoot, columns_in
-from steadfit.formula.language.statements import statement_texts
 from steadfit.formula.model import FormulaModel
-from steadfit.formula.noise.life import unit_counts
-from steadfit.formula.noise.values import NoiseValues
 from steadfit.formula.problem.rows import Keys
+from steadfit.formula.readings import (
+    NO_READINGS,
+    Readings,
+    as_numbers,
+    fitted_readings,
+    inputs_with_levels,
+    own_groups,
+)
 from steadfit.formula.result import USUAL_LEVEL, FormulaFit
 
 _INSTANT = 1e-6  # Within this share of the time axis, a jump is drawn as upright.
-_ROUNDING = 1e-12  # A residual below this share of its reading is drawn as zero.
 # Columns beside x split the rows into curves if they make so few, with so many points on each.
 _MAX_CONDITIONS, _MIN_POINTS = 8, 3
 _ROWS_FOR_LAYOUT = 5000  # These many rows show the design of a table.
-
-
-@dataclass(frozen=True)
-class Readings:
-    """The observations of one response. Each array has one entry a row, with NaN if unknown."""
-
-    #: The columns that the model reads, under the table's index.
-    inputs: pd.DataFrame
-    y: Array
-    #: −1 or 1 for a censored reading, which lies below or above `y`, and 0 for an exact one.
-    sides: Array
-    fitted: Array
-    residuals: Array
-    #: The known standard deviations of each reading's y and x.
-    sigma: Array
-    x_sigma: Array
-    outlying: Array
-    groups: Array
-    #: What the residuals are called where an axis has little room.
-    short_residual_name: str = ""
-
-    @classmethod
-    def unfitted(cls, inputs: pd.DataFrame, y: pd.Series, censored: Mapping[str, str]) -> Self:
-        """Return readings that have no fit. `censored` gives the words that stand for limits."""
-        values, sides = censored_numbers(y, censored)
-        unknown, outlying = np.full(len(y), np.nan), np.zeros(len(y), bool)
-        groups = np.zeros(len(y), int)
-        return cls(inputs, values, sides, unknown, unknown, unknown, unknown, outlying, groups)
-
-    def __len__(self) -> int:
-        return len(self.y)
-
-    def x(self, column: str | None) -> Array:
-        """Return each reading's value in a column or, given None, its fitted value."""
-        return numbers(self.inputs[column]) if column and self else self.fitted
-
-    def take(self, rows: Array) -> Self:
-        """Return the readings at these positions, or where this mask is true."""
-        if rows.dtype == bool and rows.all():  # Copying a million readings outlasts their fit.
-            return self
-        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-        arrays = {name: one for name, one in vars(self).items() if not isinstance(one, str)}
-        return replace(self, **{name: values.take(rows) for name, values in arrays.items()})
-
-
-#: The empty readings of a model that is plotted without its table.
-NO_READINGS = Readings.unfitted(pd.DataFrame(), pd.Series(dtype=float), {})
-
-
-def _fitted_readings(
-    model: FormulaModel,
-    fit: FormulaFit,
-    table: pd.DataFrame | None,
-    y: Array | None,
-    column: str | None,
-) -> tuple[Readings, str]:
-    """Return the readings in the complete rows of a table, and what to call the residuals.
-
-    `fit` is that of one of the model's responses, whose values are `y` or are in the table.
-    `column` lies along the horizontal axis.
-    """
-    spec = fit.spec
-    if table is None or not len(table) or (y is None and spec.observed not in table.columns):
-        return NO_READINGS, ""
-    inputs, observed = _select_inputs(model, table), table[spec.observed] if y is None else y
-    curve = fit.forecast(inputs)
-    x_sigma: Any = spec.settings.x_sigma.get(column or "", np.nan)
-    if isinstance(x_sigma, str):
-        x_sigma = table.get(x_sigma, np.nan)
-    readings = Readings.unfitted(inputs, pd.Series(observed), spec.settings.censored or {})
-    if spec.loss.censoring:  # A column of events may say which readings are limits.
-        whole = table if y is None else table.assign(**{spec.observed: y})
-        readings = replace(readings, sides=spec.loss.censoring.read(whole, spec.observed)[1])
-    readings = replace(
-        readings,
-        y=spec.noise.proportions(table, readings.y),
-        fitted=curve.values(),
-        sigma=np.full(len(table), spec.noise.of_new_rows(table)),
-        x_sigma=np.full(len(table), x_sigma, float),
-        outlying=table.index.isin(fit.outliers),
-        groups=_groups_of(fit, inputs),
-    )
-    with np.errstate(all="ignore"):
-        if counts := spec.loss.counts:
-            noise = counts.relative_sd(readings.fitted, _noise_values(fit, readings))
-            readings = replace(readings, sigma=readings.sigma * noise)
-        residuals, name, detail = _scaled_residuals(fit, readings)
-        if spec.loss.is_chosen and model.fitted.spec.has_own_levels:
-            residuals = residuals * fit.curves.quality.usual_weight[fit.groups_of(inputs)]
-        is_weighted = spec.noise.weight in table.columns
-        if is_weighted and not spec.loss.is_life:
-            residuals = residuals * np.sqrt(numbers(table[spec.noise.weight]))
-            name = f"weighted {name}"
-    # A sigma known only up to a factor scales the residuals, but is not drawn as an error bar.
-    sigma = np.where(spec.noise.absolute, readings.sigma, np.nan)
-    complete = ~np.isnan(curve.x).any(axis=0) & spec.in_range(inputs)
-    readings = replace(readings, residuals=residuals, sigma=sigma, short_residual_name=name)
-    shown = complete & np.isfinite(readings.y + readings.sides)
-    if is_weighted and spec.loss.is_life:  # Each unit is a reading, as it is in the fit.
-        shown = np.arange(len(table)).repeat(unit_counts(table[spec.noise.weight]) * shown)
-    return readings.take(shown), name + detail
-
-
-def _scaled_residuals(fit: FormulaFit, readings: Readings) -> tuple[Array, str, str]:
-    """Return residuals scaled to equal variance, their axis label, and a suffix for long labels."""
-    equation, residuals = fit.spec.equation, readings.y - readings.fitted
-    residuals[np.abs(residuals) < _ROUNDING * np.abs(readings.y)] = 0
-    if np.isfinite(readings.sigma).any():
-        return residuals / readings.sigma, "residual / σ", ""
-    if fit.spec.loss.is_life:
-        return np.log(readings.y / readings.fitted), f"residual of log({equation.target})", ""
-    if equation.transformed:
-        columns = _as_numbers(fit, readings.inputs)
-        observed, fitted = (
-            evaluate(equation.left, {}, columns | {equation.target: values})
-            for values in (readings.y, readings.fitted)
-        )
-        lefts = [re.split("[=~]", text)[0].strip() for text in statement_texts(equation.text)]
-        left = next((left for left in lefts if equation.target in left), lefts[-1])
-        return observed - fitted, f"residual of {left}", ""
-    values = _noise_values(fit, readings)
-    return fit.spec.loss.variance.scale_residuals(residuals, readings.fitted, values)
-
-
-def _noise_values(fit: FormulaFit, readings: Readings) -> NoiseValues:
-    return NoiseValues.of(fit.curves.quality.nuisance[fit.groups_of(readings.inputs)])
-
-
-def _as_numbers(fit: FormulaFit, inputs: pd.DataFrame) -> dict[str, Array]:
-    names = fit.spec.curve.columns
-    return dict(zip(names, fit.spec.matrix(inputs, names).T, strict=True))
-
-
-def _groups_of(fit: FormulaFit, inputs: pd.DataFrame) -> Array:
-    return fit.keys.find(inputs) if isinstance(fit, GroupedFit) else np.zeros(len(inputs), int)
 
 
 def _treatments(fit: FormulaFit) -> list[str]:
@@ -183,23 +50,13 @@ def _parallel_treatments(fit: FormulaFit) -> list[str]:
 
     Levels that follow each other within one run of rate equations make a single curve.
     """
-    rates, by = fit.spec.equation.rates, fit.keys.by if isinstance(fit, GroupedFit) else ()
+    rates = fit.spec.equation.rates
     return [
         one.column
         for one in fit.spec.equation.treatments
-        if one.column not in by
+        if one.column not in fit.by
         if one.between_groups or one.has_own_runs or not (rates and one.column in rates.inputs)
     ]
-
-
-def _select_inputs(model: FormulaModel, table: pd.DataFrame) -> pd.DataFrame:
-    """Return the model's columns, with each treatment's levels as the fit has them."""
-    inputs = model.select_inputs(table)
-    levels = {
-        one.column: pd.Categorical.from_codes(one.positions(inputs[one.column]), one.levels)
-        for one in model.fitted.spec.equation.treatments
-    }
-    return inputs.assign(**levels) if levels else inputs
 
 
 def _axis_choices(fit: FormulaFit) -> list[str]:
@@ -229,7 +86,7 @@ def _layout(
         varying = [name for name in names if (spans[name] > 0).any()]
         return (varying[0], []) if len(varying) == 1 else (x, None)
     inputs = inputs.take(sample_indices(len(inputs), _ROWS_FOR_LAYOUT, 0))
-    cells = [_groups_of(fit, inputs), *(inputs[name] for name in _treatments(fit))]
+    cells = [own_groups(fit, inputs), *(inputs[name] for name in _treatments(fit))]
     counts = inputs.groupby(cells)[names].nunique()
     column = x or str(counts.max().idxmax())
     others = [name for name in names if name != column and counts[name].max() > 1]
@@ -302,9 +159,9 @@ class Response:
     ) -> Self:
         """Return the plot data of one response. `fit` is that response's entry in `fitted.each`."""
         equation, columns = fit.spec.equation, _axis_choices(fit)
-        inputs = None if table is None else _select_inputs(model, table)
+        inputs = None if table is None else inputs_with_levels(model, table)
         column, others = _layout(fit, inputs, x if x in columns else None)
-        readings, residual_name = _fitted_readings(model, fit, table, y, column)
+        readings, residual_name = fitted_readings(model, fit, table, y, column)
         name = f"proportion {equation.target}" if equation.trials else equation.target
         layout = columns, column, [*_parallel_treatments(fit), *(others or ())]
         response = cls(name, *layout, readings, residual_name, model, fit, table)
@@ -334,7 +191,7 @@ class Response:
 
     @property
     def by(self) -> list[str]:
-        return self.fit.keys.by if isinstance(self.fit, GroupedFit) else []
+        return self.fit.by
 
     @property
     def axis_name(self) -> str:
@@ -346,7 +203,7 @@ class Response:
         """Return the readings in rows that were not fitted."""
         # A row may have been left out for the very reason that it holds no number to draw.
         with suppress(SteadfitError):
-            readings = _fitted_readings(self._model, self.fit, rows, None, self.column)[0]
+            readings = fitted_readings(self._model, self.fit, rows, None, self.column)[0]
             return self._adjusted(readings, self._held)
         return NO_READINGS
 
@@ -451,7 +308,7 @@ class Response:
             fit.keys.frame.iloc[[group]].to_dict("records") if isinstance(fit, GroupedFit) else [{}]
         )
         on_grid = pd.DataFrame({**keys[0], **stratum.values, **self._held, column: grid})
-        first = _as_numbers(fit, stratum.readings.inputs[:1]) if stratum.readings else {}
+        first = as_numbers(fit, stratum.readings.inputs[:1]) if stratum.readings else {}
         constants = {
             name: first.get(name, self.fitted_range(group, name))[0]
             for name in fit.spec.curve.columns
@@ -462,8 +319,8 @@ class Response:
             return on_grid.assign(**constants)
         if self._table is None or not stratum.readings:
             return None if self.is_course else on_grid.assign(**constants)
-        rows = _select_inputs(self._model, self._table)
-        rows = rows[(_groups_of(fit, rows) == group) & rows[column].notna().to_numpy()]
+        rows = inputs_with_levels(self._model, self._table)
+        rows = rows[(own_groups(fit, rows) == group) & rows[column].notna().to_numpy()]
         for name in (one.column for one in equation.treatments if one.has_own_runs):
             rows = rows[rows[name] == on_grid[name][0]]
         if not self.is_course:
@@ -480,7 +337,7 @@ class Response:
         A column that the response reads, such as a body weight, is interpolated linearly.
         """
         spec, rows = self.fit.spec, rows.iloc[numbers(rows[column]).argsort(kind="stable")]
-        columns = _as_numbers(self.fit, rows)
+        columns = as_numbers(self.fit, rows)
         time, dependence = columns[column], dependence_of(spec)
         times = [on_grid[column], np.linspace(time.min(), time.max(), len(on_grid))]
         doses = dependence.doses if dependence else ()

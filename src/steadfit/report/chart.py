@@ -13,7 +13,8 @@ from steadfit.core.data.columns import find_column
 from steadfit.core.errors import SteadfitError
 from steadfit.core.messages import setting
 from steadfit.formula.life_view import LifeView, failed_shares, life_conditions
-from steadfit.formula.plotting import FitView, Group, Readings, Response, Trace
+from steadfit.formula.plotting import FitView, Group, Response, Trace
+from steadfit.formula.readings import Readings
 from steadfit.report.scales import READINGS_RATIO, Scale, is_dilution_series
 from steadfit.report.style import BLUE, INK, colour, marker
 

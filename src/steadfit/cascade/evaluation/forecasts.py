@@ -13,9 +13,9 @@ from steadfit.cascade.forecasting.blend import quantiles
 from steadfit.cascade.forecasting.forecaster import TrainedForecaster
 from steadfit.cascade.forecasting.future import series_names
 from steadfit.cascade.forecasting.scales import in_units, toward_mean
+from steadfit.cascade.forecasting.updates import first_place
 from steadfit.cascade.training.stacking import average_similarity
 from steadfit.core.compute.caching import cached_property
-from steadfit.core.data.origin import place
 from steadfit.core.findings import Finding, note, warning
 from steadfit.core.messages import setting
 from steadfit.core.text import counted, listed, quoted
@@ -47,10 +47,11 @@ class ForecastErrors:
         """Each test's target, its forecast, and those of the last season and of the mean so far."""
         _, rows, tests, _, period = self.trained
         values = pd.DataFrame(rows.panel(self.trained.forecaster.layout.n_series).T)
-        filled = values.groupby(values.index % period).ffill().fillna(values.ffill()).to_numpy()
+        latest = values.ffill()
+        filled = values.groupby(values.index % period).ffill().fillna(latest).to_numpy()
         steps = tests.origins - (tests.origins - rows.steps[tests.rows]) % period
         naive = filled[np.maximum(steps, 0), tests.series]
-        naive = np.where(np.isnan(naive), values.ffill().values[tests.origins, tests.series], naive)
+        naive = np.where(np.isnan(naive), latest.values[tests.origins, tests.series], naive)
         means = (values.sum(axis=1).cumsum() / values.count(axis=1).cumsum()).to_numpy()
         columns = rows.y[tests.rows], self.floored(quantiles(self.forecasts)), naive
         table = pd.DataFrame(dict(zip(("actual", "forecast", "naive"), columns, strict=True)))
@@ -138,8 +139,7 @@ class ForecastErrors:
         if not len(unfinished):
             return
         rows, step = data.frame.index[unfinished], self.trained.forecaster.layout.calendar.step_name
-        where = place(data.frame, rows[0]) + " and others" * (len(rows) > 1)
-        name = f"{quoted(data.target)} in the last {step} ({where})"
+        name = f"{quoted(data.target)} in the last {step} ({first_place(data.frame, unfinished)})"
         if np.abs(data.y[unfinished]).max() > np.abs(np.delete(data.y, unfinished)).max():
             message = f"{name} is many times any before, and was left out. Check it."
             yield warning("wild_row", message, columns=[data.target], rows=rows)
@@ -169,7 +169,7 @@ class ForecastErrors:
             )
             yield warning("worse_than_naive", message, columns=[layout.time])
 
-    @property
+    @cached_property
     def _absolute_errors(self) -> pd.DataFrame:
         return self.table[["forecast", "naive"]].sub(self.table.actual, axis=0).abs()
 

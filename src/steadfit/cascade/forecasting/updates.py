@@ -58,8 +58,8 @@ def examine(
     slips, found = table.index[towers & ~np.logical_or(*neighbours)], []
     if len(slips):
         message = (
-            f"{quoted(target)} is many times its forecast ({_places(frame, slips)}), and was left "
-            "out. Check it. If it is real, fit again."
+            f"{quoted(target)} is many times its forecast ({first_place(frame, slips)}), and was "
+            "left out. Check it. If it is real, fit again."
         )
         found.append(warning("wild_row", message, columns=[target], rows=frame.index[slips]))
     step = forecaster.layout.calendar.step_name
@@ -81,12 +81,13 @@ def _last_step_warning(
         rows = (own.y - own.forecast).abs().sort_values(ascending=False).index
         message = (
             f"{quoted(target)} comes to {number(last.y, 3)} in the last {step} "
-            f"({_places(frame, rows)}), against a forecast of {number(last.forecast, 3)}, and "
+            f"({first_place(frame, rows)}), against a forecast of {number(last.forecast, 3)}, and "
             "forecasts now start from there. If it is unfinished or in other units, update the "
             "earlier model without it."
         )
         yield warning("wild_row", message, columns=[target], rows=frame.index[rows])
 
 
-def _places(frame: pd.DataFrame, positions: pd.Index) -> str:
+def first_place(frame: pd.DataFrame, positions: Any) -> str:
+    """Return where the first of the rows at these positions is, and that there are others."""
     return place(frame, frame.index[positions[0]]) + " and others" * (len(positions) > 1)

@@ -19,6 +19,7 @@ from steadfit.formula.curves.batch import Batch
 from steadfit.formula.inference.covariance import lengths
 from steadfit.formula.inference.replicates import f_test
 from steadfit.formula.inference.sandwich import sizes_of_rows
+from steadfit.formula.inference.screening import EXACT
 from steadfit.formula.noise.losses import SQUARED, Loss
 from steadfit.formula.search.strategy import THOROUGH_GROUPS
 from steadfit.formula.solvers.least_squares import LeastSquares, Solutions, covariance_roots
@@ -34,7 +35,6 @@ _LARGE, _LARGE_SHARE = 12.0, 0.3
 _COMMON, _NOISY = 0.01, 4.0
 FEW_DOF = 12  # With fewer degrees of freedom, leverage hides an outlier from that screen.
 _RARE = 0.02  # So many groups of a batch reach the full test by chance.
-EXACT = 1e10  # A cost below this multiple of the rounding cost is only rounding error.
 # Variance functions, as σ = floor + slope·|curve|/its peak. One is ruled out if its restricted
 # deviance exceeds the least by `_UNLIKELY`.
 VARIANCES, _UNLIKELY = ((1, 0), (0.3, 1), (0.05, 1), (1e-3, 1), (1.1, -1)), 6.0

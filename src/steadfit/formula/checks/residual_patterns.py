@@ -41,11 +41,8 @@ _MANY_COLUMNS, _ROWS_OF_MANY, _NEIGHBOUR_ROWS = 6, 1024, 4096
 
 def check_residual_patterns(context: CheckContext) -> Iterator[Flag]:
     """Flag groups whose residuals show a trend or autocorrelation, or else heteroscedasticity."""
-    at_fit, screen, columns = (
-        context.residuals.at_true_x,
-        context.screen,
-        context.spec.curve.columns,
-    )
+    at_fit, screen = context.residuals.at_true_x, context.screen
+    columns = context.spec.curve.columns
     cost, _, constant_cost, _ = at_fit.downweighted_squares
     suspect, sizes = screen.suspect, at_fit.problem.batch.sizes
     if np.count_nonzero(poor := screen.judged & (cost > _POOR * constant_cost)):

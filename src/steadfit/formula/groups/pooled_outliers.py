@@ -12,6 +12,7 @@ from steadfit.formula.checks import influence
 from steadfit.formula.checks.context import Flag
 from steadfit.formula.groups.schur import minimise_jointly
 from steadfit.formula.groups.separate import Solution
+from steadfit.formula.inference.screening import EXACT
 from steadfit.formula.noise.losses import SQUARED
 from steadfit.formula.problem.rows import FitRows
 from steadfit.formula.search.strategy import THOROUGH_GROUPS
@@ -94,7 +95,7 @@ def _suspects(
             problem, fit._replace(curvature=fit.curvature * np.outer(~shared, ~shared))
         )
         worst = np.nan_to_num(gains * is_short).argmax()
-        rest = max(fit.cost.sum() - gains[worst], influence.EXACT * problem.rounding_cost.sum())
+        rest = max(fit.cost.sum() - gains[worst], EXACT * problem.rounding_cost.sum())
         if influence.deletion_p_values(problem.batch.n_rows, gains[worst], rest, dof) < level:
             found.append((int(rows[worst]), fit.params))
     return found

@@ -12,7 +12,7 @@ from steadfit.formula.search.samples import Samples
 from steadfit.formula.search.strategy import THOROUGH_GROUPS
 from steadfit.formula.solvers.residuals import Residuals, SerialStats
 
-_EXACT = 1e10  # A cost below this multiple of the rounding cost is only rounding error.
+EXACT = 1e10  # A cost below this multiple of the rounding cost is only rounding error.
 # The noise is fitted if a normal score exceeds its limit. The scores are of serial correlation,
 # slow correlation, noise that grows with the curve or shrinks, and lack of fit.
 _LIMITS = np.array([[1.5], [1.5], [1.5], [2.5], [1.5]])
@@ -45,7 +45,7 @@ class Screen(NamedTuple):
     def of(cls, at_fit: Residuals, samples: Samples, lack_of_fit: FTest, finished: Array) -> Self:
         """Screen the `finished` groups, with their rows in the order of the first column."""
         batch, has_replicates = at_fit.problem.batch, lack_of_fit.p >= 0
-        judged = at_fit.downweighted_squares.cost > _EXACT * at_fit.working.rounding_cost
+        judged = at_fit.downweighted_squares.cost > EXACT * at_fit.working.rounding_cost
         judged &= finished & (len(batch.x) > 0)
         scores = _scores(at_fit.serial_stats, batch.sizes, -special.ndtri(lack_of_fit.p))
         serial, slow, grows, shrinks, shares = _stand_out(scores, _limits(batch.sizes), _MARGIN)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from steadfit.core.data.chunks import sample_indices
-from steadfit.formula.plotting import Readings
+from steadfit.formula.readings import Readings
 from steadfit.report.chart import Chart, Series
 from steadfit.report.scales import Scale
 from steadfit.report.style import LONGEST_AXIS_LABEL, label

@@ -9,7 +9,7 @@ from matplotlib.colors import to_rgba
 from matplotlib.lines import Line2D
 
 from steadfit.core.data.censoring import ABOVE, BELOW
-from steadfit.formula.plotting import Readings
+from steadfit.formula.readings import Readings
 from steadfit.report.chart import Chart, Series
 from steadfit.report.drawing import draw_points, draw_rings, sample_rows
 from steadfit.report.style import BLUE, INK, MUTED, RED, label
