@@ -50,11 +50,7 @@ class Totals(NamedTuple):
         """Sum over the rows of `fit`, or over the `stream` that they are a sample of."""
         if stream:
             return stream.sum(partial(_sum_chunk, spec, fit.loss, fit.params), _merge)
-        readings = spec.in_target_units(fit.problem.batch.y, fit.problem.batch.x)
-        # A limit is another reading than an exact one of the same value.
-        checksum = fit.problem.batch.group_sum(
-            readings**2 * (2 - fit.loss.is_exact(fit.problem.batch))
-        )
+        checksum = _checksum(spec, fit)
         if np.count_nonzero(fit.is_certain):  # They say nothing of the parameters or the noise.
             problem = fit.problem.on(fit.problem.batch.select(~fit.is_certain))
             fit = Residuals(problem, fit.loss, problem.trial(fit.params))
@@ -88,6 +84,16 @@ class Totals(NamedTuple):
             checksum,
             outlying if batch.labels is None else batch.labels[outlying],
         )
+
+
+def _checksum(spec: Specification, fit: Residuals) -> Array:
+    """Return each group's sum of squared readings, in which a limit counts twice."""
+    batch = fit.problem.batch
+    if fit.loss.is_plain and batch.weight is None and not spec.equation.transformed:
+        # The fit's own sums spare another pass over the rows.
+        return np.asarray(fit.squares.constant_cost + batch.sizes * fit.squares.mean**2)
+    readings = spec.in_target_units(batch.y, batch.x)
+    return batch.group_sum(readings**2 * (2 - fit.loss.is_exact(batch)))
 
 
 @np.errstate(all="ignore")
